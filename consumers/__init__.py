@@ -1,0 +1,1 @@
+"""The write side: the log, the worker, the store and the trainer."""

@@ -1,0 +1,105 @@
+"""The log: the one record of what happened, from which all other state follows.
+
+Two back ends, `embedded` and `kafka`, keep the contract below. Every method may raise `Unavailable`, and none blocks
+for more than about ten seconds beyond its own timeout.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple, Protocol
+
+import msgspec
+
+Kind = Literal["event", "rejection", "traits", "tick", "erasure"]
+"""What a record's value holds. A record that a backend wrote straight to Kafka is an event."""
+
+
+class Origin(NamedTuple):
+    """Where a forwarded record was first written."""
+
+    partition: int
+    offset: int
+    received: int
+    previous: int
+    """The offset of the last record that this partition forwarded to the same shard, or -1."""
+
+
+class Entry(msgspec.Struct, gc=False):
+    """A record to be written."""
+
+    partition: int
+    value: bytes
+    player_id: str | None = None
+    kind: Kind = "event"
+    origin: Origin | None = None
+
+
+class Record(msgspec.Struct, gc=False):
+    offset: int
+    received: int
+    """When the log took it, in microseconds."""
+    value: bytes
+    """Empty for a Kafka record with a null value."""
+    kind: Kind = "event"
+    origin: Origin | None = None
+
+
+class Batch(NamedTuple):
+    partition: int
+    records: list[Record]
+    """In order of offset. Offsets have gaps, and a batch may be empty when it only steps over one."""
+    position: int
+    """Where to resume after this batch."""
+
+
+class Extent(NamedTuple):
+    start: int
+    end: int
+    """A reader that has been given every record now readable reaches this position."""
+
+
+class Reader(Protocol):
+    """Used by one thread."""
+
+    def poll(self, timeout: float, limit: int) -> list[Batch]:
+        """Give up to about `limit` records in all, one batch per partition, or nothing after `timeout` seconds.
+
+        Before the first records of a newly owned partition, ask `resume` where to start, on this thread. If `resume`
+        raises, let that through and ask again at the next poll. Raise `Problem` if the log no longer holds that
+        position, or is no longer the same log.
+        """
+
+    def owned(self) -> frozenset[int]:
+        """The partitions that are being read now."""
+
+    def rewind(self) -> None:
+        """Forget every position and all read-ahead, and ask `resume` again for each partition."""
+
+    def report(self, positions: dict[int, int]) -> None:
+        """Publish positions for outside lag tools. Never waits and never raises."""
+
+    def close(self) -> None: ...
+
+
+class Log(Protocol):
+    """Safe to share between threads."""
+
+    identity: str
+    """Differs for a log that was deleted and made again."""
+
+    def append(self, entries: Sequence[Entry]) -> None:
+        """Return only once every entry is durable, in order within each partition.
+
+        After `Unavailable`, any of them may have been written.
+        """
+
+    def extents(self) -> dict[int, Extent]:
+        """Every partition, those added since the log was opened too."""
+
+    def reader(self, resume: Callable[[int], int], *, shared: bool = True) -> Reader:
+        """Shared readers divide the partitions among them; any other reads them all and disturbs nobody."""
+
+    def redact(self, partition: int, player: bytes, extent: Extent, replacement: bytes) -> None:
+        """Where the log can be rewritten, turn the records in `extent` of the player with this digest into rejections
+        with this value, and leave no trace of what they held."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,1 @@
+"""Pure models: arrays in, arrays and snapshot parts out."""

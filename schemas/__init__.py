@@ -1,0 +1,1 @@
+"""Everything that crosses a boundary, as types. No I/O."""

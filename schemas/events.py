@@ -1,0 +1,178 @@
+"""Streamed events and session summaries: the shape that producers send, and the checks that every way in applies."""
+
+import json
+import re
+from typing import Annotated, Any, Literal, NotRequired
+
+import msgspec
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict
+
+from schemas import limits
+from schemas.problems import Rejected
+from schemas.times import DAY, HOUR, SECOND, YEAR_2000, describe_span, format_time, parse_time
+
+Properties = dict[str, Any]
+Name = Annotated[str, Field(min_length=1, max_length=limits.ID_CHARACTERS)]
+
+
+@with_config(ConfigDict(strict=True))
+class InnerEvent(TypedDict):
+    """One step of a summary's play-by-play. It inherits the summary's properties."""
+
+    name: Name
+    properties: NotRequired[Properties | None]
+
+
+@with_config(ConfigDict(strict=True, title="Onemore event"))
+class SentEvent(TypedDict):
+    """A streamed event or, with `"type": "session"`, a session summary."""
+
+    player_id: Annotated[str | int | float, Field(description="Text or a whole number; always given back as text.")]
+    name: Name
+    type: NotRequired[Literal["event", "session"] | None]
+    time: NotRequired[
+        Annotated[
+            str | int | float | None,
+            Field(description="RFC 3339 (UTC if it has no zone), or an epoch in s, ms, µs or ns. Default: receipt."),
+        ]
+    ]
+    id: NotRequired[Annotated[str | int | None, Field(description="Makes retries safe. Unique per player and name.")]]
+    duration: NotRequired[
+        Annotated[
+            Annotated[float, Field(ge=0, le=366 * DAY // SECOND, strict=False)] | None,
+            Field(description="Seconds of play that ended at `time`."),
+        ]
+    ]
+    properties: NotRequired[Properties | None]
+    events: NotRequired[Annotated[list[InnerEvent], Field(max_length=limits.INNER_EVENTS, fail_fast=True)] | None]
+
+
+class Event(msgspec.Struct, gc=False):
+    """An event that has passed every check. Times and spans are microseconds."""
+
+    player_id: str
+    name: str
+    time: int
+    dated: bool
+    """False where `time` is only the time of receipt."""
+    id: str | None
+    summary: bool
+    duration: int
+    properties: Properties
+    inner: list[InnerEvent] | None
+
+
+SENT_EVENT = TypeAdapter(SentEvent)
+_validate = SENT_EVENT.validator.validate_json
+
+_PLACEHOLDERS = frozenset(
+    {"", "null", "(null)", "undefined", "none", "nil", "nan", "n/a", "[object object]"}
+    | {"00000000-0000-0000-0000-000000000000", "0" * 32}
+)
+_SCIENTIFIC = re.compile(r"\d([.,]\d+e\+?|e\+)\d+")
+_PLAYER_IN_TEXT = re.compile(rb'"player_id"\s*:\s*("(?:[^"\\]|\\.){1,1600}"|-?\d{1,256})')
+_EXPECTED = {
+    "player_id": "text or a whole number",
+    "time": "RFC 3339 text or an epoch",
+    "id": "text or a whole number",
+}
+
+
+def parse_event(record: bytes, received: int) -> Event:
+    """Validate one JSON event that was received at the given instant. Raises Rejected."""
+    if len(record) > limits.EVENT_BYTES:
+        raise Rejected("too_large", f"The event is {len(record):,} bytes; the limit is {limits.EVENT_BYTES:,}.")
+    try:
+        sent: SentEvent = _validate(record)
+    except ValidationError as error:
+        raise _explain(error) from None
+    time, event_id, duration = sent.get("time"), sent.get("id"), sent.get("duration")
+    if event_id is not None:
+        event_id = str(event_id) or None
+        if event_id and len(event_id) > limits.ID_CHARACTERS:
+            raise Rejected("too_large", f"id: longer than {limits.ID_CHARACTERS} characters.")
+    return Event(
+        check_player_id(sent["player_id"]),
+        sent["name"],
+        received if time is None else check_time(time, received),
+        time is not None,
+        event_id,
+        sent.get("type") == "session",
+        round(duration * SECOND) if duration else 0,
+        sent.get("properties") or {},
+        sent.get("events"),
+    )
+
+
+def check_player_id(value: str | int | float) -> str:
+    """The id as text. Raises Rejected for a placeholder, and for a number that has lost digits."""
+    if not isinstance(value, str):
+        # Spreadsheets start to round at twelve digits; a smaller whole float is an id that a data frame widened.
+        if isinstance(value, float) and not (value.is_integer() and abs(value) < 1e11):
+            raise _damaged(repr(value))
+        value = str(int(value))
+    if len(value) > limits.ID_CHARACTERS:
+        raise Rejected("too_large", f"player_id: longer than {limits.ID_CHARACTERS} characters.")
+    plain = value.strip().lower()
+    if plain in _PLACEHOLDERS:
+        raise Rejected("placeholder_player", f"player_id: {value!r} is a placeholder, not a player.")
+    if _SCIENTIFIC.fullmatch(plain):
+        raise _damaged(value)
+    return value
+
+
+def check_time(value: str | int | float, received: int) -> int:
+    """The instant. Raises Rejected where it is unreadable or cannot be true."""
+    try:
+        time = parse_time(value)
+    except (ValueError, OverflowError):
+        raise Rejected(
+            "invalid_time", f"time: {str(value)[:60]!r} is neither RFC 3339 (2026-03-01T12:00:00Z) nor an epoch."
+        ) from None
+    if time < YEAR_2000:
+        raise Rejected("time_out_of_range", f"time: {value!r} is before the year 2000; the sender's clock is unset.")
+    if time > received + HOUR:
+        raise Rejected(
+            "time_out_of_range", f"time: {value!r} is over an hour after its receipt at {format_time(received)}."
+        )
+    return time
+
+
+def too_late(time: int, clock: int, horizon: int) -> Rejected:
+    return Rejected(
+        "too_late",
+        f"time: {format_time(time)} is {describe_span(horizon)} or more behind the clock, {format_time(clock)}, "
+        "and that period is settled. Older history needs a fresh store.",
+    )
+
+
+def player_named_in(record: bytes) -> str | None:
+    """Whom a record that failed validation seems to be about, so that erasing the player also finds it."""
+    found = _PLAYER_IN_TEXT.search(record)
+    try:
+        return check_player_id(json.loads(found[1])).encode().decode() if found else None
+    except (ValueError, Rejected):
+        return None
+
+
+def _damaged(text: str) -> Rejected:
+    return Rejected(
+        "damaged_player_id",
+        f"player_id: {text} is a number that has lost digits, probably in a spreadsheet. Send ids as text.",
+    )
+
+
+def _explain(error: ValidationError) -> Rejected:
+    first = error.errors(include_url=False)[0]
+    kind, path = first["type"], first["loc"]
+    if kind in {"json_invalid", "string_unicode"}:
+        return Rejected("too_large" if "recursion" in first["msg"] else "invalid_json", f"{first['msg']}.")
+    if not path:
+        return Rejected("invalid_json", "An event must be a JSON object.")
+    if path == ("player_id", "str") and first["input"] is None:
+        return Rejected("placeholder_player", "player_id: null is a placeholder, not a player.")
+    if path[0] in _EXPECTED and kind != "missing":
+        return Rejected("invalid_field", f"{path[0]}: must be {_EXPECTED[str(path[0])]}.")
+    code = {"missing": "missing_field", "too_long": "too_large", "string_too_long": "too_large"}
+    return Rejected(code.get(kind, "invalid_field"), f"{'.'.join(map(str, path))}: {first['msg']}.")

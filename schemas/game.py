@@ -1,0 +1,212 @@
+"""The game definition, game.toml: all that is particular to one game."""
+
+import hashlib
+import json
+import tomllib
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Discriminator, Field, FiniteFloat, Tag, ValidationError, model_validator
+
+from schemas import limits
+from schemas.columns import Columns
+from schemas.problems import BadInput
+from schemas.table import Names, Table, Text
+from schemas.times import SECOND, Span
+
+Value = bool | int | FiniteFloat | str
+Values = Value | tuple[Value, ...]
+Kind = Literal["ui", "milestone", "technique"]
+
+
+class Bounds(Table):
+    at_least: FiniteFloat | None = None
+    at_most: FiniteFloat | None = None
+    not_: Values | None = Field(None, alias="not")
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if self.at_least is None and self.at_most is None and self.not_ is None:
+            raise ValueError("give at_least, at_most or not")
+        if self.at_least is not None and self.at_most is not None and self.at_least > self.at_most:
+            raise ValueError("at_least is above at_most, so nothing can match")
+        return self
+
+
+Condition = Annotated[
+    Annotated[Bounds, Tag("[table]")] | Annotated[Values, Tag("[value]")],
+    Discriminator(lambda value: "[table]" if isinstance(value, dict | Bounds) else "[value]"),
+]
+Where = dict[str, Condition]
+
+
+class Rule(Table):
+    """Matches events with one of these names (any, if there are none) that meet every condition."""
+
+    event: Names = ()
+    where: Where = Field(default_factory=dict)
+
+
+class Threshold(Rule):
+    """Reached at the `times`-th matching event."""
+
+    times: int = Field(1, ge=1, le=limits.ACTIVATION_TIMES, strict=True)
+
+
+class Activation(Threshold):
+    kind: Kind = "milestone"
+
+
+MEASURES = ("share", "mean", "sum", "max", "distinct", "diversity", "per_session")
+
+
+class Feature(Rule):
+    share: Where | None = None
+    mean: Text | None = None
+    sum: Text | None = None
+    max: Text | None = None
+    distinct: Text | None = None
+    diversity: Text | None = None
+    per_session: Literal[True] | None = None
+    weight: Text | None = None
+
+    @property
+    def measure(self) -> str:
+        return next(name for name in MEASURES if getattr(self, name) is not None)
+
+    @model_validator(mode="after")
+    def _has_one_measure(self) -> Self:
+        given = [name for name in MEASURES if getattr(self, name) is not None]
+        if len(given) != 1:
+            raise ValueError(f"give exactly one of {', '.join(MEASURES)}; found {' and '.join(given) or 'none'}")
+        if self.weight and self.share is None:
+            raise ValueError("weight goes only with share")
+        return self
+
+
+class Sessions(Table):
+    by: Literal["gaps", "summaries"] = "gaps"
+    gap: Span = Field(default="30m")  # type: ignore[assignment]
+    events: Names = ()
+
+
+class Modes(Table):
+    event: Names = ()
+    property: Text = "mode"
+    values: tuple[Text | int, ...] = Field(min_length=1)
+    won: Where | None = None
+
+
+class Impact(Table):
+    early_sessions: int | None = Field(None, ge=1, le=100, strict=True)
+    outcome_window: Span = Field(default="28d")  # type: ignore[assignment]
+    every: Span = Field(default="6h")  # type: ignore[assignment]
+
+
+def _usable_as_a_namespace(name: str) -> str:
+    if not 0 < len(name) <= 64 or not name.isascii() or not name.replace("-", "a").replace("_", "a").isalnum():
+        raise ValueError("use up to 64 letters, digits, - and _, since it names Redis keys and a Kafka topic")
+    return name
+
+
+class Game(Table):
+    name: Annotated[str, AfterValidator(_usable_as_a_namespace)] = "game"
+    description: str = ""
+    """Shown in status and at the top of the dashboard."""
+    churn_after: Span = Field(default="7d")  # type: ignore[assignment]
+    lateness: Span = Field(default="1d")  # type: ignore[assignment]
+    stale_after: Span = Field(default="6h")  # type: ignore[assignment]
+    ignore: Names = ()
+    segments: Names = Field((), max_length=limits.SEGMENTS)
+    finished: Threshold | None = None
+    sessions: Sessions = Sessions()
+    columns: Columns = Columns()
+    files: dict[str, Columns] = Field(default_factory=dict)
+    activations: dict[Text, Activation] = Field(default_factory=dict)
+    features: dict[Text, Feature] = Field(default_factory=dict)
+    modes: Modes | None = None
+    impact: Impact = Impact()
+
+    @property
+    def horizon(self) -> int:
+        """How long a session waits to settle, and how far behind the clock an event is too late."""
+        return self.churn_after + self.lateness
+
+    @property
+    def by_summaries(self) -> bool:
+        return self.sessions.by == "summaries"
+
+    @property
+    def early_sessions(self) -> int:
+        return self.impact.early_sessions or (3 if self.by_summaries else 1)
+
+    def all_features(self) -> dict[str, Feature]:
+        """The declared features, then `usage_<mode>` and `win_<mode>`. Feature vectors are in this order."""
+        return self.features | self._mode_features()
+
+    def fingerprint(self) -> str:
+        """A hash of all that shapes stored state. The order of activations, features and segments is part of it."""
+
+        def shape(table: Table) -> Any:
+            # Defaults are left out so that a key added in a later version does not change existing hashes.
+            return table.model_dump(mode="json", exclude_none=True, exclude_defaults=True)
+
+        parts = [
+            [self.churn_after, self.lateness, self.early_sessions, self.impact.outcome_window],
+            [self.sessions.by, self.sessions.gap, sorted(self.sessions.events), sorted(self.ignore), self.segments],
+            self.finished and shape(self.finished),
+            [(name, shape(rule)) for name, rule in self.activations.items()],
+            [(name, shape(rule)) for name, rule in self.all_features().items()],
+        ]
+        return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+    def _mode_features(self) -> dict[str, Feature]:
+        modes, features = self.modes, {}
+        for mode in modes.values if modes else ():
+            assert modes
+            played: Where = {modes.property: mode}
+            features[f"usage_{mode}"] = Feature(event=modes.event, share=played)
+            if modes.won is not None:
+                features[f"win_{mode}"] = Feature(event=modes.event, where=played, share=modes.won)
+        return features
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if len(self.activations) > limits.ACTIVATIONS:
+            raise ValueError(
+                f"activations: there are {len(self.activations)} and the limit is {limits.ACTIVATIONS}, because the "
+                "network's states multiply with each one. Keep those that matter most"
+            )
+        if "quit" in self.activations:
+            raise ValueError("activations.quit: the network has a node of that name already; choose another")
+        if len(self.all_features()) > limits.FEATURES:
+            raise ValueError(f"features: there are {len(self.all_features())} and the limit is {limits.FEATURES}")
+        for name in self.features.keys() & self._mode_features().keys():
+            raise ValueError(f"features.{name}: [modes] adds a feature of that name; choose another")
+        if min(self.churn_after, self.stale_after, self.impact.outcome_window) < SECOND:
+            raise ValueError("churn_after, stale_after and impact.outcome_window must each be at least 1s")
+        if self.impact.every < SECOND:
+            raise ValueError("impact.every must be at least 1s")
+        if not self.by_summaries and self.sessions.gap >= self.churn_after:
+            raise ValueError("sessions.gap must be shorter than churn_after, or no session could end before churn")
+        return self
+
+
+def parse_game(text: str, source: str = "game.toml") -> Game:
+    """Raises BadInput, with a line for each mistake."""
+    try:
+        return Game.model_validate(tomllib.loads(text))
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{source} is not valid TOML: {error}") from None
+    except ValidationError as error:
+        raise BadInput(describe_mistakes(error, source)) from None
+
+
+def describe_mistakes(error: ValidationError, source: str) -> str:
+    """One line per key at fault, without the branches of unions that pydantic lists."""
+    mistakes: dict[str, str] = {}
+    for found in error.errors(include_url=False):
+        path, message = [str(part) for part in found["loc"]], found["msg"].removeprefix("Value error, ")
+        if "[value]" in path:
+            path, message = path[: path.index("[value]")], "give a value, a list of values, or a table of bounds"
+        mistakes.setdefault(".".join(part for part in path if part != "[table]"), message)
+    return "\n".join(f"{source}: {key + ': ' if key else ''}{message}." for key, message in mistakes.items())

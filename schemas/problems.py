@@ -1,0 +1,22 @@
+"""The errors that a user is meant to read. Each gives the fact, the likely cause and the remedy."""
+
+
+class Problem(Exception):
+    """Something that only the user can put right. Shown as a message, never as a traceback."""
+
+
+class BadInput(Problem):
+    """A mistake in a file, in the game definition or on the command line."""
+
+
+class Unavailable(Problem):
+    """Redis or the log is out of reach or full. Trying again later may succeed."""
+
+
+class Rejected(Exception):
+    """An event that cannot be counted. `code` is stable; `message` names the field and the cause."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message

@@ -1,0 +1,94 @@
+"""Instants and spans. Inside Onemore both are whole microseconds, and instants count from 1970 in UTC."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
+
+from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
+
+SECOND = 1_000_000
+MINUTE = 60 * SECOND
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+YEAR_2000 = 946_684_800 * SECOND
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MICROSECOND = timedelta(microseconds=1)
+_UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}
+_SPAN_PART = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([wdhms]) ?")
+_EPOCH_TEXT = re.compile(r"\d{9,20}(\.\d+)?", re.ASCII)
+
+
+def from_datetime(moment: datetime) -> int:
+    """A time with no zone is UTC."""
+    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND
+
+
+def to_datetime(instant: int) -> datetime:
+    return _EPOCH + timedelta(microseconds=instant)
+
+
+def parse_time(value: str | int | float) -> int:
+    """Read RFC 3339, or an epoch in seconds, milliseconds, microseconds or nanoseconds. Raises ValueError.
+
+    The unit of an epoch follows from its size: the four ranges do not overlap between the years 1974 and 5138.
+    """
+    if isinstance(value, str):
+        value = value.strip()
+        if not _EPOCH_TEXT.fullmatch(value):
+            return from_datetime(datetime.fromisoformat(value.upper()))
+        value = float(value) if "." in value else int(value)
+    if not 0 <= value < 1e20:
+        raise ValueError(f"{value} is not an epoch")
+    if value < 1e11:
+        return round(value * SECOND)
+    if value < 1e14:
+        return round(value * 1000)
+    return round(value) if value < 1e17 else int(value // 1000)
+
+
+def format_time(instant: int) -> str:
+    """RFC 3339 in UTC, to the millisecond."""
+    precision = "milliseconds" if instant % SECOND >= 1000 else "seconds"
+    return to_datetime(instant).isoformat(timespec=precision)[:-6] + "Z"
+
+
+def parse_span(text: object) -> int:
+    """Read a span such as "7d" or "1h30m". Raises ValueError."""
+    if not isinstance(text, str) or not text.strip() or _SPAN_PART.sub("", text.strip()):
+        raise ValueError(f'{text!r} is not a span of time; write a number and a unit (s, m, h, d, w), such as "7d"')
+    span = sum(round(float(number) * _UNITS[unit]) for number, unit in _SPAN_PART.findall(text))
+    if span > 3650 * DAY:
+        raise ValueError(f"{text!r} is longer than ten years")
+    return span
+
+
+def format_span(span: int) -> str:
+    """The inverse of `parse_span`, in the largest unit up to days that is exact."""
+    for unit in "dhms":
+        if span % _UNITS[unit] == 0:
+            return f"{span // _UNITS[unit]}{unit}"
+    return f"{span / SECOND:.6f}s"
+
+
+def describe_span(span: float) -> str:
+    """A span for people to read, such as "1 d 20 h"."""
+    days, minutes = divmod(int(span // MINUTE), 24 * 60)
+    hours, minutes = divmod(minutes, 60)
+    if days:
+        return f"{days} d {hours} h" if hours else f"{days} d"
+    if hours:
+        return f"{hours} h {minutes} min" if minutes else f"{hours} h"
+    return f"{minutes} min" if minutes else "under a minute"
+
+
+Span = Annotated[
+    int,
+    BeforeValidator(parse_span),
+    PlainSerializer(format_span, return_type=str),
+    WithJsonSchema({"type": "string", "pattern": r"^([0-9]{1,3}(\.[0-9]+)?[wdhms])+$", "examples": ["7d"]}),
+]
+"""Written as "7d", held as microseconds."""
+
+Time = Annotated[str, WithJsonSchema({"type": "string", "format": "date-time"})]
+"""An instant in an answer, as `format_time` writes it."""

@@ -1,0 +1,1 @@
+"""The faces: HTTP API, dashboard, command line, file import and simulator."""
