@@ -1,0 +1,35 @@
+"""Where a player's records belong, and what stands for the player where the id must not."""
+
+from functools import lru_cache
+from hashlib import blake2b
+from struct import unpack_from
+
+DIGEST_BYTES = 12
+
+_SEED = 0x9747B28C
+_MIX = 0x5BD1E995
+_WORD = 0xFFFFFFFF
+
+
+def home(player_id: str, shards: int) -> int:
+    """The partition that Kafka's Java client picks for a record with this key."""
+    return _murmur2(player_id) % shards if shards > 1 else 0
+
+
+def digest(player_id: str) -> bytes:
+    """How the store and `Log.redact` name a player."""
+    return blake2b(player_id.encode(), digest_size=DIGEST_BYTES).digest()
+
+
+@lru_cache(maxsize=2**16)  # players come in bursts, and a hit costs a tenth of the hash
+def _murmur2(player_id: str) -> int:
+    key = player_id.encode()
+    words, tail = divmod(len(key), 4)
+    state = _SEED ^ len(key)
+    for word in unpack_from(f"<{words}I", key):
+        word = word * _MIX & _WORD
+        state = (state * _MIX ^ (word ^ word >> 24) * _MIX) & _WORD
+    if tail:
+        state = (state ^ int.from_bytes(key[-tail:], "little")) * _MIX & _WORD
+    state = (state ^ state >> 13) * _MIX & _WORD
+    return (state ^ state >> 15) & 0x7FFFFFFF
