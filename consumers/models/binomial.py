@@ -15,12 +15,12 @@ _LAST_STEP = 1e-6
 
 
 def sigmoid(z: Floats) -> Floats:
-    return 1 / (1 + np.exp(-np.maximum(z, -700.0)))
+    return np.asarray(1 / (1 + np.exp(-np.maximum(z, -700.0))))
 
 
 def softplus(z: Floats) -> Floats:
     """log(1 + e^z), several times faster than `np.logaddexp`."""
-    return np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))  # type: ignore[no-any-return]
+    return np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))
 
 
 class Binomial(NamedTuple):
@@ -60,7 +60,8 @@ class Binomial(NamedTuple):
 
     def standard_errors(self, parameters: Floats) -> Floats:
         """From the inverse Hessian. An input that never varies keeps its prior's width."""
-        return np.sqrt(np.diag(np.linalg.inv(self._hessian(sigmoid(self.inputs @ parameters)))))
+        covariance = np.linalg.inv(self._hessian(sigmoid(self.inputs @ parameters)))
+        return np.asarray(np.sqrt(covariance.diagonal()))
 
     def _hessian(self, chance: Floats) -> Floats:
         scaled = self.inputs * np.sqrt(self.trials * chance * (1 - chance))[:, None]

@@ -8,13 +8,15 @@ sorted by the key `state << 9 | fold << 6 | column`:
     column 32 + 2·level      sessions that ended in the state, at that tenure level, and were followed by a return
     column 33 + 2·level      the same, followed by a quit
 
-The stored form is a version byte, then the keys, then the counts, as little-endian 64-bit integers.
+The stored form is a version byte, then a MessagePack pair: the differences between successive keys, and the counts.
+Both are mostly small, so an entry takes about three bytes.
 """
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import msgspec
 import numpy as np
 
 from consumers.models.cohort import Bools, Floats, Ints
@@ -84,7 +86,7 @@ class Transitions:
 
     @classmethod
     def total(cls, parts: Iterable["Transitions"]) -> Self:
-        tables = [cls.empty(), *parts]
+        tables: list[Transitions] = [cls.empty(), *parts]
         keys, counts = np.concatenate([t.keys for t in tables]), np.concatenate([t.counts for t in tables])
         order = np.argsort(keys, kind="stable")  # merges the sorted runs, so adding two tables takes linear time
         keys = keys[order]
@@ -95,17 +97,18 @@ class Transitions:
         return self.total((self, other))
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Transitions) and self.to_bytes() == other.to_bytes()
+        return isinstance(other, Transitions) and np.array_equal([self.keys, self.counts], [other.keys, other.counts])
 
     def to_bytes(self) -> bytes:
-        return _VERSION + np.concatenate([self.keys, self.counts]).astype("<i8").tobytes()
+        return _VERSION + msgspec.msgpack.encode([np.diff(self.keys, prepend=0).tolist(), self.counts.tolist()])
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> Self:
-        if stored[:1] != _VERSION or len(stored) % 16 != 1:
+        """Raises ValueError."""
+        if stored[:1] != _VERSION:
             raise ValueError("The stored transition counts are damaged, or were written by a newer version.")
-        keys, counts = np.frombuffer(stored, "<i8", offset=1).astype(np.int64).reshape(2, -1)
-        return cls(keys, counts)
+        steps, counts = np.array(msgspec.msgpack.decode(stored[1:], type=tuple[list[int], list[int]]), np.int64)
+        return cls(steps.cumsum(), counts)
 
     @property
     def sessions(self) -> int:
