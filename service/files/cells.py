@@ -4,11 +4,12 @@ import json
 import math
 import re
 import unicodedata
+from functools import lru_cache
 from typing import Any
 
 from schemas import limits
 from schemas.problems import BadInput
-from service.files.sheet import Sheet, fold
+from service.files.sheet import Sheet
 
 _MISSING = ["", "null", "nan", "n/a", "\\n", "<na>", "inf", "-inf", "infinity", "-infinity"]
 _MISSING += ["#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"]
@@ -32,6 +33,12 @@ def embedded(value: Any) -> Any:
         except (ValueError, RecursionError):
             pass
     return value
+
+
+@lru_cache(maxsize=4096)
+def is_label(column: str) -> bool:
+    """Whether a column holds ids or versions, whose digits are no quantity: version 1.10 is not 1.1."""
+    return re.search(r"(?i:(^|[\s_.-])id|version)$|[a-z]I[dD]$", column) is not None
 
 
 def plain_number(value: int | float) -> int | float | str | None:
@@ -78,12 +85,13 @@ class CellReader:
                 self._known[key] = value
             return value
         if type(value) in (int, float):
-            return plain_number(value)
+            number = plain_number(value)
+            return str(number) if number is not None and is_label(column) else number
         return value if value is None or isinstance(value, bool | dict | list) else str(value)
 
     def _text(self, column: str, text: str) -> Any:
-        if fold(column).endswith("version"):  # 1.10 comes after 1.9.
-            return None if text.lower() in _WORDS else text
+        if is_label(column):
+            return None if text.lower() in _MISSING else text
         if text.isdecimal() and text.isascii():
             return int(text) if len(text) < 16 and (text[0] != "0" or text == "0") else text
         if text.lower() in _WORDS:
@@ -107,7 +115,7 @@ class CellReader:
             return "."
         for count, record in enumerate(sheet.records()):
             for key, value in record.items():
-                if isinstance(value, str) and ("," in value or "." in value) and not fold(key).endswith("version"):
+                if isinstance(value, str) and ("," in value or "." in value) and not is_label(key):
                     readings = _readings(value.strip())
                     if len(readings) == 1 and key == column:
                         return next(iter(readings))

@@ -21,12 +21,13 @@ from schemas.problems import BadInput, Problem, Rejected
 from schemas.times import DAY
 from service.files.database import connect
 from service.files.rows import Reading, RowReader, reader_for
-from service.files.sheet import Record, Sheet
+from service.files.sheet import Record, Sheet, fold
 from service.files.sources import sheets
 
 _encode = msgspec.json.Encoder(order="sorted").encode
 _decode_text = msgspec.json.Decoder(str).decode
 _PROGRESS_ROWS = 10_000
+_NAMES_COMPARED = 5_000
 
 # A spooled row is a line of tab-separated fields. The player and the body are JSON, which holds no tab or line break.
 _SPOOL = """read_csv($path, auto_detect = false, header = false, delim = '\t', quote = '', escape = '',
@@ -63,6 +64,14 @@ class Refusal(NamedTuple):
     player_id: str | None
 
 
+class File(NamedTuple):
+    """A file that has rows, with the settings that it was read with, found or given."""
+
+    name: str
+    settings: Columns
+    columns: list[str]
+
+
 @dataclass
 class History:
     """What the files hold. Every row is an event, traits, refused or skipped."""
@@ -77,8 +86,7 @@ class History:
     """Those with an event."""
     days: list[Day] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    files: list[tuple[str, Columns]] = field(default_factory=list)
-    """The name of each file that has rows, and the settings that it was read with, found or given."""
+    files: list[File] = field(default_factory=list)
 
     @property
     def rows(self) -> int:
@@ -97,7 +105,7 @@ class History:
                     previous = (digest, file)
                     head += b'"id":"%b-%d",' % (digest, occurrence)
                 kind: Literal["event", "traits"] = "traits" if form == _TRAITS else "event"
-                yield Row(int(time), _decode_text(player), head + body[1:], kind, self.files[int(file)][0], int(line))
+                yield Row(int(time), _decode_text(player), head + body[1:], kind, self.files[int(file)].name, int(line))
 
     def refusals(self) -> Iterator[Refusal]:
         """In the order of files and lines."""
@@ -135,11 +143,21 @@ def read_history(
         except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
             raise Problem(f"Cannot sort the rows in {folder.parent} ({error}). Set TMPDIR to a larger disk.") from None
         history.notes = [f"{_listed(list(names))}: {text}" for text, names in noted.items()]
+        history.notes += _lookalikes(spooler.names)
         yield history
 
 
 def _listed(names: list[str]) -> str:
     return ", ".join(names) if len(names) <= 2 else f"{names[0]} and {len(names) - 1:,} more files"
+
+
+def _lookalikes(names: set[str]) -> list[str]:
+    """Names are matched exactly, so one that was typed another way would quietly miss its rules."""
+    alike: dict[str, list[str]] = {}
+    for name in sorted(names):
+        alike.setdefault(fold(name).rstrip("."), []).append(f'"{name}"')
+    groups = [" and ".join(group) for group in alike.values() if len(group) > 1]
+    return [f"The events {group} are spelled almost alike, and count as different events." for group in groups[:10]]
 
 
 @dataclass
@@ -151,6 +169,7 @@ class _Spooler:
     until: int | None
     progress: Callable[[int], None]
     ordered: bool = False
+    names: set[str] = field(default_factory=set)
 
     def take(self, sheet: Sheet, game: Game) -> None:
         history, before = self.history, self.history.rows
@@ -173,7 +192,7 @@ class _Spooler:
         if history.rows == before:
             sheet.note("There are no rows of data.")
         elif reader:
-            history.files.append((sheet.name, reader.columns()))
+            history.files.append(File(sheet.name, reader.columns(), sheet.columns))
             for text in reader.describe():
                 sheet.note(text)
 
@@ -196,6 +215,8 @@ class _Spooler:
             room = b"" if form == _WITH_ID else b'"id":"%b-1000000000",' % digest
             parse_event(b'{"player_id":%b,"time":%d,%b%b' % (player, time, room, body[1:]), self.now)
             self.history.events += 1
+            if len(self.names) < _NAMES_COMPARED:
+                self.names.add(fields["name"])
         place = b"" if order is None else b"%r" % order
         self.ordered |= order is not None
         file = len(self.history.files)

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from schemas import vendors
 from schemas.columns import Columns
-from schemas.events import Properties, check_player_id, check_time
+from schemas.events import Properties, check_player_id
 from schemas.game import Game
 from schemas.problems import Rejected
 from schemas.times import HOUR, YEAR_2000, format_time
@@ -266,14 +266,14 @@ class _ExportReader:
         message = {key: embedded(value) for key, value in record.items() if value != ""}
         if "receivedAt" not in message:
             message.pop("sentAt", None)  # Without its receipt, it says nothing of the device's clock.
-        calls = self._convert(message, self._now)  # type: ignore[operator]
+        calls = self._convert(message, self._now)
         if not calls:
             return None
         kind, fields = calls[0]
-        player, time = fields.pop("player_id"), fields.pop("time", self._now)
-        if time == self._now and not message.keys() & {"time", "event_time", "timestamp", "originalTimestamp"}:
+        player, time = fields.pop("player_id"), fields.pop("time", None)
+        if time is None or (kind == "traits" and time == self._now):  # Undated traits get the time of receipt.
             raise Rejected("missing_field", "time: a row in a file must have one.")
-        return Reading(kind, player, check_time(time, self._now), fields, fields.get("properties", {}))
+        return Reading(kind, player, time, fields, fields.get("properties", {}))
 
     def columns(self) -> Columns:
         return Columns()

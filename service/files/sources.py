@@ -1,6 +1,7 @@
 """From paths to sheets: folders and archives are opened, and each file's format is told from its content."""
 
 import gzip
+import io
 import re
 import shutil
 import tempfile
@@ -51,7 +52,7 @@ def sheets(paths: Sequence[Path], game: Game, scratch: Path, note: Note) -> Iter
                 if file.is_file():
                     yield from opener.open(file, str(file), 0)
                 else:  # A pipe can be read only once.
-                    yield from opener.unpack(partial(file.open, "rb"), str(file), 0)
+                    yield from opener.unpack(partial(io.FileIO, file), str(file), 0)
             except OSError as error:
                 raise BadInput(f"Cannot read {file}: {error.strerror or error}.") from None
 

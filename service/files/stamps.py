@@ -20,7 +20,7 @@ _WRITTEN = re.compile(
     r"(?:(?:t|,? (?:at )?)(?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d(?:[.,]\d+)?))? ?(?P<half>[ap]m)?)?"
     r" ?(?P<utc>z|utc|gmt)? ?(?P<offset>[+-]\d\d(?::?\d\d)?)?(?: \(.*\)| utc)?"
 )
-_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?", re.ASCII)
+_ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?", re.ASCII)
 _COMPACT = re.compile(r"(20\d\d[01]\d[0-3]\d)[ t]?(\d{4}(?:\d\d)?z?)?")
 _EXACT_EXPONENT = re.compile(r"\d\.\d{7,}e\+?\d+")
 _GROUPED = re.compile(r"\d{1,3}([,. ])\d{3}(\1\d{3}){2,}")
