@@ -36,7 +36,7 @@ class Entry(msgspec.Struct, gc=False):
 class Record(msgspec.Struct, gc=False):
     offset: int
     received: int
-    """When the log took it, in microseconds."""
+    """When the log took it, in microseconds. Kafka gives whole milliseconds, by its broker's clock."""
     value: bytes
     """Empty for a Kafka record with a null value."""
     kind: Kind = "event"
@@ -53,6 +53,7 @@ class Batch(NamedTuple):
 
 class Extent(NamedTuple):
     start: int
+    """Where a store that has read nothing should begin. Above 0 once Kafka's retention has deleted records."""
     end: int
     """A reader that has been given every record now readable reaches this position."""
 
@@ -65,7 +66,9 @@ class Reader(Protocol):
 
         Before the first records of a newly owned partition, ask `resume` where to start, on this thread. If `resume`
         raises, let that through and ask again at the next poll. Raise `Problem` if the log no longer holds that
-        position, or is no longer the same log.
+        position, or is no longer the same log. After `Unavailable`, the next poll carries on from the same place.
+
+        A rebalance asks `resume` again for every partition, even those that were owned before it.
         """
 
     def owned(self) -> frozenset[int]:
@@ -75,7 +78,7 @@ class Reader(Protocol):
         """Forget every position and all read-ahead, and ask `resume` again for each partition."""
 
     def report(self, positions: dict[int, int]) -> None:
-        """Publish positions for outside lag tools. Never waits and never raises."""
+        """Publish positions for outside lag tools, at a later poll. Never waits and never raises."""
 
     def close(self) -> None: ...
 
@@ -100,6 +103,10 @@ class Log(Protocol):
 
     def redact(self, partition: int, player: bytes, extent: Extent, replacement: bytes) -> None:
         """Where the log can be rewritten, turn the records in `extent` of the player with this digest into rejections
-        with this value, and leave no trace of what they held."""
+        with this value, and leave no trace of what they held.
+
+        That covers the events, traits and rejections that were appended with their `player_id`. It may be repeated,
+        and takes time in proportion to the extent.
+        """
 
     def close(self) -> None: ...

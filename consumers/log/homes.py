@@ -21,7 +21,7 @@ def digest(player_id: str) -> bytes:
     return blake2b(player_id.encode(), digest_size=DIGEST_BYTES).digest()
 
 
-@lru_cache(maxsize=2**16)  # players come in bursts, and a hit costs a tenth of the hash
+@lru_cache(maxsize=2**16)  # a player's events come in bursts
 def _murmur2(player_id: str) -> int:
     key = player_id.encode()
     words, tail = divmod(len(key), 4)

@@ -1,0 +1,89 @@
+"""The `ONEMORE_KAFKA_…` environment variables. docs/kafka.md lists them for users."""
+
+import ssl
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, FilePath, SecretStr, ValidationError, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from schemas.problems import BadInput
+from schemas.times import SECOND, Span, parse_span
+
+_PREFIX = "ONEMORE_KAFKA_"
+_ANY_CASE = BeforeValidator(lambda text: text.strip().upper())
+
+
+def _retention(text: str) -> int | None:
+    if text.strip().lower() == "forever":
+        return None
+    if (span := parse_span(text)) < SECOND:
+        raise ValueError('it would delete events before they are read; write a span such as "30d", or "forever"')
+    return span
+
+
+class KafkaSettings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, hide_input_in_errors=True)
+
+    replication: Annotated[int, Field(ge=1, le=1000)] | None = None
+    retention: Annotated[int | None, BeforeValidator(_retention)] = Field("30d", validate_default=True)
+    session_timeout: Span = Field("20s", validate_default=True)
+    security_protocol: Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], _ANY_CASE] = "PLAINTEXT"
+    sasl_mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], _ANY_CASE] = "PLAIN"
+    username: str | None = None
+    password: SecretStr | None = None
+    ca_file: FilePath | None = None
+    cert_file: FilePath | None = None
+    key_file: FilePath | None = None
+    key_password: SecretStr | None = None
+
+    @classmethod
+    def from_environment(cls) -> Self:
+        try:
+            return cls()
+        except ValidationError as error:
+            first = error.errors()[0]
+            name = f"{_PREFIX}{str(first['loc'][0]).upper()}: " if first["loc"] else ""
+            raise BadInput(f"{name}{first['msg'].removeprefix('Value error, ')}.") from None
+
+    @model_validator(mode="after")
+    def _nothing_is_ignored(self) -> Self:
+        """Whoever sets a password or a certificate believes that it protects the connection."""
+        protocol = f"{_PREFIX}SECURITY_PROTOCOL is {self.security_protocol}"
+        if "SASL" in self.security_protocol:
+            if not (self.username and self.password):
+                raise ValueError(f"{protocol}, so set {_PREFIX}USERNAME and {_PREFIX}PASSWORD")
+        elif self.username or self.password:
+            raise ValueError(f"{protocol}, which uses no user name or password. Set it to SASL_SSL")
+        if "SSL" not in self.security_protocol and (self.ca_file or self.cert_file):
+            raise ValueError(f"{protocol}, which uses no certificates. Set it to SSL or SASL_SSL")
+        if (self.key_file or self.key_password) and not self.cert_file:
+            raise ValueError(f"A client key needs its certificate: set {_PREFIX}CERT_FILE")
+        return self
+
+    def security(self) -> dict[str, Any]:
+        """Options for any kafka-python client. They hold the password in the clear."""
+        options: dict[str, Any] = {"security_protocol": self.security_protocol}
+        if self.password:
+            options["sasl_mechanism"] = self.sasl_mechanism
+            options["sasl_plain_username"] = self.username
+            options["sasl_plain_password"] = self.password.get_secret_value()
+        if "SSL" in self.security_protocol:
+            options["ssl_context"] = self._tls()
+        return options
+
+    def _tls(self) -> ssl.SSLContext:
+        try:
+            context = ssl.create_default_context(cafile=self.ca_file)
+        except OSError as error:
+            raise BadInput(f"{_PREFIX}CA_FILE cannot be used ({error}). It must hold PEM certificates.") from None
+        if self.cert_file:
+            # With no password at all, OpenSSL would ask for one on the terminal.
+            password = self.key_password.get_secret_value() if self.key_password else ""
+            try:
+                context.load_cert_chain(self.cert_file, self.key_file, password)
+            except OSError as error:
+                raise BadInput(
+                    f"{_PREFIX}CERT_FILE and {_PREFIX}KEY_FILE cannot be used ({error}). They must hold a PEM "
+                    f"certificate and its key, and an encrypted key needs {_PREFIX}KEY_PASSWORD."
+                ) from None
+        return context

@@ -1,0 +1,75 @@
+"""Our reader of Kafka's record format, against kafka-python's writer."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from kafka.record.default_records import DefaultRecordBatchBuilder
+
+from consumers.log import Entry, Origin, Record
+from consumers.log.kafka_records import KIND_HEADER, ORIGIN_HEADER, decode, headers
+from schemas.problems import Unavailable
+
+NOW = 1_772_366_400_000
+
+
+class Builder(DefaultRecordBatchBuilder):
+    def _get_attributes(self, *arguments):
+        return super()._get_attributes(*arguments) | self.TIMESTAMP_TYPE_MASK
+
+
+def batch(base, rows, codec=0):
+    """Rows are (offset delta, age, key, value, headers)."""
+    builder = Builder(2, codec, False, -1, -1, -1, 2**30)
+    for number, (delta, age, *rest) in enumerate(rows):
+        builder.append(delta, NOW - age if number else NOW, *rest)
+    return base.to_bytes(8) + bytes(builder.build()[8:])
+
+
+def plain(base, *values):
+    return batch(base, [(delta, 0, None, value, []) for delta, value in enumerate(values)])
+
+
+# Varints grow by a byte at 64 and at 8,192.
+EDGES = st.sampled_from([0, 1, 63, 64, 65, 127, 128, 8191, 8192, 20_000])
+BLOBS = st.none() | st.binary(max_size=9) | EDGES.map(lambda size: b"\xfe" * size)
+HEADERS = st.lists(st.tuples(st.text(max_size=70), BLOBS), max_size=2)
+ROWS = st.dictionaries(EDGES, st.tuples(st.integers(0, NOW), BLOBS, BLOBS, HEADERS), min_size=1, max_size=6)
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(ROWS, st.integers(0, 4))
+def test_any_batch_is_read_as_it_was_written(rows, codec):
+    rows = [(delta, *row) for delta, row in sorted(rows.items())]
+    records, position, _ = decode(batch(2**40, rows, codec), 2**40, [], "a test")
+    assert records == [Record(2**40 + delta, NOW * 1000, value or b"") for delta, _, _, value, _ in rows]
+    assert position == records[-1].offset + 1
+
+
+def test_a_fetch_may_start_inside_a_batch_and_end_anywhere():
+    first, second = plain(10, b"a", b"b"), plain(12, b"c")
+    for cut in range(len(second)):
+        assert decode(first + second[:cut], 11, [], "a test")[:2] == ([Record(11, NOW * 1000, b"b")], 12)
+
+
+def test_a_damaged_batch_is_refused_once_those_before_it_are_read():
+    damaged = plain(1, b"good").replace(b"good", b"gold")
+    assert decode(plain(0, b"a") + damaged, 0, [], "a test").position == 1
+    with pytest.raises(Unavailable, match="checksum"):
+        decode(damaged, 1, [], "a test")
+
+
+@pytest.mark.parametrize(
+    "malformed",
+    [
+        [(KIND_HEADER, None)],
+        [(KIND_HEADER, b"\xff")],
+        [(KIND_HEADER, b"news")],
+        [(ORIGIN_HEADER, None)],
+        [(ORIGIN_HEADER, b"short")],
+        [(ORIGIN_HEADER, b"\xff" * 28)],
+        headers(Entry(0, b"", origin=Origin(0, 5, 0, 5))),
+    ],
+)
+def test_malformed_headers_of_ours_leave_a_plain_event(malformed):
+    data = batch(0, [(0, 0, None, b"a", malformed), (1, 0, None, b"b", [(KIND_HEADER, b"tick")])])
+    assert decode(data, 0, [], "a test").records == [Record(0, NOW * 1000, b"a"), Record(1, NOW * 1000, b"b", "tick")]
