@@ -1,0 +1,80 @@
+"""The deployment files, as far as they can be checked without a Docker engine."""
+
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.broker import KAFKA
+from tests.needs import ROOT, program
+
+OURS = ["api", "worker", "trainer", "demo"]
+
+
+def compose_services(**variables):
+    """The services as Compose resolves them, with these variables and none from the shell or .env."""
+    command = [program("docker-compose"), "--env-file", os.devnull, "config", "--format", "json"]
+    done = subprocess.run(command, cwd=ROOT, env={"PATH": os.defpath, **variables}, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    return json.loads(done.stdout)["services"]
+
+
+@pytest.fixture(scope="module")
+def services():
+    return compose_services()
+
+
+def test_ports_are_on_loopback_and_none_stops_workers_from_scaling(services):
+    ports = {name: [(p["host_ip"], p["published"]) for p in s["ports"]] for name, s in services.items() if "ports" in s}
+    assert ports == {"api": [("127.0.0.1", "8000")], "kafka": [("127.0.0.1", "9092")]}
+    assert "container_name" not in services["worker"]
+
+
+def test_every_service_waits_for_health_that_is_really_checked(services):
+    for name in OURS:
+        for needed, wait in services[name]["depends_on"].items():
+            assert wait["condition"] == "service_healthy"
+            check = services[needed].get("healthcheck")
+            assert check["test"] if check else "HEALTHCHECK" in (ROOT / "Dockerfile").read_text()
+
+
+def test_the_log_and_the_state_are_on_volumes(services):
+    kept = {name: [v["target"] for v in services[name]["volumes"] if v["type"] == "volume"] for name in services}
+    assert kept["kafka"] == [services["kafka"]["environment"]["KAFKA_LOG_DIRS"]]
+    assert kept["redis"] == ["/data"]
+    assert "--appendonly yes --maxmemory-policy noeviction" in " ".join(services["redis"]["command"])
+
+
+def test_a_studios_game_and_keys_reach_the_service_and_the_demo_keeps_its_own_game():
+    services = compose_services(ONEMORE_GAME="my game.toml", ONEMORE_ADMIN_KEY="ours")
+    for name in OURS:
+        (game,) = services[name]["volumes"]
+        assert Path(game["source"]) == ROOT / ("service/simulate/puzzle.toml" if name == "demo" else "my game.toml")
+        assert game["target"] == services[name]["environment"]["ONEMORE_GAME"]
+        assert services[name]["environment"]["ONEMORE_ADMIN_KEY"] == "ours"
+
+
+@pytest.mark.xdist_group("kafka")
+def test_kafka_accepts_the_configuration_that_its_container_gets(services, broker, tmp_path):
+    kafka = services["kafka"]
+    assert kafka["image"] == f"apache/kafka:{KAFKA}"
+    settings = {name[len("KAFKA_") :].lower().replace("_", "."): value for name, value in kafka["environment"].items()}
+    assert f"://{services['api']['environment']['ONEMORE_KAFKA']}" in settings["advertised.listeners"]
+    known = set(re.findall(r"^\t([\w.]+) = ", broker.output.read_text(), re.MULTILINE))
+    assert settings.keys() <= known
+    settings["log.dirs"] = tmp_path / "data"
+    properties = tmp_path / "server.properties"
+    properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    broker.java("kafka.tools.StorageTool", "format", "--cluster-id=b25lbW9yZS1jb21wb3NlIQ", "-c", properties)
+    assert (tmp_path / "data" / "meta.properties").exists()
+
+
+def test_the_image_is_built_from_files_that_are_let_in_and_does_not_run_as_root():
+    dockerfile = (ROOT / "Dockerfile").read_text()
+    copied = {name for line in re.findall(r"^COPY (?!--from)(.*) \S+$", dockerfile, re.M) for name in line.split()}
+    assert copied == set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.M))
+    assert all((ROOT / name).exists() for name in copied)
+    assert int(re.findall(r"^USER (.*)", dockerfile, re.M)[-1]) > 0
