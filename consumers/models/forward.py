@@ -1,10 +1,12 @@
-"""Run an activation network forward, to see the players that it describes. N players, K nodes."""
+"""From a network to journeys by simulation, and from journeys back to counts. N players, K nodes."""
 
 import numpy as np
 
 from consumers.models.binomial import sigmoid
 from consumers.models.cohort import Floats, Ints, Journeys
-from consumers.models.sdbn import Network, quit_logit
+from consumers.models.sdbn import CENSORED, FOLDS, QUIT, RETURNED, Network, Transitions, quit_logit
+
+_SESSIONS_AT_ONCE = 250_000
 
 
 def play(
@@ -36,3 +38,23 @@ def play(
         activated_in[playing], sessions[playing], lapsed[playing] = first, session, quits
         playing = playing[~quits & (limits[playing] > session)]
     return Journeys(sessions, activated_in, sessions, lapsed)
+
+
+def count_first_runs(journeys: Journeys) -> Transitions:
+    """The counts of each player's sessions up to their first lapse. A player's fold follows from their row."""
+    batches = np.array_split(np.arange(len(journeys.run)), 1 + journeys.run.sum() // _SESSIONS_AT_ONCE)
+    return Transitions.total(_count(journeys, players) for players in batches)
+
+
+def _count(journeys: Journeys, players: Ints) -> Transitions:
+    # A player whose last settled session ended in a return is known to have played one more than has settled.
+    run = np.minimum(journeys.run[players], journeys.sessions[players])
+    player = np.repeat(players, run)
+    session = 1 + np.arange(len(player)) - np.repeat(run.cumsum() - run, run)
+    before, after = np.zeros_like(player), np.zeros_like(player)
+    for node, column in enumerate(journeys.activated_in.T):
+        first = column[player]
+        before |= ((first > 0) & (first < session)) << node
+        after |= ((first > 0) & (first <= session)) << node
+    outcome = np.where(session < journeys.run[player], RETURNED, np.where(journeys.lapsed[player], QUIT, CENSORED))
+    return Transitions.count(before, after, session, player % FOLDS, outcome)

@@ -43,10 +43,10 @@ def study_types(game: Game, network: Network, journeys: Journeys, seed: int) -> 
     offsets = fit_offsets(game, network, studied.sessions, studied.activated_in)
     rng = np.random.default_rng(seed)
     sample = rng.permutation(players)[:_COMPARED_PLAYERS]
-    if _different(offsets[sample]) < 2:
+    if _different(studied.activated_in[sample]) < 2 or _different(offsets[sample]) < 2:
         return Missing(
-            unavailable="All players switch on the same activations in the same sessions, so there is nothing to "
-            "tell types apart by. Add activations that only some players reach."
+            unavailable="Players switch on the same activations in the same sessions, so there is nothing to tell "
+            "types apart by. Add activations that only some players reach."
         )
 
     # With more threads k-means adds in a varying order, and a seed would no longer fix the result.
@@ -58,10 +58,10 @@ def study_types(game: Game, network: Network, journeys: Journeys, seed: int) -> 
                 for _ in range(_SIMULATIONS)
             ]
         )
-        excess = np.where(observed > 0, observed - simulated.mean(0), -np.inf)
         noise = np.sqrt(simulated.var(0, ddof=1).mean())
-        distinct = bool(excess.max() > max(_SMALLEST_EXCESS, _DEVIATIONS * noise))
-        best = int(excess.argmax()) if distinct else 0
+        stands_out = observed - simulated.mean(0) > max(_SMALLEST_EXCESS, _DEVIATIONS * noise)
+        distinct = bool(stands_out.any())
+        best = int(np.argmax(observed * stands_out))  # the fewest types, if no count stands out
         clusters = _k_means(offsets, TYPE_COUNTS[best], rng, tries=10)
 
     largest_first = np.argsort(-np.bincount(clusters.labels_), kind="stable")
@@ -114,8 +114,8 @@ def _k_means(offsets: Floats, count: int, rng: np.random.Generator, tries: int) 
     return KMeans(count, n_init=tries, random_state=int(rng.integers(2**31))).fit(offsets)
 
 
-def _different(offsets: Floats) -> int:
-    return len(np.unique(offsets.round(3), axis=0))
+def _different(rows: Floats | Ints) -> int:
+    return len(np.unique(rows.round(3), axis=0))
 
 
 def _some(journeys: Journeys, rows: Ints) -> Journeys:
@@ -132,7 +132,8 @@ def _portray(game: Game, number: int, centre: Offsets, members: Journeys, studie
     name = _name(centre)
     description = f"{name}. They are {players / studied:.0%} of those studied, with a median of {median:g} sessions."
     if early := sorted((node.median_session, node.node) for node in timeline if node.median_session):
-        description += f" Half have {', '.join(f'{node} by session {session}' for session, node in early[:3])}."
+        landmarks = sorted({early[0], early[len(early) // 2], early[-1]})
+        description += f" Half have {', '.join(f'{node} by session {session}' for session, node in landmarks)}."
     if milestones:
         description += f" On average they have reached {sum(milestones):.1f} of {len(milestones)} milestones."
     return PlayerType(

@@ -5,8 +5,8 @@ from scipy.stats import binom
 
 from consumers.models.binomial import sigmoid
 from consumers.models.cohort import Bools, Floats, Ints, Journeys
-from consumers.models.forward import play
-from consumers.models.sdbn import Network, quit_logit
+from consumers.models.forward import count_first_runs, play
+from consumers.models.sdbn import Network, quit_logit, refit
 from consumers.models.transitions import unpack
 from schemas.network import Band, CurveErrors, RetentionPart
 from schemas.parts import Missing
@@ -21,17 +21,27 @@ _SMALLEST_SHARE = 1e-300
 
 
 def study_retention(network: Network, journeys: Journeys, seed: int) -> RetentionPart | Missing:
+    """The curves, after refitting `network` to these players' sessions up to their first lapse.
+
+    The live network also learns from players who came back after a lapse. They lapse again about twice as
+    often as others with as many sessions, so it describes a different curve from the one that is observed here.
+    """
+    return compare_retention(refit(count_first_runs(journeys), network.nodes, network), journeys, seed)
+
+
+def compare_retention(network: Network, journeys: Journeys, seed: int) -> RetentionPart | Missing:
+    """The curves of the network as it is, beside these players'. It may have been fitted to others."""
     players, lapses = len(journeys.run), int(journeys.lapsed.sum())
     share, seen = kaplan_meier(journeys.run, journeys.lapsed, LONGEST_CURVE)
     compared = int((seen >= FEWEST_PLAYERS).sum())
     if compared < 2:
         return Missing(
-            unavailable=f"The retention curve needs {FEWEST_PLAYERS} players with a settled second session, and "
+            unavailable=f"The retention curve needs {FEWEST_PLAYERS} players who came back for a second session, and "
             f"there are {int((journeys.run > 1).sum())}."
         )
     length = int((seen >= _FEWEST_DRAWN).sum())
-    rate = lapses / int(journeys.run.sum())
-    exponential = (1 - rate) ** np.arange(length)
+    rate = lapses / (lapses + int((journeys.run - 1).sum()))
+    exponential = np.float64(1 - rate) ** np.arange(length, dtype=np.float64)
     plain, with_tenure = _survival(network, length, np.random.default_rng(seed))
 
     def worst_factor(model: Floats) -> float:

@@ -9,10 +9,11 @@ sorted by the key `state << 9 | fold << 6 | column`:
     column 33 + 2·level      the same, followed by a quit
 
 The stored form is a version byte, then a MessagePack pair: the differences between successive keys, and the counts.
-Both are mostly small, so an entry takes about three bytes.
+Both are mostly small, so an entry takes two or three bytes.
 """
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -104,11 +105,12 @@ class Transitions:
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> Self:
-        """Raises ValueError."""
-        if stored[:1] != _VERSION:
-            raise ValueError("The stored transition counts are damaged, or were written by a newer version.")
-        steps, counts = np.array(msgspec.msgpack.decode(stored[1:], type=tuple[list[int], list[int]]), np.int64)
-        return cls(steps.cumsum(), counts)
+        if stored[:1] == _VERSION:
+            with suppress(ValueError, msgspec.DecodeError):
+                pair = msgspec.msgpack.decode(stored[1:], type=tuple[list[int], list[int]])
+                steps, counts = np.array(pair, np.int64)
+                return cls(steps.cumsum(), counts)
+        raise ValueError("The stored transition counts are damaged, or were written by a newer version.")
 
     @property
     def sessions(self) -> int:

@@ -18,8 +18,8 @@ from typing import Any
 import numpy as np
 
 from consumers.models.cohort import Floats, Ints, Journeys
-from consumers.models.forward import play
-from consumers.models.sdbn import CENSORED, FOLDS, QUIT, RETURNED, TENURES, Network, Transitions
+from consumers.models.forward import count_first_runs, play
+from consumers.models.sdbn import TENURES, Network, Transitions
 from schemas.times import DAY, HOUR, MINUTE, SECOND, format_time
 
 Properties = dict[str, Any]
@@ -92,21 +92,9 @@ def journeys(
     return play(network, limits, np.random.default_rng(seed), aptitude=aptitude, restlessness=restlessness)
 
 
-def lessons(played: Journeys) -> tuple[Ints, Ints, Ints, Ints, Ints]:
-    """The arguments of `Transitions.count`, for players who never returned from a lapse."""
-    player = np.repeat(np.arange(len(played.sessions)), played.sessions)
-    session = 1 + np.arange(len(player)) - (played.sessions.cumsum() - played.sessions)[player]
-    before, after = np.zeros_like(player), np.zeros_like(player)
-    for node, column in enumerate(played.activated_in.T):
-        first = np.where(column > 0, column, _MOST_SESSIONS + 1)[player]
-        before |= (first < session).astype(np.int64) << node
-        after |= (first <= session).astype(np.int64) << node
-    outcome = np.where(session < played.sessions[player], RETURNED, np.where(played.lapsed[player], QUIT, CENSORED))
-    return before, after, session, player % FOLDS, outcome
-
-
 def transitions(played: Journeys) -> Transitions:
-    return Transitions.count(*lessons(played))
+    """All that these players teach: nobody here returns from a lapse, so a first run is a whole life."""
+    return count_first_runs(played)
 
 
 def _busyness(moment: Any) -> Any:
