@@ -44,6 +44,8 @@ class FeatureImpact(Part):
     name: str
     impact: float
     """The sum over the regressors, in the study's `unit`."""
+    standard_error: float
+    """Roughly how far the impact would move with another sample. Large where features can stand in for each other."""
     direction: Direction
     correlation: float
     """Of the feature alone with the number of sessions, among the players who have it."""
@@ -104,6 +106,7 @@ class Standing(Part):
 
     rank: int
     impact: float
+    standard_error: float
     direction: Direction
     above_noise: bool
 
@@ -116,7 +119,7 @@ class FeatureChange(Part):
     change: float | None
     """Impact after, less impact before."""
     above_noise: bool
-    """The effect grew, shrank or turned round by more than the two studies' noise."""
+    """The effect grew, shrank or turned round by more than `noise_floor` plus three standard errors."""
 
 
 class StudyComparison(Part):
@@ -127,7 +130,7 @@ class StudyComparison(Part):
     mean_sessions_before: float
     mean_sessions_after: float
     noise_floor: float
-    """The smallest change that counts as above the noise."""
+    """The two studies' floors, combined."""
     features: list[FeatureChange]
     """Changes above the noise first, then by size."""
 

@@ -7,7 +7,7 @@ from schemas.parts import Missing
 
 
 def compare_studies(before: ImpactStudy | Missing, after: ImpactStudy | Missing) -> StudyComparison | Missing:
-    """Features are matched by name. The noise of a difference is the root sum of squares of the two floors."""
+    """Features are matched by name. The two studies' noise adds as that of independent samples does, in squares."""
     if isinstance(before, Missing):
         return Missing(unavailable=f"The first snapshot lacks this study. {before.unavailable}")
     if isinstance(after, Missing):
@@ -31,7 +31,11 @@ def compare_studies(before: ImpactStudy | Missing, after: ImpactStudy | Missing)
 def _standings(study: ImpactStudy) -> dict[str, Standing]:
     return {
         feature.name: Standing(
-            rank=rank, impact=feature.impact, direction=feature.direction, above_noise=feature.above_noise
+            rank=rank,
+            impact=feature.impact,
+            standard_error=feature.standard_error,
+            direction=feature.direction,
+            above_noise=feature.above_noise,
         )
         for rank, feature in enumerate(study.features, 1)
     }
@@ -42,10 +46,11 @@ def _change(name: str, old: Standing | None, new: Standing | None, floor: float)
         return FeatureChange(name=name, before=old, after=new, change=None, above_noise=False)
     turned = {old.direction, new.direction} == {"+", "-"}
     distance = new.impact + old.impact if turned else abs(new.impact - old.impact)
+    noise = floor + 3 * math.hypot(old.standard_error, new.standard_error)
     return FeatureChange(
         name=name,
         before=old,
         after=new,
         change=round(new.impact - old.impact, 5),
-        above_noise=distance > floor and (old.above_noise or new.above_noise),
+        above_noise=distance > noise and (old.above_noise or new.above_noise),
     )

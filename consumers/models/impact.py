@@ -31,6 +31,8 @@ WEIGHTS = np.array([0.5, *[1.0] * 19, 0.5]) / 20
 """The trapezoid rule on GRID, under which a line of slope β has an impact of exactly |β| / 4."""
 SWEPT_PLAYERS = 300
 """Players differ in a curve's shape only through interactions, so a few hundred of them pin it down."""
+REFITS, REFIT_PLAYERS = 5, 60
+"""For standard errors: fits on other random halves, each swept over fewer players."""
 FEWEST_SHUFFLED = 24
 TAIL = 0.005
 """The early study pulls this share of each feature's values in from either end, so that a bot sets no scale."""
@@ -139,9 +141,10 @@ def _rank(
     x, y = np.column_stack([scaled, *copies]), np.log1p(sessions) if study == "early" else sessions
     half = len(y) // 2
     models = fit_regressors(x[:half], y[:half])
-    sweeps = [_sweep(models, x[half:], k, x[:, k], study) for k in range(x.shape[1])]
+    sweeps = [_sweep(models, x[half:], k, x[:, k], study, SWEPT_PLAYERS) for k in range(x.shape[1])]
     floor = max(sweep.impact for sweep in sweeps[len(names) :])
     confirmed = _confirmed(sweeps[: len(names)], scaled[half:], y[half:])
+    errors = _standard_errors(scaled, y, study, random)
 
     def describe(k: int) -> FeatureImpact:
         sweep, present = sweeps[k], ~np.isnan(scaled[:, k])
@@ -150,6 +153,7 @@ def _rank(
         return FeatureImpact(
             name=names[k],
             impact=rounded(sweep.impact),
+            standard_error=rounded(errors[k]),
             direction=sweep.direction,
             correlation=round(correlation(features[present, k], sessions[present]), 4),
             above_noise=bool(sweep.impact > floor and confirmed[k]),
@@ -165,11 +169,23 @@ def _rank(
     return sorted(map(describe, range(len(names))), key=lambda feature: -feature.impact), floor
 
 
-def _sweep(models: dict[Regressor, Predictor], held_out: Floats, k: int, column: Floats, study: Study) -> _Sweep:
+def _standard_errors(x: Floats, y: Floats, study: Study, random: np.random.Generator) -> Floats:
+    """Halves of one sample overlap, so they vary √2 times less than halves of different samples would."""
+    impacts = []
+    for _ in range(REFITS):
+        train, test = np.array_split(random.permutation(len(y)), 2)
+        models, held_out = fit_regressors(x[train], y[train]), x[test]
+        impacts.append([_sweep(models, held_out, k, x[:, k], study, REFIT_PLAYERS).impact for k in range(x.shape[1])])
+    return np.asarray(np.sqrt(2) * np.std(impacts, axis=0, ddof=1))
+
+
+def _sweep(
+    models: dict[Regressor, Predictor], held_out: Floats, k: int, column: Floats, study: Study, most: int
+) -> _Sweep:
     """Players who lack the feature are left alone: nobody has a win ratio in a mode that they never played."""
     values = np.nanquantile(column, GRID, method="nearest") if study == "early" else GRID
     distinct, place = np.unique(values, return_inverse=True)
-    players = held_out[np.argsort(np.isnan(held_out[:, k]), kind="stable")[:SWEPT_PLAYERS]]
+    players = held_out[np.argsort(np.isnan(held_out[:, k]), kind="stable")[:most]]
     players = players[: max(1, (~np.isnan(players[:, k])).sum())]
     altered = np.tile(players, (len(distinct), 1))
     altered[:, k] = np.repeat(distinct, len(players))

@@ -13,10 +13,17 @@ from schemas.parts import Missing
 
 CLIP = 3.0
 """Scaled features stay within this many standard deviations of their mean."""
+WAVY_FEATURES = 64
+"""Up to this many features, the linear regressor also sees sin 2z and cos 2z of each, which lets it follow a peak such
+as a best win ratio. Its cost grows with the square of its inputs."""
 RECENT_PLAYERS = 2_000
 """The memory of the error that decides which regressor serves."""
 SETTLING_PLAYERS = 200
 """Errors move while the regressors find their feet, so drift is watched only after this many players."""
+DRIFT_DELTA = 1e-4
+"""ADWIN's confidence. Its default, 0.002, raises a false alarm every few tens of thousands of players."""
+
+_Inputs = dict[OnlineRegressor, dict[int, float]]
 
 
 class OnlineRegressors:
@@ -27,8 +34,8 @@ class OnlineRegressors:
     """
 
     def __init__(self, names: Sequence[str]) -> None:
-        self._names = tuple(names)
-        self._scaler = _Scaler(len(self._names))
+        self._width = len(names)
+        self._scaler = _Scaler(self._width)
         self._models: dict[OnlineRegressor, Any] = {
             "linear": linear_model.BayesianLinearRegression(alpha=100),
             "tree": tree.HoeffdingTreeRegressor(
@@ -39,7 +46,7 @@ class OnlineRegressors:
             ),
         }
         self._records: dict[OnlineRegressor, _Record] = {"mean": _Record(), "linear": _Record(), "tree": _Record()}
-        self._bias, self._spread = drift.ADWIN(), drift.ADWIN()
+        self._bias, self._spread = drift.ADWIN(DRIFT_DELTA), drift.ADWIN(DRIFT_DELTA)
         self._detections = self._detected_at = self._players = 0
         self._mean, self._lowest, self._highest = 0.0, math.inf, -math.inf
 
@@ -48,9 +55,9 @@ class OnlineRegressors:
         if not 0 <= sessions < math.inf:
             raise ValueError(f"{sessions} is not a number of sessions")
         values = self._compress(features)
-        x = self._scale(values)
+        inputs = self._inputs(values)
         if self._players:
-            predicted = {name: self._predict(name, x) for name in self._records}
+            predicted = {name: self._predict(name, inputs) for name in self._records}
             if self._players >= SETTLING_PLAYERS:
                 self._watch(math.log1p(sessions) - math.log1p(predicted[self._serving()]))
             for name, record in self._records.items():
@@ -59,13 +66,12 @@ class OnlineRegressors:
         self._mean += (sessions - self._mean) / self._players
         self._lowest, self._highest = min(self._lowest, sessions), max(self._highest, sessions)
         self._scaler.learn(values)
-        if x:
-            for model in self._models.values():
-                model.learn_one(x, sessions - self._mean)
+        for name, x in inputs.items():
+            self._models[name].learn_one(x, sessions - self._mean)
 
     def predict(self, features: Sequence[float]) -> float | None:
         """Expected sessions, within the range of the labels seen. None before the first player."""
-        return self._predict(self._serving(), self._scale(self._compress(features))) if self._players else None
+        return self._predict(self._serving(), self._inputs(self._compress(features))) if self._players else None
 
     def report(self) -> OnlineReport | Missing:
         if self._players < 2:
@@ -84,21 +90,28 @@ class OnlineRegressors:
         )
 
     def _serving(self) -> OnlineRegressor:
-        if not self._names:
+        if not self._width:
             return "mean"
         return "tree" if self._records["tree"].recent < self._records["linear"].recent else "linear"
 
     def _compress(self, features: Sequence[float]) -> Floats:
         """asinh is nearly linear for shares and logarithmic for scores, so one huge value cannot set the scale."""
-        if len(features) != len(self._names):
-            raise ValueError(f"expected {len(self._names)} features, got {len(features)}")
+        if len(features) != self._width:
+            raise ValueError(f"expected {self._width} features, got {len(features)}")
         return np.arcsinh(np.asarray(features, dtype=np.float64))
 
-    def _scale(self, values: Floats) -> dict[str, float]:
-        return dict(zip(self._names, self._scaler.scale(values).tolist(), strict=True)) if self._names else {}
+    def _inputs(self, values: Floats) -> _Inputs:
+        if not self._width:
+            return {}
+        z = self._scaler.scale(values)
+        plain, waves = z.tolist(), []
+        if self._width <= WAVY_FEATURES:
+            # Halved, for a tighter prior than the straight lines have.
+            waves = (0.5 * np.concatenate([np.sin(2 * z), np.cos(2 * z) * np.isfinite(values)])).tolist()
+        return {"linear": dict(enumerate([1.0, *plain, *waves])), "tree": dict(enumerate(plain))}
 
-    def _predict(self, name: OnlineRegressor, x: dict[str, float]) -> float:
-        distance = self._models[name].predict_one(x) if x and name != "mean" else 0.0
+    def _predict(self, name: OnlineRegressor, inputs: _Inputs) -> float:
+        distance = self._models[name].predict_one(inputs[name]) if name in inputs else 0.0
         return float(min(max(self._mean + distance, self._lowest), self._highest))
 
     def _watch(self, error: float) -> None:
@@ -109,7 +122,7 @@ class OnlineRegressors:
         # Errors that narrow are the regressors learning, not the game changing.
         if self._bias.drift_detected or (self._spread.drift_detected and self._spread.estimation > spread):
             self._detections, self._detected_at = self._detections + 1, self._players
-            self._bias, self._spread = drift.ADWIN(), drift.ADWIN()
+            self._bias, self._spread = drift.ADWIN(DRIFT_DELTA), drift.ADWIN(DRIFT_DELTA)
 
 
 class _Scaler:
