@@ -7,6 +7,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, OffsetAndMetadata, TopicPartition
@@ -219,6 +220,7 @@ def _connect(client_type: Any, options: Options, deadline: float, **particular: 
                 raise causes[-1]
             connection = type(manager).get_connection(manager, *arguments, **keywords)
             connection.init_future.add_errback(causes.append)
+            connection.connection_made = partial(_hear_out, connection)
             return connection
 
         manager.get_connection = watched
@@ -241,6 +243,18 @@ def _connect(client_type: Any, options: Options, deadline: float, **particular: 
         request_timeout_ms=5000,
         reconnect_backoff_max_ms=1000,
     )
+
+
+def _hear_out(connection: Any, transport: Any) -> None:
+    """A broker hangs up as it refuses a password, and kafka-python drops bytes that it reads along with a hang-up."""
+    receive = transport._sock_recv
+
+    def bytes_first() -> tuple[bytes, Exception | None]:
+        data, error = receive()
+        return data, None if data else error
+
+    transport._sock_recv = bytes_first
+    type(connection).connection_made(connection, transport)
 
 
 def _milliseconds(deadline: float) -> float:

@@ -25,7 +25,7 @@ _NEEDED = {
     "message.timestamp.type": ("LogAppendTime", "so a producer's clock would decide what counts as late"),
     "cleanup.policy": ("delete", "so Kafka would drop all but the latest event of each player"),
 }
-_REMEDIES: dict[type, str] = {
+_REMEDIES: dict[type[Exception], str] = {
     errors.SaslAuthenticationFailedError: "Check ONEMORE_KAFKA_USERNAME, _PASSWORD and _SASL_MECHANISM.",
     errors.UnsupportedSaslMechanismError: "Set ONEMORE_KAFKA_SASL_MECHANISM to one that the brokers offer.",
     errors.AuthorizationError: "Let this user create, describe, read and write the topic, and read the group {group}.",
@@ -99,8 +99,7 @@ class Topic:
             if not found.error_code:
                 return found
             if found.error_code != errors.UnknownTopicOrPartitionError.errno:
-                refusal: Exception = errors.for_code(found.error_code)(self.name)
-                raise refusal
+                raise errors.for_code(found.error_code)(self.name)
             if time.monotonic() >= patience:
                 return None
             time.sleep(0.05)
