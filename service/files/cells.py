@@ -21,6 +21,7 @@ _WITH_MARK = {
 }
 # Without a mark or a sign, 12e345 is more likely a piece of a hash.
 _EXPONENT = re.compile(r"-?\d(?:[.,]\d+e[+-]?|e[+-])\d{1,3}", re.ASCII | re.IGNORECASE)
+_PLAIN = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?", re.ASCII)
 _ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}")
 _REMEMBERED = 20_000
 
@@ -96,7 +97,10 @@ class CellReader:
             return int(text) if len(text) < 16 and (text[0] != "0" or text == "0") else text
         if text.lower() in _WORDS:
             return _WORDS[text.lower()]
-        readings = _readings(text) if text[-1].isdecimal() else {}
+        if not self._sheet.typed_header and _PLAIN.fullmatch(text):
+            return plain_number(float(text))
+        # National styles belong to spreadsheets. In JSON, "1,234" is text because its writer meant it to be.
+        readings = _readings(text) if self._sheet.typed_header and text[-1].isdecimal() else {}
         if not readings:
             return unicodedata.normalize("NFC", text)
         if len(set(readings.values())) > 1:
@@ -106,7 +110,10 @@ class CellReader:
     def _mark(self, column: str, text: str) -> str:
         """The decimal mark for a number like 1,234: as set, or as the column's other numbers have it, or the file's."""
         if column not in self._marks:
-            self._marks[column] = self._sheet.settings.decimal or self._find_mark(column, text)
+            given = self._sheet.settings.decimal
+            self._marks[column] = mark = given or self._find_mark(column, text)
+            if not given and mark not in text:
+                self._sheet.note(f'In column "{column}", {text} was read as {_readings(text)[mark]} (see decimal).')
         return self._marks[column]
 
     def _find_mark(self, column: str, text: str) -> str:
@@ -126,8 +133,6 @@ class CellReader:
         if len(elsewhere) == 1:
             return elsewhere.pop()
         if sheet.delimiter == "," or ("." in text and sheet.delimiter != ";"):
-            if "," in text:
-                sheet.note(f'Commas in numbers of column "{column}" were taken to separate thousands (see decimal).')
             return "."
         low, high = sorted(_readings(text).values(), key=abs)
         raise BadInput(

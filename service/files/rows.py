@@ -120,7 +120,7 @@ class _ColumnReader:
             lambda: (time_at(record, layout.time) for record in sheet.records()),
         )
         self._spellings = {fold(name): name for name in _mentioned(game)}
-        self._taken = {("",), layout.name, layout.id, *layout.player, *layout.time}
+        self._taken = {("",), ("__index_level_0__",), layout.name, layout.id, *layout.player, *layout.time}
         self._names: dict[Column, tuple[str, str] | None] = {}
 
     def player(self, record: Record) -> str:

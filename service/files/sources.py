@@ -135,7 +135,7 @@ def _encoding(path: Path, name: str, note: Callable[[str], None]) -> str:
         # Only a block with something beyond ASCII can tell one encoding from another.
         blocks = iter(lambda: file.read(_BLOCK) + file.readline(), b"")
         block = next((block for block in blocks if not block.isascii() or b"\0" in block), b"")
-    if block.startswith((b"\xff\xfe", b"\xfe\xff")):
+    if b"\0" in block[:4]:  # In UTF-16 a line feed's byte does not end a character.
         block = block[:4096]
     match = charset_normalizer.from_bytes(block, cp_isolation=_ENCODINGS).best()
     if match is None:

@@ -39,7 +39,7 @@ def delimited_sheet(
 def workbook_sheets(
     path: Path, name: str, settings_for: Callable[[str], Columns], note: Callable[[str, str], None]
 ) -> Iterator[Sheet]:
-    """The sheets that have a player column, or else the first, for the message that follows."""
+    """The sheets that look most like tables of events: a workbook often has notes or a summary beside them."""
     import openpyxl
 
     def rows(worksheet: Any) -> Iterator[Cells]:
@@ -64,12 +64,12 @@ def workbook_sheets(
             title = name if len(workbook.worksheets) == 1 else f"{name}/{worksheet.title}"
             found.append(_table(partial(rows, worksheet), title, settings_for(title), partial(note, title), None))
         found = [sheet for sheet in found if sheet.columns]
-        usable = [sheet for sheet in found if _naming(sheet.columns, sheet.settings) == 2] or found[:1]
-        for sheet in found:
-            if sheet in usable:
+        scores = [_naming(sheet.columns, sheet.settings) for sheet in found]
+        for sheet, score in zip(found, scores, strict=True):
+            if score == max(scores):
                 yield sheet
             else:
-                sheet.note("This sheet has no player and time columns, and was left out.")
+                sheet.note("This sheet lacks a player or a time column, and was left out.")
 
 
 def parquet_lines(path: Path, name: str) -> Iterator[Line]:

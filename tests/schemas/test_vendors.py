@@ -1,0 +1,115 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from schemas.events import parse_event
+from schemas.problems import Rejected
+from schemas.times import DAY, HOUR, SECOND, format_time, parse_time
+from schemas.vendors import Call, from_amplitude, from_ga4, from_segment
+
+NOON = parse_time("2026-03-01T12:00:00Z")
+TRACK = {"type": "track", "userId": "u1", "event": "Won", "messageId": "m1", "timestamp": "2026-03-01T12:00:00+00:00"}
+AMPLITUDE = {"event_type": "Won", "user_id": "u1", "insert_id": "m1", "time": NOON // 1000}
+WON = {"player_id": "u1", "name": "Won", "time": NOON, "id": "m1"}
+
+
+def test_a_track_call_is_an_event_without_its_missing_values():
+    properties = json.loads('{"level": 3, "a": NaN, "b": Infinity, "c": null, "d": [NaN]}')
+    call = TRACK | {"properties": properties, "context": {"device": {"type": "ios"}, "ip": "192.0.2.1"}}
+    assert from_segment(call, NOON, None) == [
+        Call("event", WON | {"properties": {"platform": "ios", "level": 3, "d": [None]}})
+    ]
+
+
+def test_rudderstack_has_its_own_places_for_time_and_traits():
+    call = {"userId": "u1", "originalTimestamp": format_time(NOON), "messageId": "m1"}
+    assert from_segment(call | {"type": "track", "event": "Won"}, NOON + HOUR, None) == [Call("event", WON)]
+    assert from_segment(call | {"type": "identify", "context": {"traits": {"plan": "gold"}}}, NOON + HOUR, None) == [
+        Call("traits", {"player_id": "u1", "time": NOON, "traits": {"plan": "gold"}})
+    ]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        *({"type": kind} for kind in ["page", "screen", "group", "alias", "identify"]),
+        {"event": "Application Uninstalled"},
+    ],
+)
+def test_calls_that_are_neither_play_nor_traits_are_accepted(change):
+    assert from_segment(TRACK | change, NOON, None) == []
+
+
+@pytest.mark.parametrize(("user", "player"), [(None, "a1"), ("null", "a1"), (76561198000000001, "76561198000000001")])
+def test_the_anonymous_id_stands_in_for_a_missing_user(user, player):
+    assert from_segment(TRACK | {"userId": user, "anonymousId": "a1"}, NOON, None)[0].value["player_id"] == player
+
+
+@pytest.mark.parametrize(
+    ("change", "code", "field"),
+    [
+        ({"userId": None}, "missing_field", "userId"),
+        ({"userId": "undefined"}, "placeholder_player", "userId"),
+        ({"userId": 7.65612e16, "anonymousId": "a1"}, "damaged_player_id", "userId"),
+        ({"event": None}, "missing_field", "event"),
+        ({"type": "trak"}, "invalid_field", "type"),
+        ({"properties": "x"}, "invalid_field", "properties"),
+        ({"timestamp": "2569-03-01"}, "time_out_of_range", "time"),
+    ],
+)
+def test_a_bad_call_names_its_field(change, code, field):
+    with pytest.raises(Rejected) as error:
+        from_segment(TRACK | change, NOON, None)
+    assert (error.value.code, error.value.message.startswith(field)) == (code, True)
+
+
+@pytest.mark.parametrize("fast_by", [0, 3 * HOUR, -400 * DAY, -NOON + DAY])
+def test_a_wrong_clock_is_corrected_and_a_retry_gives_the_same_event(fast_by):
+    call = TRACK | {"timestamp": format_time(NOON + fast_by)}
+    for waited, delay in [(5, 0.2), (900, 7.5)]:
+        sent = NOON + waited * SECOND
+        assert from_segment(call, sent + int(delay * SECOND), format_time(sent + fast_by)) == [Call("event", WON)]
+
+
+def test_a_clock_that_is_off_by_under_a_minute_is_left_alone():
+    assert from_segment(TRACK, NOON + 59 * SECOND, format_time(NOON))[0].value["time"] == NOON
+
+
+def test_an_amplitude_event_carries_its_user_properties():
+    event = AMPLITUDE | {"event_properties": {"level": 3, "x": float("nan")}, "user_properties": {"plan": "gold"}}
+    assert from_amplitude(event, NOON, None) == [Call("event", WON | {"properties": {"plan": "gold", "level": 3}})]
+    assert from_amplitude(AMPLITUDE, NOON + HOUR, format_time(NOON))[0].value["time"] == NOON + HOUR
+
+
+def test_amplitudes_identify_gives_the_traits_that_it_sets():
+    event = AMPLITUDE | {"event_type": "$identify", "user_properties": {"$set": {"plan": "gold"}, "$add": {"n": 1}}}
+    assert from_amplitude(event, NOON, None)[0] == (
+        "traits",
+        {"player_id": "u1", "time": NOON, "traits": {"plan": "gold"}},
+    )
+    assert from_amplitude({"event_type": "$groupidentify"}, NOON, None) == []
+
+
+KEYS = [*TRACK, *AMPLITUDE, "anonymousId", "context", "traits", "properties", "sentAt", "receivedAt", "$set", "key"]
+KEYS += ["value", "int_value", "user_properties", "event_properties", "event_params", "event_timestamp"]
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5) | st.just("identify"),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(KEYS), inner, max_size=2),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.dictionaries(st.sampled_from(KEYS), VALUES, max_size=2), VALUES)
+def test_any_message_gives_valid_events_or_a_rejection(change, sent_at):
+    message = TRACK | AMPLITUDE | {"event_name": "Won"} | change
+    for convert, extra in [(from_segment, [sent_at]), (from_amplitude, [sent_at]), (from_ga4, [])]:
+        try:
+            calls = convert(message, NOON, *extra)
+        except Rejected:
+            continue
+        for kind, value in calls:
+            record = json.dumps(value, allow_nan=False).encode()
+            assert kind == "traits" or parse_event(record, NOON).name == value["name"]
