@@ -23,6 +23,7 @@ RETENTION_SESSIONS = 100
 
 _COMPARED_PLAYERS = 2_000
 _SIMULATIONS = 6
+_STARTS = 10  # with three, k-means sometimes misses the split between two close types
 # To be distinct, a silhouette must beat the simulated ones by this much, and by this many of their deviations.
 _SMALLEST_EXCESS, _DEVIATIONS = 0.02, 4
 _NOTABLE_OFFSET = 0.2
@@ -59,10 +60,11 @@ def study_types(game: Game, network: Network, journeys: Journeys, seed: int) -> 
             ]
         )
         noise = np.sqrt(simulated.var(0, ddof=1).mean())
-        stands_out = observed - simulated.mean(0) > max(_SMALLEST_EXCESS, _DEVIATIONS * noise)
-        distinct = bool(stands_out.any())
-        best = int(np.argmax(observed * stands_out))  # the fewest types, if no count stands out
-        clusters = _k_means(offsets, TYPE_COUNTS[best], rng, tries=10)
+        excess, margin = observed - simulated.mean(0), max(_SMALLEST_EXCESS, _DEVIATIONS * noise)
+        distinct = bool(excess.max() > margin)
+        # With few nodes, offsets take few values and any silhouette rises with the count, so it must also beat chance.
+        best = int(np.argmax(observed * (excess > margin / 2))) if distinct else 0
+        clusters = _k_means(offsets, TYPE_COUNTS[best], rng)
 
     largest_first = np.argsort(-np.bincount(clusters.labels_), kind="stable")
     types = [
@@ -101,7 +103,7 @@ def _silhouettes(offsets: Floats, rng: np.random.Generator) -> Floats:
     distances, different = pairwise_distances(offsets), _different(offsets)
     return np.array(
         [
-            silhouette_score(distances, _k_means(offsets, count, rng, tries=3).labels_, metric="precomputed")
+            silhouette_score(distances, _k_means(offsets, count, rng).labels_, metric="precomputed")
             if count <= different
             else 0.0
             for count in TYPE_COUNTS
@@ -109,9 +111,9 @@ def _silhouettes(offsets: Floats, rng: np.random.Generator) -> Floats:
     )
 
 
-def _k_means(offsets: Floats, count: int, rng: np.random.Generator, tries: int) -> KMeans:
+def _k_means(offsets: Floats, count: int, rng: np.random.Generator) -> KMeans:
     # Offsets share one prior, so they are not z-scored: that would inflate the noise in the weakly determined ones.
-    return KMeans(count, n_init=tries, random_state=int(rng.integers(2**31))).fit(offsets)
+    return KMeans(count, n_init=_STARTS, random_state=int(rng.integers(2**31))).fit(offsets)
 
 
 def _different(rows: Floats | Ints) -> int:
