@@ -47,7 +47,7 @@ class LinearRegression:
 def fit_regressors(features: Floats, labels: Floats) -> dict[Regressor, Predictor]:
     """The paper's three, on (N, F) features in [0, 1] or NaN."""
     additive = HistGradientBoostingRegressor(
-        max_depth=4, max_iter=150, learning_rate=0.15, max_bins=63, early_stopping=True, random_state=0
+        max_depth=4, max_iter=100, learning_rate=0.2, max_bins=63, early_stopping=True, random_state=0
     )
     return {
         "linear": LinearRegression().fit(features, labels),
