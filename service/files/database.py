@@ -6,13 +6,15 @@ import duckdb
 
 
 def connect(spill: Path | None = None) -> duckdb.DuckDBPyConnection:
+    """Memory is capped only where there is a folder to spill to: a Parquet row group has to be read whole."""
     database = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
-            "memory_limit": "400MB",
-            "threads": 2,
+            "threads": 1,  # A second one doubles the buffers, and sorting is a small part of the work.
             "temp_directory": str(spill or ""),
         }
     )
+    if spill:
+        database.execute("SET memory_limit = '400MB'")
     database.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     return database

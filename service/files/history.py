@@ -30,11 +30,11 @@ _PROGRESS_ROWS = 10_000
 _NAMES_COMPARED = 5_000
 
 # A spooled row is a line of tab-separated fields. The player and the body are JSON, which holds no tab or line break.
+# DuckDB works on thousands of rows at once, so a long body waits in another file and is sorted as its offset there.
+_LONGEST_BODY = 500
 _SPOOL = """read_csv($path, auto_detect = false, header = false, delim = '\t', quote = '', escape = '',
-    new_line = '\\n', max_line_size = 2000000, buffer_size = 8000000, columns = {time: 'BIGINT', player: 'VARCHAR',
+    new_line = '\\n', max_line_size = 65536, buffer_size = 4000000, columns = {time: 'BIGINT', player: 'VARCHAR',
     digest: 'VARCHAR', file: 'INTEGER', line: 'BIGINT', form: 'VARCHAR', body: 'VARCHAR', place: 'DOUBLE'})"""
-_NUDGED = """time + CASE WHEN place IS NULL THEN 0
-    ELSE dense_rank() OVER (PARTITION BY player, time ORDER BY place NULLS LAST) - 1 END"""
 _WITH_ID, _WITHOUT_ID, _TRAITS = b"i", b"n", b"t"
 
 
@@ -95,9 +95,12 @@ class History:
     def records(self) -> Iterator[Row]:
         """Events and traits by time; equal times by player and content, whatever the order of files and rows."""
         previous, occurrence = None, 0
-        with (self._folder / "sorted").open("rb") as spool:
+        with (self._folder / "sorted").open("rb") as spool, (self._folder / "bodies").open("rb") as bodies:
             for spooled in spool:
                 time, player, digest, file, line, form, body, _ = spooled.split(b"\t")
+                if body.isdigit():
+                    bodies.seek(int(body))
+                    body = bodies.readline()[:-1]
                 head = b'{"player_id":%b,"time":%b,' % (player, time)
                 if form == _WITHOUT_ID:
                     # Sorting has brought the identical rows of a file together.
@@ -133,15 +136,20 @@ def read_history(
             noted.setdefault(text, {})[name] = None
 
         try:
-            with (folder / "unsorted").open("wb") as rows, (folder / "refused").open("wb") as refusals:
-                spooler = _Spooler(history, rows, refusals, now, until, progress or (lambda _: None))
+            with (
+                (folder / "unsorted").open("wb") as rows,
+                (folder / "bodies").open("wb") as bodies,
+                (folder / "refused").open("wb") as refusals,
+            ):
+                spooler = _Spooler(history, rows, bodies, refusals, now, until, progress or (lambda _: None))
                 for sheet in sheets(paths, game, folder, note):
                     spooler.take(sheet, game)
             if not history.rows:
                 raise BadInput(f"There are no rows of data in {_listed(list(map(str, paths)))}. Check the export.")
             _sort(history, folder, spooler.ordered)
         except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
-            raise Problem(f"Cannot sort the rows in {folder.parent} ({error}). Set TMPDIR to a larger disk.") from None
+            cause = str(error).splitlines()[0]
+            raise Problem(f"Cannot sort the rows in {folder.parent} ({cause}). Set TMPDIR to a larger disk.") from None
         history.notes = [f"{_listed(list(names))}: {text}" for text, names in noted.items()]
         history.notes += _lookalikes(spooler.names)
         yield history
@@ -164,6 +172,7 @@ def _lookalikes(names: set[str]) -> list[str]:
 class _Spooler:
     history: History
     rows: IO[bytes]
+    bodies: IO[bytes]
     refusals: IO[bytes]
     now: int
     until: int | None
@@ -217,6 +226,10 @@ class _Spooler:
             self.history.events += 1
             if len(self.names) < _NAMES_COMPARED:
                 self.names.add(fields["name"])
+        if len(body) > _LONGEST_BODY:
+            offset = self.bodies.tell()
+            self.bodies.write(body + b"\n")
+            body = b"%d" % offset
         place = b"" if order is None else b"%r" % order
         self.ordered |= order is not None
         file = len(self.history.files)
@@ -240,19 +253,39 @@ def _player(reader: RowReader | None, record: Record | Rejected) -> str | None:
         return None
 
 
+def _nudge(source: Path, target: Path) -> None:
+    """Add to each time its rank among the player's equal times."""
+    tie, last, rank = None, None, 0
+    with source.open("rb") as rows, target.open("wb") as nudged:
+        for row in rows:
+            time, player, rest = row.split(b"\t", 2)
+            if place := rest.rpartition(b"\t")[2].strip():
+                rank = rank + (place != last) if (time, player) == tie else 0
+                tie, last = (time, player), place
+                time = b"%d" % (int(time) + rank)
+            nudged.write(b"\t".join((time, player, rest)))
+
+
 def _sort(history: History, folder: Path, ordered: bool) -> None:
     unsorted, target = folder / "unsorted", folder / "sorted"
     if not history.events + history.traits:
         target.touch()
         return
     with connect(folder / "spill") as database:
-        rows = f"SELECT * REPLACE ({_NUDGED} AS time) FROM {_SPOOL}" if ordered else f"FROM {_SPOOL}"
-        database.execute(
-            f"COPY (FROM ({rows}) ORDER BY time, player, digest, file, line) TO $target "
-            "(FORMAT csv, HEADER false, DELIMITER '\t', QUOTE '', ESCAPE '', NEW_LINE '\\n')",
-            {"path": glob.escape(str(unsorted)), "target": str(target)},
-        )
-        unsorted.unlink()
+
+        def sort(by: str) -> None:
+            database.execute(
+                f"COPY (FROM {_SPOOL} ORDER BY {by}) TO $target "
+                "(FORMAT csv, HEADER false, DELIMITER '\t', QUOTE '', ESCAPE '', NEW_LINE '\\n')",
+                {"path": glob.escape(str(unsorted)), "target": str(target)},
+            )
+            unsorted.unlink()
+
+        if ordered:
+            sort("time, player, place NULLS LAST")
+            _nudge(target, unsorted)
+            target.unlink()
+        sort("time, player, digest, file, line")
         events, path = f"{_SPOOL} WHERE form != '{_TRAITS.decode()}'", {"path": glob.escape(str(target))}
         days = f"SELECT min(time), max(time), count(*) FROM {events} GROUP BY time // {DAY} ORDER BY 1"
         history.days = [Day(*day) for day in database.execute(days, path).fetchall()]

@@ -5,7 +5,6 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from itertools import islice
 from typing import Any
 
 from schemas.columns import Columns
@@ -15,7 +14,8 @@ Record = dict[str, Any]
 Line = tuple[int, Record | Rejected, object]
 """A line number, the record that starts there or why there is none, and what to show of it if it is refused."""
 
-SAMPLE_ROWS = 2_000
+_SAMPLE_ROWS = 2_000
+_SAMPLE_CHARACTERS = 5_000_000
 
 
 @dataclass
@@ -35,7 +35,14 @@ class Sheet:
 
     @cached_property
     def sample(self) -> list[Record]:
-        return list(islice(self.records(), SAMPLE_ROWS))
+        sample, characters = [], 0
+        for _, record, shown in self.lines():
+            if isinstance(record, dict):
+                sample.append(record)
+                characters += len(str(shown))
+                if len(sample) == _SAMPLE_ROWS or characters > _SAMPLE_CHARACTERS:
+                    break
+        return sample
 
     @cached_property
     def columns(self) -> list[str]:

@@ -96,6 +96,14 @@ def test_a_summary_passes_through_whole(tmp_path):
     assert read(save(tmp_path, json_lines(*streamed, summary))).events[-1] == summary
 
 
+def test_long_and_short_rows_are_sorted_together(tmp_path):
+    events = [
+        {"player_id": "p", "name": "x", "time": NOON + i, "id": str(i), "properties": {"text": "é\t" * size + "."}}
+        for i, size in enumerate([5, 200_000, 1, 900, 40_000])
+    ]
+    assert read(save(tmp_path, json_lines(*reversed(events)))).events == events
+
+
 def test_cells_become_numbers_only_where_they_plainly_are(tmp_path):
     cells = {"12": 12, "-3.50": -3.5, "1e+3": 1000, "１２": 12, "TRUE": True, "1e308": "1e308", "=1+1": "=1+1"}
     cells |= {text: text for text in ["007", "76561198000000001", "10.100.200.123", "12e345", "1.2.3", "<script>"]}
