@@ -1,0 +1,103 @@
+"""Applies an event to a player. Every change commutes, so events may come in any order."""
+
+from bisect import bisect_left, bisect_right, insort
+
+from consumers.players import early
+from consumers.players.features import add
+from consumers.players.player import Player, Session
+from consumers.players.rules import Rules
+from consumers.players.settle import close_oldest
+from consumers.players.values import label
+from schemas import limits
+from schemas.events import Event, Properties
+
+
+def apply(player: Player, event: Event, rules: Rules, unusable: dict[str, int]) -> None:
+    time = event.time
+    player.events += 1
+    if time > player.last_seen:
+        player.last_seen = time
+    if time < player.first_seen or not player.first_seen:
+        player.first_seen = time
+    if rules.segments:
+        apply_traits(player, time, event.properties, rules)
+
+    parts = [(event.name, event.properties)]
+    if event.inner:
+        parts += [
+            (inner["name"], event.properties | (inner.get("properties") or {}))
+            for inner in event.inner
+            if inner["name"] not in rules.ignored
+        ]
+
+    first = end = time
+    joined = False
+    if not rules.by_summaries:
+        first, end, joined = _extend_session(player, event, len(parts), rules)
+    elif event.summary or event.name in rules.summaries:
+        insort(player.open, Session(time, time, len(parts)))
+
+    added = []
+    for name, properties in parts:
+        firsts, steps, additions = rules.effect(name, properties)
+        for threshold in firsts:
+            if not 0 < player.reached[threshold] <= time:
+                player.reached[threshold] = time
+        for threshold, place, times in steps:
+            if not 0 < player.reached[threshold] <= time:
+                player.reached[threshold] = _count_towards(player.progress[place], time, times)
+        if additions:
+            add(player.tally, additions, name, properties, unusable)
+            added.append((additions, name, properties))
+
+    if player.row is None and rules.has_features and (added or joined or rules.by_summaries):
+        early.remember(player, time, added, first, end, rules)
+    if len(player.open) > limits.OPEN_SESSIONS:
+        close_oldest(player, rules)
+
+
+def apply_traits(player: Player, time: int, traits: Properties, rules: Rules) -> None:
+    """Keep the latest value of each segment. Of two at the same time, the greater text wins."""
+    for index, name in rules.segments:
+        value = traits.get(name)
+        if value is not None and (text := label(value)) and (time, text) > player.segments[index]:
+            player.segments[index] = time, text
+
+
+def _extend_session(player: Player, event: Event, size: int, rules: Rules) -> tuple[int, int, bool]:
+    """Put the event in a session. Gives the span of that session's events, and whether it joined several."""
+    sessions, time, gap = player.open, event.time, rules.gap
+    if sessions and not event.duration and (last := sessions[-1]).first <= time <= last.end + gap:
+        last.size += size
+        if time > last.end:
+            last.end = time
+        return last.first, last.end, False
+
+    if time <= player.past.end + gap:
+        return time, time, False  # It belongs to a session that has settled.
+    # Bounded so that an event that arrives in time can never reach back into a session that has settled.
+    start = time - min(event.duration, rules.churn_after - gap - 1)
+    low = bisect_left(sessions, start - gap, key=_end)
+    high = bisect_right(sessions, time + gap, low, key=_start)
+    first = end = time
+    for session in sessions[low:high]:
+        start, first, end = min(start, _start(session)), min(first, session.first), max(end, session.end)
+        size += session.size
+    sessions[low:high] = [Session(first, end, size, first - start)]
+    return first, end, high - low > 1
+
+
+def _start(session: Session) -> int:
+    return session.first - session.lead
+
+
+def _end(session: Session) -> int:
+    return session.end
+
+
+def _count_towards(progress: list[int], time: int, times: int) -> int:
+    """Note one more match. Gives the time of the `times`-th earliest, or 0 while there are too few."""
+    insort(progress, time, 1)
+    needed = times - progress[0]
+    del progress[max(needed, 1) + 1 :]
+    return progress[-1] if len(progress) > needed else 0

@@ -1,0 +1,174 @@
+"""Features: which cells of a tally each one needs, how events add to them, and how they are read."""
+
+import math
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from xxhash import xxh32_digest
+
+from consumers.players.conditions import NAME, REMEMBERED, Conditions
+from consumers.players.player import Tally
+from consumers.players.values import number, plain
+from schemas import limits
+from schemas.events import Properties
+from schemas.game import Feature
+
+_MILLION = 1_000_000
+_FULL = 4 * limits.DISTINCT_VALUES
+
+Reading = Callable[[Tally, int], float | None]
+"""A feature's value, from a tally and the number of sessions that it covers."""
+
+
+class Additions(NamedTuple):
+    """The cells that one kind of event adds to."""
+
+    counts: list[int]
+    numbers: list[tuple[str, list[int], list[int], list[int]]]
+    """A property, and the cells that count it, total it and keep its peak."""
+    values: list[tuple[str, int, int]]
+    """A property, the cell that counts it, and the one that remembers its values."""
+
+
+class Features:
+    def __init__(self, features: Iterable[Feature], conditions: Conditions) -> None:
+        # Features that need the same cell share it. A cell is named by (kind, mask, property).
+        self._cells: dict[tuple[str, int, str], int] = {}
+        self._sizes = {"sums": 0, "peaks": 0, "seen": 0}
+        self._readings = [self._reading(feature, conditions) for feature in features]
+
+    def __len__(self) -> int:
+        return len(self._readings)
+
+    def empty(self) -> Tally:
+        return Tally([0] * self._sizes["sums"], [None] * self._sizes["peaks"], [b""] * self._sizes["seen"])
+
+    def read(self, tally: Tally, sessions: int) -> list[float | None]:
+        return [reading(tally, sessions) for reading in self._readings]
+
+    def additions(self, met: int) -> Additions | None:
+        """For an event that meets these conditions; None if it adds nothing."""
+        cells = [(kind, mask, key, cell) for (kind, mask, key), cell in self._cells.items() if met & mask == mask]
+
+        def of(wanted: str, wanted_key: str) -> list[int]:
+            return [cell for kind, _, key, cell in cells if (kind, key) == (wanted, wanted_key)]
+
+        numeric = dict.fromkeys(key for kind, _, key, _ in cells if kind in ("total", "peak"))
+        additions = Additions(
+            of("events", ""),
+            [(key, of("numbers", key), of("total", key), of("peak", key)) for key in numeric],
+            [(key, self._cells["values", mask, key], cell) for kind, mask, key, cell in cells if kind == "seen"],
+        )
+        return additions if cells else None
+
+    def _cell(self, kind: str, mask: int, key: str = "") -> int:
+        if (kind, mask, key) not in self._cells:
+            part = {"peak": "peaks", "seen": "seen"}.get(kind, "sums")
+            self._cells[kind, mask, key] = self._sizes[part]
+            self._sizes[part] += 2 if kind == "total" else 1
+        return self._cells[kind, mask, key]
+
+    def _reading(self, feature: Feature, conditions: Conditions) -> Reading:
+        mask, cell = conditions.mask(feature), self._cell
+        if feature.share is not None:
+            part = conditions.mask(feature, feature.share)
+            if feature.weight:
+                some, whole = cell("total", part, feature.weight), cell("total", mask, feature.weight)
+                return lambda tally, _: _ratio(_total(tally, some), _total(tally, whole))
+            some, whole = cell("events", part), cell("events", mask)
+            return lambda tally, _: _ratio(tally.sums[some], tally.sums[whole])
+        if feature.mean:
+            total, count = cell("total", mask, feature.mean), cell("numbers", mask, feature.mean)
+            return lambda tally, _: _ratio(_total(tally, total), tally.sums[count])
+        if feature.sum:
+            total = cell("total", mask, feature.sum)
+            return lambda tally, _: _total(tally, total)
+        if feature.max:
+            peak = cell("peak", mask, feature.max)
+            return lambda tally, _: tally.peaks[peak]
+        if key := feature.distinct or feature.diversity:
+            seen, count = cell("seen", mask, key), cell("values", mask, key)
+            if feature.distinct:
+                return lambda tally, _: min(_distinct(tally.seen[seen]), tally.sums[count])
+            return lambda tally, _: _ratio(min(_distinct(tally.seen[seen]), tally.sums[count]), tally.sums[count])
+        count = cell("events", mask)
+        return lambda tally, sessions: _ratio(tally.sums[count], sessions)
+
+
+def add(tally: Tally, additions: Additions, name: str, properties: Properties, unusable: dict[str, int]) -> None:
+    """Add one event. A property that is there but is no usable number is counted in `unusable`."""
+    sums = tally.sums
+    counts, numbers, values = additions
+    for cell in counts:
+        sums[cell] += 1
+    for key, counters, totals, peaks in numbers:
+        value = number(properties.get(key))
+        if value is None:
+            if key in properties:
+                unusable[key] = unusable.get(key, 0) + 1
+            continue
+        for cell in counters:
+            sums[cell] += 1
+        for cell in totals:
+            whole = int(value)
+            sums[cell] += whole
+            if whole != value:
+                sums[cell + 1] += round((value - whole) * _MILLION)
+        for cell in peaks:
+            peak = tally.peaks[cell]
+            if peak is None or value > peak:
+                tally.peaks[cell] = value
+    for key, counter, cell in values:
+        given = name if key == NAME else properties.get(key)
+        hashed = _hash_short(given) if type(given) is str and len(given) < 200 else _hash(given)
+        if hashed:
+            sums[counter] += 1
+            seen = tally.seen[cell]
+            if seen.find(hashed) % 4 and (len(seen) < _FULL or hashed < seen[-4:]):
+                tally.seen[cell] = _union(seen, hashed)
+
+
+def merge(one: Tally, other: Tally) -> Tally:
+    return Tally(
+        [a + b for a, b in zip(one.sums, other.sums, strict=True)],
+        [b if a is None else a if b is None else max(a, b) for a, b in zip(one.peaks, other.peaks, strict=True)],
+        [_union(a, b) for a, b in zip(one.seen, other.seen, strict=True)],
+    )
+
+
+def pack_features(values: Sequence[float | None]) -> bytes:
+    return struct.pack(f"<{len(values)}f", *(math.nan if value is None else value for value in values))
+
+
+def unpack_features(packed: bytes) -> tuple[float, ...]:
+    return struct.unpack(f"<{len(packed) // 4}f", packed)
+
+
+def _hash(value: Any) -> bytes | None:
+    value = plain(value)
+    return None if value is None else xxh32_digest(str(value).encode())
+
+
+_hash_short = lru_cache(REMEMBERED)(_hash)
+
+
+def _union(one: bytes, other: bytes) -> bytes:
+    joined = one + other
+    return b"".join(sorted(set(struct.unpack("4s" * (len(joined) // 4), joined))))[:_FULL]
+
+
+def _distinct(seen: bytes) -> int:
+    """Exact below the cap. Above it, the k-th smallest of n uniform hashes gives n ≈ (k − 1) / hash, to about 6%."""
+    if len(seen) < _FULL:
+        return len(seen) // 4
+    return max(limits.DISTINCT_VALUES, round((limits.DISTINCT_VALUES - 1) * 2**32 / int.from_bytes(seen[-4:])))
+
+
+def _total(tally: Tally, cell: int) -> float:
+    return (tally.sums[cell] * _MILLION + tally.sums[cell + 1]) / _MILLION
+
+
+def _ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None

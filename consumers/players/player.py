@@ -1,0 +1,149 @@
+"""What is stored about a player, and what a settled session teaches. Times and spans are microseconds.
+
+These layouts are a stored format: fields are packed by position, so add new ones at the end, with a default.
+"""
+
+import math
+
+import msgspec
+from msgspec import Struct, field
+
+from schemas.times import DAY, SECOND
+
+_LARGEST = 2**62
+
+
+class Session(Struct, array_like=True, gc=False, order=True):
+    first: int
+    """The time of its first event."""
+    end: int
+    size: int
+    """Its events, inner ones included."""
+    lead: int = 0
+    """How long before `first` play began, where events have durations."""
+
+
+class Past(Struct, array_like=True, gc=False, frozen=True):
+    """A player's sessions up to and including one, as the risk model sees them."""
+
+    sessions: int = 0
+    start: int = 0
+    end: int = 0
+    size: int = 0
+    days: int = 0
+    """Days, in UTC, on which a session ended."""
+    gap: int = 0
+    """Seconds of silence before the last session."""
+    idle: int = 0
+    """Seconds of silence between all sessions."""
+    lapses: int = 0
+    fast: int = 0
+    """This and the next two count sessions in thousandths, decayed over 1/7, 1 and 4 times `churn_after`."""
+    medium: int = 0
+    slow: int = 0
+
+    def then(self, session: Session, churn_after: int) -> "Past":
+        if not self.sessions:
+            return Past(1, session.first, session.end, session.size, 1, 0, 0, 0, 1000, 1000, 1000)
+        end = max(session.end, self.end)
+        gap, fading = max(session.first - self.end, 0), (self.end - end) / churn_after
+        return Past(
+            self.sessions + 1,
+            self.start,
+            end,
+            session.size,
+            self.days + (end // DAY > self.end // DAY),
+            gap // SECOND,
+            self.idle + gap // SECOND,
+            self.lapses + (gap >= churn_after),
+            1000 + round(self.fast * math.exp(fading * 7)),
+            1000 + round(self.medium * math.exp(fading)),
+            1000 + round(self.slow * math.exp(fading / 4)),
+        )
+
+
+class Tally(Struct, array_like=True, gc=False):
+    """The ingredients of all features. Each kind of cell commutes, so the order of events does not matter."""
+
+    sums: list[int]
+    """Counts, and totals in fixed point: a cell of wholes followed by a cell of millionths."""
+    peaks: list[int | float | None]
+    seen: list[bytes]
+    """The smallest 4-byte hashes of a property's values, sorted and joined."""
+
+
+class Row(Struct, array_like=True, gc=False):
+    """A player's frozen early window, for the regressors."""
+
+    features: bytes
+    """Little-endian 32-bit floats; NaN is missing."""
+    end: int
+    """When the early window ended; 0 once the outcome window has closed too."""
+    sessions: int | None = 0
+    """Sessions in the outcome window. None if an outage spoiled the count."""
+
+
+class Player(Struct, array_like=True, gc=False, tag=1):
+    """One with no `events` is not yet, or no longer, a player: it holds only traits or the time of an erasure."""
+
+    id: str
+    tally: Tally
+    reached: list[int]
+    """When each activation, and then `finished`, was first reached; 0 if it has not been."""
+    progress: list[list[int]]
+    """For each of those with `times`: how many matches have settled, then the times of the earliest others."""
+    activated_in: list[int]
+    """The settled session, counted from 1, in which each activation switched on; 0 if in none."""
+    segments: list[tuple[int, str]]
+    """The time and text of the latest value of each segment; (0, "") if there is none."""
+    events: int = 0
+    first_seen: int = 0
+    last_seen: int = 0
+    open: list[Session] = field(default_factory=list)
+    past: Past = Past()
+    run: int = 0
+    """The session after which the player first lapsed or was censored; 0 while neither has happened."""
+    lapsed: bool = False
+    early_times: list[int] = field(default_factory=list)
+    early_tallies: list[bytes] = field(default_factory=list)
+    """What may yet fall in the early window. Packed apart, so that an event unpacks only the one it adds to."""
+    row: Row | None = None
+    erased: int = 0
+    """Events dated up to this instant are refused."""
+
+    @property
+    def sessions(self) -> int:
+        return self.past.sessions + len(self.open)
+
+    def history(self, churn_after: int) -> Past:
+        """All sessions so far, the open ones too."""
+        past = self.past
+        for session in self.open:
+            past = past.then(session, churn_after)
+        return past
+
+
+class Lesson(Struct, array_like=True, gc=False):
+    player: bytes
+    """The digest of the id."""
+    past: Past
+    before: int
+    """Bit j is set if activation j was on before the session."""
+    after: int
+    silence: int | None
+    """How long the player stayed away, up to `churn_after`, which means that they quit. None if they had finished."""
+
+
+_encode = msgspec.msgpack.Encoder().encode
+unpack_player = msgspec.msgpack.Decoder(Player).decode
+unpack_tally = msgspec.msgpack.Decoder(Tally).decode
+
+
+def pack(value: Player | Tally) -> bytes:
+    try:
+        return _encode(value)
+    except OverflowError:
+        # Thousands of values near the limit of a number outgrow 64 bits. Such a total sticks at its ceiling.
+        tally = value.tally if isinstance(value, Player) else value
+        tally.sums = [max(-_LARGEST, min(_LARGEST, cell)) for cell in tally.sums]
+        return _encode(value)

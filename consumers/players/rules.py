@@ -1,0 +1,75 @@
+"""A game definition, compiled for speed."""
+
+from typing import NamedTuple
+
+from consumers.players.conditions import REMEMBERED, Conditions
+from consumers.players.features import Additions, Features
+from consumers.players.player import Player
+from schemas.events import Properties
+from schemas.game import Game
+
+
+class Effect(NamedTuple):
+    """What one kind of event does to a player."""
+
+    firsts: list[int]
+    """The thresholds that one such event reaches."""
+    steps: list[tuple[int, int, int]]
+    """Those that it counts towards: the threshold, its place in `Player.progress`, and its `times`."""
+    additions: Additions | None
+
+
+class Rules:
+    def __init__(self, game: Game) -> None:
+        self.game = game
+        self.by_summaries = game.by_summaries
+        self.summaries = frozenset(game.sessions.events)
+        self.ignored = frozenset(game.ignore)
+        self.segments = list(enumerate(game.segments))
+        self.gap = game.sessions.gap
+        self.churn_after = game.churn_after
+        self.early_sessions = game.early_sessions
+        self.row_wait = max(game.impact.outcome_window, game.churn_after)
+        self.nodes = len(game.activations)
+
+        self._conditions = Conditions()
+        thresholds = [*game.activations.values(), *([game.finished] if game.finished else [])]
+        self._masks = [self._conditions.mask(threshold) for threshold in thresholds]
+        counted = [(index, threshold.times) for index, threshold in enumerate(thresholds) if threshold.times > 1]
+        self._steps = {index: (index, place, times) for place, (index, times) in enumerate(counted)}
+        self.features = Features(game.all_features().values(), self._conditions)
+        self.has_features = len(self.features) > 0
+        self._effects: dict[int, Effect] = {}
+
+    def new_player(self, player_id: str) -> Player:
+        return Player(
+            player_id,
+            self.features.empty(),
+            [0] * len(self._masks),
+            [[0] for _ in self._steps],
+            [0] * self.nodes,
+            [(0, "")] * len(self.segments),
+        )
+
+    def effect(self, name: str, properties: Properties) -> Effect:
+        met = self._conditions.met(name, properties)
+        return self._effects.get(met) or self._learn(met)
+
+    def finished_at(self, player: Player) -> int:
+        """0 for a player who has not finished the game."""
+        return player.reached[-1] if len(player.reached) > self.nodes else 0
+
+    def state(self, player: Player, until: int) -> int:
+        """The mask of the activations that were on at that time."""
+        return sum(1 << node for node, time in enumerate(player.reached[: self.nodes]) if 0 < time <= until)
+
+    def _learn(self, met: int) -> Effect:
+        if len(self._effects) >= 4 * REMEMBERED:
+            self._effects.clear()
+        matched = [index for index, mask in enumerate(self._masks) if met & mask == mask]
+        effect = self._effects[met] = Effect(
+            [index for index in matched if index not in self._steps],
+            [self._steps[index] for index in matched if index in self._steps],
+            self.features.additions(met),
+        )
+        return effect

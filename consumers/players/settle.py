@@ -1,0 +1,79 @@
+"""Settles a player's sessions into lessons, once it is known whether the player came back."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+
+from consumers.players import early
+from consumers.players.player import Lesson, Player, Row
+from consumers.players.rules import Rules
+from schemas.times import DAY
+
+NEVER = 2**62
+
+Pauses = Sequence[tuple[int, int]]
+"""The start and end of each recent spell without play, in order."""
+
+
+def due(player: Player, rules: Rules) -> int:
+    """When the player's next wait ends: that of the oldest open session, or the outcome window."""
+    time = player.open[0].end + rules.churn_after if player.open else NEVER
+    row = player.row
+    return min(time, row.end + rules.row_wait) if row and row.end else time
+
+
+def cutoff(clock: int, lateness: int, pauses: Pauses) -> int:
+    """Waits that ended by this time are over. One that ended in a pause counts its lateness from the pause's end."""
+    time = clock - lateness
+    return next((start for start, end in pauses if start < time < end), time)
+
+
+def settle(player: Player, digest: bytes, until: int, pauses: Pauses, rules: Rules) -> tuple[list[Lesson], bool]:
+    """Close every wait that ended by `until`. Gives the lessons, and whether the player's row was released."""
+    lessons, churn_after = [], rules.churn_after
+    while player.open and player.open[0].end + churn_after <= until:
+        before = sum(1 << node for node, session in enumerate(player.activated_in) if session)
+        after = close_oldest(player, rules)
+        end = player.past.end
+        silence = min(max(player.open[0].first - end, 0), churn_after) if player.open else churn_after
+        finished = 0 < rules.finished_at(player) <= end
+        spoiled = _spoiled(end, churn_after, pauses)
+        if not spoiled:
+            lessons.append(Lesson(digest, player.past, before, after, None if finished else silence))
+        if not player.run and (spoiled or finished or silence == churn_after):
+            player.run, player.lapsed = player.past.sessions, not (spoiled or finished)
+
+    row, window = player.row, rules.game.impact.outcome_window
+    if row is None or not row.end or row.end + rules.row_wait > until:
+        return lessons, False
+    still_open = sum(session.first <= row.end + window for session in player.open)
+    row.sessions = None if _spoiled(row.end, window, pauses) else (row.sessions or 0) + still_open
+    row.end = 0
+    return lessons, row.sessions is not None
+
+
+def close_oldest(player: Player, rules: Rules) -> int:
+    """Move the oldest open session into the player's past. Gives the mask of activations after it."""
+    session = player.open.pop(0)
+    past = player.past = player.past.then(session, rules.churn_after)
+    after = 0
+    for node, number in enumerate(player.activated_in):
+        if number or 0 < player.reached[node] <= past.end:
+            player.activated_in[node] = number or past.sessions
+            after |= 1 << node
+    for progress in player.progress:
+        settled = bisect_right(progress, past.end, 1)
+        progress[:settled] = [progress[0] + settled - 1]
+
+    row = player.row
+    if row is None:
+        if past.sessions == rules.early_sessions:
+            player.row = Row(early.features(player, rules), past.end)
+            player.early_times, player.early_tallies = [], []
+    elif row.end and session.first <= row.end + rules.game.impact.outcome_window:
+        row.sessions = (row.sessions or 0) + 1
+    return after
+
+
+def _spoiled(start: int, wait: int, pauses: Pauses) -> bool:
+    """Whether the wait met a pause so long that silence says nothing about the player."""
+    return any(end - begin > max(wait // 2, DAY) and begin < start + wait and end > start for begin, end in pauses)

@@ -1,0 +1,38 @@
+"""What a property's value means. Sources spell one thing in many ways: true, 1 and "TRUE"; 3, 3.0 and "3"."""
+
+import math
+import re
+from typing import Any
+
+from schemas import limits
+
+_NUMERAL = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d{1,30})?", re.ASCII)
+_TRUTHS = {"true": 1, "false": 0}
+
+
+def plain(value: Any) -> int | float | str | None:
+    """One form for all spellings of a value. None for what is missing: null, NaN, infinity, a list or an object."""
+    if isinstance(value, str):
+        numeral = _NUMERAL.fullmatch(value)
+        if not numeral:
+            return _TRUTHS.get(value.lower(), value) if len(value) < 6 else value
+        value = float(value) if numeral[2] else int(value)
+    if isinstance(value, float):
+        return None if not math.isfinite(value) else int(value) if value.is_integer() else value
+    return int(value) if isinstance(value, int) else None
+
+
+def number(value: Any) -> int | float | None:
+    """None for text, and for a number too large to be a measurement."""
+    if type(value) is not int:
+        value = plain(value)
+        if value is None or isinstance(value, str):
+            return None
+    return value if -limits.LARGEST_NUMBER <= value <= limits.LARGEST_NUMBER else None
+
+
+def label(value: Any) -> str:
+    """A segment's value as text; empty for what is missing."""
+    if not isinstance(value, str):
+        value = str(value).lower() if isinstance(value, bool) else plain(value)
+    return "" if value is None else str(value)[: limits.SEGMENT_CHARACTERS]
