@@ -29,7 +29,8 @@ class Journeys:
     activated_in: Ints
     """(N, K). The session, counted from 1, in which each node switched on; 0 if in none of them."""
     run: Ints
-    """(N,). Sessions up to and including the one after which the player first lapsed or was censored; at least 1."""
+    """(N,). Sessions up to and including the one after which the player first lapsed or was censored; at least 1.
+    It is `sessions + 1` for a player who came back after their last settled session."""
     lapsed: Bools
     """(N,). True: the player quit after session `run`. False: they were censored (still playing, finished, or the
     feed was down), so they are known to have played `run` sessions and nothing is known of what came next."""

@@ -1,0 +1,95 @@
+"""Every Redis key. Keys that are committed together share a hash tag, so Redis Cluster needs nothing more.
+
+A game's state is one *generation*. `onemore rebuild` fills the next beside it, and keys without one outlive that.
+"""
+
+GAMES = "om:games"
+"""Set: the names of the games in this Redis."""
+
+
+class GameKeys:
+    def __init__(self, name: str) -> None:
+        self.prefix = f"om:{name}:"
+        self.identity = self.prefix + "identity"
+        """JSON: the format, the definition, the log and the live generation."""
+        self.working = self.prefix + "working"
+        """Exists while some worker is running."""
+        self.snapshots = self.prefix + "{s}:snapshots"
+        """Hash: id to compressed JSON."""
+        self.snapshot_index = self.prefix + "{s}:index"
+        """Hash: id to summary."""
+        self.snapshot_requests = self.prefix + "{s}:requests"
+        """Hash: id to a request that is waiting, or has failed."""
+        self.campaigns = self.prefix + "{c}:campaigns"
+        """Hash: id to JSON."""
+        self.running_campaigns = self.prefix + "{c}:running"
+        """Hash: the id of each campaign whose result is not final, to the start and end of its window."""
+
+    def lease(self, role: str) -> str:
+        return f"{self.prefix}lease:{role}"
+
+    def campaign_members(self, campaign: str, group: str) -> str:
+        """String: the shard and digest of each member of a group."""
+        return f"{self.prefix}{{c}}:{group}:{campaign}"
+
+    def campaign_returns(self, campaign: str) -> str:
+        """Set: the digests of players with a settled session in a running campaign's window."""
+        return f"{self.prefix}{{c}}:returns:{campaign}"
+
+    def generation(self, number: int) -> str:
+        return f"{self.prefix}{number}:"
+
+
+class ShardKeys:
+    def __init__(self, generation: str, shard: int) -> None:
+        self.prefix = f"{generation}{{{shard}}}:"
+        self.token = self.prefix + "token"
+        self.state = self.prefix + "state"
+        """Packed `ShardState`: the log position, the clock and the counts."""
+        self.clock = self.prefix + "clock"
+        """The clock alone, which each risk request reads with the player."""
+        self.player = (self.prefix + "p:").encode()
+        """Followed by the digest of the id: a packed `Player`."""
+        self.due = self.prefix + "due"
+        """Sorted set: digests, by a time no later than the end of the player's next wait."""
+        self.lessons = self.prefix + "lessons"
+        """Sorted set: packed `Taught`, by the tick that settled them."""
+        self.rejections = self.prefix + "rejections"
+        """List: the latest, newest first."""
+
+    def ids(self, day: int) -> str:
+        """Set: 8-byte hashes of the ids of that day's events."""
+        return f"{self.prefix}ids:{day}"
+
+
+class ModelKeys:
+    def __init__(self, generation: str) -> None:
+        prefix = generation + "{m}:"
+        self.token = prefix + "token"
+        self.learned = prefix + "learned"
+        """Packed `Learned`: the trainer's position and statistics."""
+        self.model = prefix + "model"
+        """JSON: what the API needs to score a player."""
+        self.days = prefix + "days"
+        """Hash: a day to the network's counts of its sessions. Day 0 holds all those too old to keep apart."""
+        self.rows = prefix + "rows"
+        """List: where the latest players with a released row are."""
+        self.rows_released = prefix + "released"
+        """How many rows there have ever been."""
+
+
+class RankingKeys:
+    def __init__(self, generation: str) -> None:
+        self._prefix = generation + "{r}:"
+        self.latest = self._prefix + "latest"
+        """The header of the latest ranking."""
+        self.expected = self._prefix + "expected"
+        """Hash: the start of a digest to the expected sessions of the ranked players whose digests start so."""
+
+    def ranking(self, ranking: str) -> str:
+        """List: the header, then chunks of entries."""
+        return f"{self._prefix}ranking:{ranking}"
+
+    def paged(self, ranking: str) -> str:
+        """Exists while someone holds a cursor into this ranking."""
+        return f"{self._prefix}paged:{ranking}"

@@ -1,0 +1,113 @@
+"""What the trainer reads and commits, and what it publishes for everyone else."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from consumers.models.learning import Learned, Published
+from consumers.models.sdbn import Transitions
+from consumers.players.player import Lesson
+from consumers.store.fence import Fence, split
+from consumers.store.namespace import Store
+from consumers.store.players import Place
+from consumers.store.server import Command
+from consumers.store.shards import Taught
+from schemas import limits
+from schemas.times import DAY
+
+ARCHIVE = 0
+"""The day that holds the counts of all days that are too old to keep apart."""
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_taught = msgspec.msgpack.Decoder(Taught).decode
+_decode_learned = msgspec.msgpack.Decoder(Learned).decode
+_decode_place = msgspec.msgpack.Decoder(Place).decode
+
+
+class ModelStore:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._keys = store.model_keys
+        self._fence = Fence(store.server, self._keys.token)
+        self.check = self._fence.check
+
+    def load(self) -> Learned:
+        stored = self._fence.load(self._keys.learned)
+        return _decode_learned(stored) if stored else Learned()
+
+    def taught(self, time: int) -> list[Taught]:
+        """What each shard settled at this tick."""
+        lists = self._store.server.calls(
+            [("ZRANGE", keys.lessons, time, time, "BYSCORE") for keys in self._store.shard_keys]
+        )
+        merged = [Taught([], []) for _ in lists]
+        for whole, blobs in zip(merged, lists, strict=True):
+            for part in map(_decode_taught, blobs):
+                whole.lessons += part.lessons
+                whole.rows += part.rows
+        return merged
+
+    def commit(
+        self, learned: Learned, model: Published | None, days: dict[int, Transitions | None], rows: list[Place]
+    ) -> None:
+        """A day of None is removed. Raises Conflict."""
+        self._fence.commit(self._commands(learned, model, days, rows))
+        spent = learned.position - DAY
+        self._store.server.calls([("ZREMRANGEBYSCORE", keys.lessons, "-inf", spent) for keys in self._store.shard_keys])
+
+    def _commands(
+        self, learned: Learned, model: Published | None, days: dict[int, Transitions | None], rows: list[Place]
+    ) -> Iterator[Command]:
+        keys = self._keys
+        yield "SET", keys.learned, _encode(learned)
+        if model:
+            yield "SET", keys.model, msgspec.json.encode(model)
+        for day, counts in days.items():
+            yield ("HDEL", keys.days, day) if counts is None else ("HSET", keys.days, day, counts.to_bytes())
+        if rows:
+            yield from split(["RPUSH", keys.rows], list(map(_encode, rows[-limits.ONLINE_ROWS :])))
+            yield "LTRIM", keys.rows, -limits.ONLINE_ROWS, -1
+            yield "SET", keys.rows_released, learned.rows
+
+
+def next_tick(store: Store, after: int) -> int | None:
+    """The first later tick that taught something, if every shard has passed it."""
+    script = "return redis.call('ZRANGE', KEYS[1], '(' .. ARGV[1], ARGV[2], 'BYSCORE', 'LIMIT', 0, 1, 'WITHSCORES')[2]"
+    # Clocks first: a shard's clock moves only after all of that tick's lessons are stored.
+    frontier = min(int(clock or 0) for clock in store.server.calls([("GET", keys.clock) for keys in store.shard_keys]))
+    times = [store.server.call("EVAL", script, 1, keys.lessons, after, frontier) for keys in store.shard_keys]
+    return min((int(float(time)) for time in times if time), default=None)
+
+
+def kept_lessons(store: Store) -> Iterator[Lesson]:
+    """Those that the trainer has yet to learn, and about a day of those that it has."""
+    for keys in store.shard_keys:
+        for blob in store.server.call("ZRANGE", keys.lessons, 0, -1):
+            yield from _decode_taught(blob).lessons
+
+
+def read_learned(store: Store) -> Learned:
+    stored = store.server.call("GET", store.model_keys.learned)
+    return _decode_learned(stored) if stored else Learned()
+
+
+def read_model(store: Store) -> Published | None:
+    stored = store.server.call("GET", store.model_keys.model)
+    return msgspec.json.decode(stored, type=Published) if stored else None
+
+
+def read_days(store: Store) -> dict[int, Transitions]:
+    stored = store.server.call("HGETALL", store.model_keys.days)
+    return {int(day): Transitions.from_bytes(counts) for day, counts in stored.items()}
+
+
+def read_rows(store: Store, after: int) -> tuple[int, list[Place]]:
+    """How many rows have been released, and the players of those kept that follow the first `after`."""
+    script = """
+    local released = tonumber(redis.call('GET', KEYS[1]) or 0)
+    local new = released - tonumber(ARGV[1])
+    return {released, new > 0 and redis.call('LRANGE', KEYS[2], -new, -1) or {}}"""
+    released, places = store.server.call(
+        "EVAL", script, 2, store.model_keys.rows_released, store.model_keys.rows, after
+    )
+    return released, list(map(_decode_place, places))

@@ -1,0 +1,180 @@
+"""One game's part of Redis: what it was made from, and which generation of its state is live."""
+
+import re
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from consumers.log import Log
+from consumers.players.rules import Rules
+from consumers.store.fence import swap
+from consumers.store.keys import GAMES, GameKeys, ModelKeys, RankingKeys, ShardKeys
+from consumers.store.server import Server
+from schemas.game import Game
+from schemas.problems import BadInput, Problem
+
+FORMAT = 1
+_TRUSTED_FOR = 0.1
+
+
+class Identity(msgspec.Struct, frozen=True):
+    format: int
+    generation: int
+    fingerprint: str
+    definition: dict[str, Any]
+    shards: int
+    log: str
+    starts: dict[int, int]
+    """Where each partition began when this generation did. Any other partition begins at 0."""
+
+    @classmethod
+    def of(cls, game: Game, log: Log, shards: int, generation: int = 1) -> "Identity":
+        starts = {partition: extent.start for partition, extent in log.extents().items()}
+        return cls(FORMAT, generation, game.fingerprint(), _definition(game), shards, log.identity, starts)
+
+
+@dataclass(frozen=True)
+class Store:
+    """One generation of a game's state."""
+
+    server: Server
+    identity: Identity
+    game: Game
+
+    @property
+    def shards(self) -> int:
+        return self.identity.shards
+
+    @cached_property
+    def rules(self) -> Rules:
+        return Rules(self.game)
+
+    @cached_property
+    def keys(self) -> GameKeys:
+        return GameKeys(self.game.name)
+
+    @cached_property
+    def prefix(self) -> str:
+        return self.keys.generation(self.identity.generation)
+
+    @cached_property
+    def model_keys(self) -> ModelKeys:
+        return ModelKeys(self.prefix)
+
+    @cached_property
+    def ranking_keys(self) -> RankingKeys:
+        return RankingKeys(self.prefix)
+
+    @cached_property
+    def shard_keys(self) -> list[ShardKeys]:
+        return [ShardKeys(self.prefix, shard) for shard in range(self.shards)]
+
+
+class Namespace:
+    """Follows the live generation. Safe to share between threads."""
+
+    def __init__(self, store: Store) -> None:
+        self.server = store.server
+        self.keys = store.keys
+        self._store = store
+        self._checked = time.monotonic()
+
+    @classmethod
+    def open(cls, server: Server, game: Game, log: Log, shards: int) -> "Namespace":
+        """Make the store if there is none. Raises Problem, having changed nothing, if it does not fit."""
+        identity = read_identity(server, game.name) or _register(server, game.name, Identity.of(game, log, shards))
+        if identity.log != log.identity:
+            raise Problem(
+                f"The store of {game.name!r} was made from another log: its topic or data folder was re-created, or "
+                "--kafka or --data names a different one. Point Onemore at the original log, or run `onemore rebuild` "
+                "to start again from this one."
+            )
+        if identity.fingerprint != game.fingerprint():
+            changed = {key for key, value in _definition(game).items() if identity.definition.get(key) != value}
+            changed |= identity.definition.keys() - _definition(game).keys()
+            raise Problem(
+                f"The store of {game.name!r} was made under another game definition "
+                f"({', '.join(sorted(changed)) or 'the order of its rules'} changed). Run `onemore rebuild` with this "
+                "definition to replay the log under it, or go back to the old one."
+            )
+        return cls(Store(server, identity, game))
+
+    def current(self) -> Store:
+        """The same object for as long as the same generation is live."""
+        if time.monotonic() - self._checked > _TRUSTED_FOR:
+            self.refresh()
+        return self._store
+
+    def refresh(self) -> Store:
+        store = self._store
+        # An emptied Redis is filled again from the log, under the identity that it had.
+        found = read_identity(self.server, store.game.name) or _register(self.server, store.game.name, store.identity)
+        if (found.generation, found.fingerprint) != (store.identity.generation, store.identity.fingerprint):
+            self._store = Store(self.server, found, stored_game(found))
+        if found.log != store.identity.log:
+            raise Problem("The store was rebuilt from another log while this process ran. Start the process again.")
+        self._checked = time.monotonic()
+        return self._store
+
+    def keep_definition(self) -> None:
+        """Store this process's definition, which can differ in what shapes no state, for commands run without one."""
+        store = self._store
+        if store.identity.definition != (definition := _definition(store.game)):
+            switch(self.server, store.identity, msgspec.structs.replace(store.identity, definition=definition))
+
+
+def games(server: Server) -> list[str]:
+    return sorted(name.decode() for name in server.call("SMEMBERS", GAMES))
+
+
+def read_identity(server: Server, name: str) -> Identity | None:
+    stored = server.call("GET", GameKeys(name).identity)
+    if stored is None:
+        return None
+    if (version := msgspec.json.decode(stored)["format"]) > FORMAT:
+        raise Problem(
+            f"The store of {name!r} has format {version}, and this Onemore reads up to format {FORMAT}. "
+            "A newer release wrote it: upgrade Onemore."
+        )
+    return msgspec.json.decode(stored, type=Identity)
+
+
+def stored_game(identity: Identity) -> Game:
+    return Game.model_validate(identity.definition)
+
+
+def switch(server: Server, old: Identity, new: Identity) -> bool:
+    """Make `new` the identity, if `old` still is."""
+    key = GameKeys(stored_game(new).name).identity
+    stored = server.call("GET", key) or b"null"
+    return msgspec.json.decode(stored, type=Identity | None) == old and swap(
+        server, key, stored, msgspec.json.encode(new)
+    )
+
+
+def drop_generations(store: Store) -> None:
+    """Delete every generation but this one."""
+    own, numbered = store.prefix.encode(), re.compile(re.escape(store.keys.prefix).encode() + rb"\d+:")
+    others = (key for key in store.server.scan(store.keys.prefix + "*") if numbered.match(key))
+    doomed = (key for key in others if not key.startswith(own))
+    while keys := list(islice(doomed, 2000)):
+        store.server.calls([("UNLINK", key) for key in keys])
+
+
+def _register(server: Server, name: str, identity: Identity) -> Identity:
+    if identity.shards > len(identity.starts):
+        raise BadInput(
+            f"--shards is {identity.shards}, but the log has {len(identity.starts)} partitions. "
+            "Leave it out, or add partitions to the topic."
+        )
+    server.call("SADD", GAMES, name)
+    swap(server, GameKeys(name).identity, b"", msgspec.json.encode(identity))
+    return read_identity(server, name) or identity
+
+
+def _definition(game: Game) -> dict[str, Any]:
+    return game.model_dump(mode="json", exclude_unset=True, exclude_none=True)

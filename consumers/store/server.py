@@ -1,0 +1,117 @@
+"""The connection to Redis or Redis Cluster. Nothing is retried here, and every failure becomes a `Problem`."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+import redis
+import redis.asyncio
+from redis import exceptions
+
+from schemas.problems import BadInput, Problem, Unavailable
+
+Command = Sequence[str | bytes | int]
+
+_OPTIONS: dict[str, Any] = {"protocol": 2, "socket_timeout": 10, "socket_connect_timeout": 3}
+_POOL: dict[str, Any] = {"max_connections": 64, "timeout": 10}
+_FAILURES = (exceptions.RedisError, exceptions.RedisClusterException)
+
+
+class Server:
+    def __init__(self, url: str) -> None:
+        self.url = url
+        try:
+            parts = urlsplit(url)
+            self.address = parts.netloc.rpartition("@")[2] or parts.path
+            """For messages: it holds no password."""
+            pool: Any = redis.BlockingConnectionPool.from_url(url, **_OPTIONS, **_POOL)
+            pool.make_connection()  # refuses an unknown option in the URL
+        except (ValueError, TypeError):
+            raise BadInput(
+                "--redis is not a Redis URL. Write redis://[[USER]:PASSWORD@]HOST:PORT[/DB], rediss://… for TLS, or "
+                "unix:///PATH, with special characters in a password percent-encoded."
+            ) from None
+        self._client: Any = redis.Redis.from_pool(pool)
+        self._clustered = False
+        self._clustered = bool(self._info()[0].get("cluster_enabled"))
+        if self._clustered:
+            self._client.close()
+            with self._explained():
+                self._client = redis.RedisCluster.from_url(url, **_OPTIONS, max_connections=1024)
+        self.check()
+
+    def check(self) -> None:
+        """Raises Problem for a server that is too old or may drop keys."""
+        for info in self._info():
+            if int(str(info["redis_version"]).partition(".")[0]) < 7:
+                raise Problem(f"Redis at {self.address} is version {info['redis_version']}. Onemore needs 7 or later.")
+            if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
+                raise Problem(
+                    f"Redis at {self.address} evicts keys (maxmemory-policy is {policy}), which would silently drop "
+                    "players. Set it to noeviction."
+                )
+
+    def call(self, *command: str | bytes | int) -> Any:
+        with self._explained():
+            return self._client.execute_command(*command)
+
+    def calls(self, commands: Sequence[Command]) -> list[Any]:
+        """One round trip, but not atomic."""
+        with self._explained(), self._client.pipeline(transaction=False) as pipeline:
+            for command in commands:
+                pipeline.execute_command(*command)
+            return list(pipeline.execute())
+
+    async def call_async(self, *command: str | bytes | int) -> Any:
+        try:
+            return await self._async_client.execute_command(*command)
+        except _FAILURES as error:
+            raise self._explain(error) from error
+
+    def scan(self, pattern: str) -> Iterator[bytes]:
+        """Keys in no useful order, and now and then one of them twice."""
+        with self._explained():
+            yield from self._client.scan_iter(match=pattern, count=2000)
+
+    def close(self) -> None:
+        self._client.close()
+
+    async def close_async(self) -> None:
+        if client := vars(self).pop("_async_client", None):
+            await client.aclose()
+
+    @cached_property
+    def _async_client(self) -> Any:
+        if self._clustered:
+            return redis.asyncio.RedisCluster.from_url(self.url, **_OPTIONS, max_connections=1024)
+        return redis.asyncio.Redis.from_pool(
+            redis.asyncio.BlockingConnectionPool.from_url(self.url, **_OPTIONS, **_POOL)
+        )
+
+    def _info(self) -> list[dict[str, Any]]:
+        # Some hosted servers block CONFIG, and INFO has all that is needed.
+        with self._explained():
+            if self._clustered:
+                return [self._client.info(target_nodes=node) for node in self._client.get_primaries()]
+            return [self._client.info()]
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except _FAILURES as error:
+            raise self._explain(error) from error
+
+    def _explain(self, error: Exception) -> Problem:
+        where = f"Redis at {self.address}"
+        if isinstance(error, exceptions.AuthenticationError | exceptions.NoPermissionError):
+            return Problem(f"{where} refused us ({error}). Check the user and password in --redis, and their rights.")
+        if isinstance(error, exceptions.OutOfMemoryError):
+            return Unavailable(f"{where} is full. Raise its maxmemory; events wait in the log meanwhile.")
+        if str(error).startswith("MISCONF"):
+            return Unavailable(f"{where} cannot write to its disk. Free some space; events wait in the log meanwhile.")
+        # A pipeline's error quotes its command, which may hold players' data.
+        cause = str(error).rpartition("caused error: ")[2]
+        return Unavailable(f"{where} cannot be used ({cause}). Check that it is running and can be reached.")

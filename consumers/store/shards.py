@@ -1,0 +1,152 @@
+"""A shard's state: read in one round trip and written in one atomic commit."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from dataclasses import field as default
+from itertools import chain, compress
+
+import msgspec
+from msgspec import Struct, field
+
+from consumers.players.player import Lesson, Player, pack, unpack_player
+from consumers.store.fence import Fence, split
+from consumers.store.keys import ShardKeys
+from consumers.store.namespace import Store
+from consumers.store.server import Command
+from schemas import limits
+
+
+class ShardState(Struct):
+    """A partition that was added after the store was made has one too, though it only forwards and rejects."""
+
+    position: int
+    clock: int = 0
+    epoch: int = 0
+    """Ticks of an earlier epoch come from a clock that has lost its lease."""
+    played: int = 0
+    """The latest play in this shard."""
+    played_at_tick: int = 0
+    """The latest play in the whole game, as the last tick told it."""
+    pauses: list[tuple[int, int]] = field(default_factory=list)
+    id_days: list[int] = field(default_factory=list)
+    forwarded: dict[int, int] = field(default_factory=dict)
+    """For each shard, the offset of the last record sent to it from here."""
+    adopted: dict[int, int] = field(default_factory=dict)
+    """For each partition, the offset there of the last record taken from it."""
+
+    received: int = 0
+    applied: int = 0
+    duplicate: int = 0
+    rejected: dict[str, int] = field(default_factory=dict)
+    unusable: dict[str, int] = field(default_factory=dict)
+    hours: dict[int, int] = field(default_factory=dict)
+    """Applied events in each of the latest hours of play."""
+    players: int = 0
+    sessions: int = 0
+    new: int = 0
+    finished: int = 0
+    settled: int = 0
+    erasures: int = 0
+
+
+class Kept(Struct, array_like=True):
+    """A rejection, kept for people to read."""
+
+    received: int
+    code: str
+    message: str
+    text: str
+    player: bytes | None
+
+
+class Taught(Struct, array_like=True):
+    lessons: list[Lesson]
+    rows: list[bytes]
+    """The digests of players whose row was released."""
+
+
+@dataclass
+class Changes:
+    players: dict[bytes, Player] = default(default_factory=dict)
+    due: dict[bytes, int] = default(default_factory=dict)
+    not_due: list[bytes] = default(default_factory=list)
+    ids: dict[int, list[bytes]] = default(default_factory=dict)
+    expired_days: list[int] = default(default_factory=list)
+    rejections: list[Kept] = default(default_factory=list)
+    erased_rejections: list[Kept] = default(default_factory=list)
+    taught: tuple[int, Taught] | None = None
+    """With the time of the tick."""
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_state = msgspec.msgpack.Decoder(ShardState).decode
+_decode_kept = msgspec.msgpack.Decoder(Kept).decode
+
+
+class ShardStore:
+    def __init__(self, store: Store, partition: int) -> None:
+        self._server = store.server
+        self._keys = ShardKeys(store.prefix, partition)
+        self._start = store.identity.starts.get(partition, 0)
+        self._fence = Fence(store.server, self._keys.token)
+        self.check = self._fence.check
+
+    def load(self) -> ShardState:
+        stored = self._fence.load(self._keys.state)
+        return _decode_state(stored) if stored else ShardState(self._start)
+
+    def read(
+        self, digests: Sequence[bytes], ids: Mapping[int, list[bytes]]
+    ) -> tuple[dict[bytes, Player], dict[int, set[bytes]]]:
+        """The players that exist, and which of these ids each day has seen."""
+        if not digests:
+            return {}, {}
+        keys = self._keys
+        commands: list[Command] = [("MGET", *[keys.player + digest for digest in digests])]
+        commands += [("SMISMEMBER", keys.ids(day), *hashes) for day, hashes in ids.items()]
+        values, *flags = self._server.calls(commands)
+        players = {digest: unpack_player(value) for digest, value in zip(digests, values, strict=True) if value}
+        return players, {day: set(compress(ids[day], seen)) for day, seen in zip(ids, flags, strict=True)}
+
+    def due(self, until: int, limit: int) -> list[bytes]:
+        return list(self._server.call("ZRANGE", self._keys.due, "-inf", until, "BYSCORE", "LIMIT", 0, limit))
+
+    def rejections(self) -> list[Kept]:
+        return list(map(_decode_kept, self._server.call("LRANGE", self._keys.rejections, 0, -1)))
+
+    def commit(self, state: ShardState, changes: Changes) -> None:
+        """Raises Conflict."""
+        self._fence.commit(self._commands(state, changes))
+
+    def _commands(self, state: ShardState, changes: Changes) -> Iterator[Command]:
+        keys = self._keys
+        values = [part for digest, player in changes.players.items() for part in (keys.player + digest, pack(player))]
+        yield from split(["MSET"], values)
+        yield from split(["ZADD", keys.due], [part for digest, time in changes.due.items() for part in (time, digest)])
+        yield from split(["ZREM", keys.due], changes.not_due)
+        for day, hashes in changes.ids.items():
+            yield from split(["SADD", keys.ids(day)], hashes)
+        yield from split(["UNLINK"], [keys.ids(day) for day in changes.expired_days])
+        if changes.rejections:
+            yield "LPUSH", keys.rejections, *map(_encode, changes.rejections[-limits.REJECTIONS_PER_SHARD :])
+            yield "LTRIM", keys.rejections, 0, limits.REJECTIONS_PER_SHARD - 1
+        for kept in changes.erased_rejections:
+            yield "LREM", keys.rejections, 0, _encode(kept)
+        if changes.taught:
+            yield "ZADD", keys.lessons, changes.taught[0], _encode(changes.taught[1])
+        yield "MSET", keys.state, _encode(state), keys.clock, state.clock
+
+
+def read_states(store: Store, partitions: Iterable[int]) -> dict[int, ShardState]:
+    partitions = list(partitions)
+    values = store.server.calls([("GET", ShardKeys(store.prefix, partition).state) for partition in partitions])
+    return {
+        partition: _decode_state(value) if value else ShardState(store.identity.starts.get(partition, 0))
+        for partition, value in zip(partitions, values, strict=True)
+    }
+
+
+def read_rejections(store: Store, partitions: Iterable[int]) -> list[Kept]:
+    """Newest first."""
+    lists = store.server.calls([("LRANGE", ShardKeys(store.prefix, each).rejections, 0, -1) for each in partitions])
+    return sorted(map(_decode_kept, chain.from_iterable(lists)), key=lambda kept: -kept.received)

@@ -1,0 +1,103 @@
+"""Answers about players and events. Those on the hot path are plain dictionaries, which cost nothing to build."""
+
+from typing import Annotated, Literal, NotRequired
+
+from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypedDict
+
+from schemas import limits
+from schemas.network import NextActivation, Offsets, TypeOfPlayer
+from schemas.parts import Part
+from schemas.times import Time
+
+State = Literal["active", "churned", "new", "finished"]
+
+
+class Reason(TypedDict):
+    code: Annotated[str, Field(description="`silence`, `history`, `session_size` or `activation`; more may follow.")]
+    text: str
+    effect: Annotated[float, Field(description="In log-odds. Above 0, it raises the risk.")]
+
+
+class Risk(TypedDict):
+    player_id: str
+    state: State
+    risk: Annotated[float | None, Field(description="The probability that the present silence lasts `churn_after`.")]
+    churn_after: str
+    as_of: Time
+    stale: Annotated[bool, Field(description="Nobody has played for `stale_after`, so the clock has stopped.")]
+    last_seen: Time
+    sessions: int
+    model_version: int | None
+    reasons: list[Reason]
+    unavailable: NotRequired[Annotated[str, Field(description="Why an active player has no risk yet.")]]
+
+
+class RiskQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    player_ids: list[Annotated[str, Field(max_length=limits.ID_CHARACTERS)] | int] = Field(
+        max_length=limits.PLAYERS_PER_QUERY, fail_fast=True
+    )
+
+
+class Risks(TypedDict):
+    players: list[Risk]
+    unknown: list[str]
+
+
+class RiskPage(TypedDict):
+    players: list[Risk]
+    next_cursor: str | None
+    as_of: Annotated[Time | None, Field(description="Of the ranking. Null until there is one.")]
+
+
+class RiskAhead(Part):
+    time: Time
+    risk: float
+
+
+class PlayerDetails(Part):
+    player_id: str
+    state: State
+    events: int
+    sessions: int
+    first_seen: Time
+    last_seen: Time
+    activations: dict[str, Time]
+    """When each of those that are on first switched on."""
+    features: dict[str, float | None]
+    """Over the whole history. Null where the player has had no chance to show it."""
+    segments: dict[str, str]
+    expected_sessions: float | None
+    """In the outcome window, from the features of the early sessions. For active players, as of the last ranking."""
+    type: TypeOfPlayer | None
+    offsets: Offsets | None
+    next_activations: list[NextActivation]
+    risk_ahead: list[RiskAhead]
+    """The risk from the end of the last session until `churn_after`, if the silence lasts."""
+
+
+class Erased(Part):
+    player_id: str
+    message: str
+
+
+class Refused(TypedDict):
+    index: int
+    code: str
+    message: str
+
+
+class Receipt(TypedDict):
+    accepted: Annotated[int, Field(description="Events that are safe in the log. They are applied a moment later.")]
+    rejected: list[Refused]
+
+
+class ErrorDetails(Part):
+    code: str
+    message: str
+
+
+class Error(Part):
+    error: ErrorDetails

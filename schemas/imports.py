@@ -1,0 +1,39 @@
+"""What an import reports."""
+
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel
+
+from schemas.times import Time
+
+
+class RejectedRow(NamedTuple):
+    file: str
+    line: int
+    code: str
+    message: str
+    text: str
+
+
+class ImportReport(BaseModel):
+    """rows = applied + duplicate + rejected + skipped. A dry run leaves null what only the store can tell."""
+
+    rows: int
+    events: int
+    """Rows that read as events."""
+    traits: int
+    skipped: int
+    """A vendor's calls that are not play, and rows after `--as-of`."""
+    applied: int | None = None
+    duplicate: int | None = None
+    """This and `applied` are the store's counts over the import, so they include any live events of that time."""
+    rejected: int
+    rejected_by_reason: dict[str, int]
+    rejected_examples: list[dict[str, Any]]
+    players: int
+    """In the store afterwards or, in a dry run, in the files."""
+    sessions: int | None = None
+    first: Time | None
+    last: Time | None
+    clock: Time | None = None
+    notes: list[str]

@@ -1,0 +1,97 @@
+"""A snapshot: every study, as of one moment. It never changes."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+
+from schemas.filters import Segment
+from schemas.impact import ImpactStudy, ModePart, StudyComparison
+from schemas.model import TrackRecord
+from schemas.network import NetworkPart, RetentionPart, TypesPart
+from schemas.parts import Missing, Part
+from schemas.status import Counts, GameSummary
+from schemas.times import Time, format_time, parse_time
+
+
+def _as_time(text: str) -> str:
+    try:
+        return format_time(parse_time(text))
+    except (ValueError, OverflowError):
+        raise ValueError("write a date such as 2026-03-01, or an RFC 3339 time") from None
+
+
+class Scope(BaseModel):
+    """What a snapshot is limited to. With nothing, it covers all players and all time."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    segment: Segment | None = Field(None, description="Limits the impact and win-ratio studies to these players.")
+    since: Annotated[str, Field(max_length=40, examples=["2026-03-01"]), AfterValidator(_as_time)] | None = Field(
+        None, description="Limits the network to sessions from that day on, and the studies to players who began then."
+    )
+    days: Annotated[int, Field(ge=1, le=3650)] | None = Field(None, description="The same, for the last so many days.")
+
+    @model_validator(mode="after")
+    def _has_one_start(self) -> Self:
+        if self.since and self.days:
+            raise ValueError("give since or days, not both")
+        return self
+
+
+class SnapshotCounts(Counts):
+    players: int
+    sessions: int
+
+
+class Impacts(Part):
+    early: ImpactStudy | Missing
+    lifetime: ImpactStudy | Missing
+
+
+class SnapshotSummary(Part):
+    id: str
+    as_of: Time
+    """The clock."""
+    taken_at: Time
+    definition: str
+    """The hash of the game definition."""
+    scope: Scope
+    counts: SnapshotCounts
+
+
+class Snapshot(SnapshotSummary):
+    game: GameSummary
+    impact: Impacts
+    win_ratio: Missing | dict[str, ModePart | Missing]
+    network: NetworkPart | Missing
+    retention: RetentionPart | Missing
+    player_types: TypesPart | Missing
+    track_record: TrackRecord | Missing
+
+
+class Snapshots(Part):
+    snapshots: list[SnapshotSummary]
+    """Newest first."""
+
+
+class SnapshotRequest(Part):
+    id: str
+    status: Literal["pending", "failed"]
+    scope: Scope
+    message: str
+
+
+class EdgeChange(Part):
+    source: str
+    target: str
+    before: float
+    after: float
+
+
+class Comparison(Part):
+    before: SnapshotSummary
+    after: SnapshotSummary
+    early: StudyComparison | Missing
+    lifetime: StudyComparison | Missing
+    edges: list[EdgeChange] | Missing
+    """Those whose weight moved by 0.3 or more, and by more than chance allows over so many edges."""

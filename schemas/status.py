@@ -1,0 +1,80 @@
+"""How the service is doing."""
+
+from schemas.model import ModelStatus
+from schemas.parts import Part
+from schemas.times import Time
+
+
+class Counts(Part):
+    """received = applied + duplicate + rejected."""
+
+    received: int
+    applied: int
+    duplicate: int
+    rejected: int
+
+
+class GameSummary(Part):
+    name: str
+    description: str
+    definition: str
+    """The hash of all in the definition that shapes state."""
+    churn_after: str
+
+
+class Status(Part):
+    game: GameSummary
+    counts: Counts
+    rejected_by_reason: dict[str, int]
+    missing_values: dict[str, int]
+    """By property: values that a feature could not use as a number."""
+    players: int
+    sessions: int
+    lag: int
+    """Records in the log that have not been processed yet."""
+    worker_running: bool
+    clock: Time | None
+    last_play: Time | None
+    stale: bool
+    model: ModelStatus
+
+
+class RiskBand(Part):
+    min_risk: float
+    """The band is a hundredth wide."""
+    players: int
+    expected_to_churn: float
+
+
+class Hour(Part):
+    time: Time
+    events: int
+
+
+class Overview(Part):
+    """Players by state and by risk, as of the last ranking."""
+
+    as_of: Time | None
+    active: int
+    churned: int
+    new: int
+    """Those without a session yet, which only a game with session summaries has."""
+    finished: int
+    risk: list[RiskBand]
+    segments: dict[str, dict[str, int]]
+    """Active players with each of the commonest values."""
+    events_by_hour: list[Hour]
+    """By the time that they happened, for the latest hours with play."""
+
+
+class Rejection(Part):
+    received: Time
+    code: str
+    message: str
+    text: str
+    """The start of the original."""
+
+
+class Rejections(Part):
+    rejections: list[Rejection]
+    """Newest first."""
