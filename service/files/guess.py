@@ -38,10 +38,15 @@ class Proposal(NamedTuple):
 
 
 def propose_game(
-    paths: Sequence[Path], now: int, churn_after: int | None = None, *, given: Game | None = None
+    paths: Sequence[Path],
+    now: int,
+    churn_after: int | None = None,
+    *,
+    given: Game | None = None,
+    until: int | None = None,
 ) -> Proposal:
     """`given` supplies `[columns]` and `[files]`, for files that cannot be read without. Raises BadInput."""
-    with read_history(paths, given or Game(), now) as history:
+    with read_history(paths, given or Game(), now, until=until) as history:
         if not history.events:
             first = next(history.refusals(), None)
             cause = f" The first was refused at {first.file}, line {first.line}: {first.message}" if first else ""

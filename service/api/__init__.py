@@ -1,0 +1,1 @@
+"""The HTTP API. It keeps no state of its own."""

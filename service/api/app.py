@@ -1,0 +1,72 @@
+"""Puts the routes together."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI
+
+from service.api.campaigns import campaign_routes
+from service.api.door import Door
+from service.api.errors import errors, install_errors
+from service.api.guard import Guard, Keys
+from service.api.ingest import event_schemas, ingest_routes
+from service.api.players import player_routes
+from service.api.probes import probe_routes
+from service.api.reports import report_routes
+from service.api.risk import risk_routes
+from service.api.snapshots import snapshot_routes
+from service.api.vendors import vendor_routes
+from service.loops import Loops
+from service.view import View
+
+
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        components = document["components"]
+        components["schemas"] |= event_schemas()
+        components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"key": []}]
+        return document
+
+
+def make_app(view: View, loops: Loops, keys: Keys, *, whole: bool) -> FastAPI:
+    """Unless it is `whole`, it has only the probes and metrics."""
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        yield
+        await view.system.namespace.server.close_async()
+
+    app = _App(
+        title="Onemore",
+        version=version("onemore"),
+        summary="Live churn risk with reasons, and impact snapshots, from a game's events.",
+        # The interactive pages load their scripts from another host.
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+        lifespan=lifespan,
+        responses=errors(401, 403, 503),
+        generate_unique_id_function=lambda route: route.name.replace(" ", "_"),
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
+    )
+    install_errors(app)
+    if whole:
+        door = Door(view)
+        # Routes are tried in order, so the busiest come first.
+        for router in (
+            risk_routes(view),
+            ingest_routes(door),
+            player_routes(view),
+            report_routes(view),
+            snapshot_routes(view),
+            campaign_routes(view),
+            vendor_routes(door, keys),
+        ):
+            app.include_router(router)
+    app.include_router(probe_routes(view, loops))
+    app.add_middleware(Guard, keys=keys)
+    return app

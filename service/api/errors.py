@@ -1,0 +1,84 @@
+"""Every failure as `{"error": {"code": …, "message": …}}`."""
+
+import json
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from schemas.answers import Error
+from schemas.problems import BadInput, Problem
+
+_MEANINGS = {
+    400: "The request cannot be read.",
+    401: "The key is missing or unknown.",
+    403: "The key does not open this route, or a web page on another origin asked.",
+    404: "There is no such thing.",
+    409: "It conflicts with the present state.",
+    410: "The ranking of this cursor is no longer kept.",
+    413: "The request is past a limit.",
+    415: "The body is packed in an unknown way.",
+    422: "A parameter or field is not valid.",
+    503: "Redis or the log is out of reach, or the service is overloaded. See `Retry-After`.",
+}
+
+
+class Refuse(Exception):
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code, self.message = status, code, message
+
+    def response(self) -> Response:
+        headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}.get(self.status)
+        body = json.dumps({"error": {"code": self.code, "message": self.message}})
+        return Response(body, self.status, headers, "application/json")
+
+
+def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """Describes these failures in OpenAPI."""
+    return {status: {"model": Error, "description": _MEANINGS[status]} for status in statuses}
+
+
+def unknown_player(player_id: str) -> Refuse:
+    return Refuse(404, "unknown_player", f"No event of the player {player_id[:300]!r} has been applied.")
+
+
+def install_errors(app: FastAPI) -> None:
+    for kind in (Refuse, Problem, RequestValidationError, HTTPException, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, _answer)
+
+
+async def _answer(_: Request, error: Exception) -> Response:
+    response = _refusal(error).response()
+    if isinstance(error, HTTPException):
+        response.headers.update(error.headers or {})
+    return response
+
+
+def _refusal(error: Exception) -> Refuse:
+    match error:
+        case Refuse():
+            return error
+        case BadInput():
+            return Refuse(422, "invalid_request", str(error))
+        case Problem():
+            return Refuse(503, "unavailable", str(error))
+        case RequestValidationError():
+            first = error.errors()[0]
+            field = ".".join(str(part) for part in first["loc"][1:] if isinstance(part, str)) or "body"
+            message = f"{field}: {first['msg'].removeprefix('Value error, ')}."
+            if first["type"] == "too_long":
+                return Refuse(413, "too_large", message)
+            if isinstance(first.get("input"), bytes):
+                message = "Send the body as JSON, with Content-Type: application/json."
+            return Refuse(422, "invalid_request", message)
+        case HTTPException() if isinstance(error.__cause__, Refuse):  # raised while FastAPI read the body
+            return error.__cause__
+        case HTTPException():
+            return Refuse(error.status_code, HTTPStatus(error.status_code).name.lower(), f"{error.detail}.")
+        case ClientDisconnect():
+            return Refuse(400, "bad_request", "The connection closed before the whole body had come.")
+    return Refuse(500, "internal_error", "This is a fault in Onemore. The service's log has the details.")

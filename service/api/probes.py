@@ -1,0 +1,87 @@
+"""Liveness, readiness and Prometheus metrics. Every role serves them."""
+
+from collections.abc import Iterator
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from consumers.clock import now
+from consumers.store.models import read_learned
+from schemas.parts import Part
+from schemas.problems import Problem
+from schemas.times import SECOND
+from service.api.errors import Refuse
+from service.loops import Loops
+from service.view import View
+
+
+class Fine(Part):
+    status: str = "ok"
+
+
+def probe_routes(view: View, loops: Loops) -> APIRouter:
+    router = APIRouter(tags=["Service"])
+
+    @router.get("/healthz", openapi_extra={"security": []})
+    async def liveness() -> Fine:
+        """Fails only where a restart would help: when one of this process's loops has stopped turning."""
+        if stuck := loops.stuck():
+            raise Refuse(503, "stuck", f"No step has ended for ten minutes in: {', '.join(stuck)}.")
+        return Fine()
+
+    @router.get("/readyz", openapi_extra={"security": []})
+    def readiness() -> Fine:
+        """Fails while Redis or the log is out of reach. It is open to all, so the details are in /v1/status."""
+        try:
+            view.refresh()
+        except Problem:
+            raise Refuse(503, "unavailable", "Redis or the log is out of reach.") from None
+        return Fine()
+
+    @router.get("/metrics", response_class=PlainTextResponse)
+    def metrics() -> Response:
+        """This process's own counters, and figures of the whole game, which are the same from every process."""
+        return Response(generate_latest(REGISTRY) + generate_latest(_GameMetrics(view)), media_type=CONTENT_TYPE_LATEST)
+
+    return router
+
+
+class _GameMetrics:
+    def __init__(self, view: View) -> None:
+        self._view = view
+
+    def collect(self) -> Iterator[Metric]:
+        up = "Whether Redis and the log can be reached."
+        try:
+            situation = self._view.refresh()
+            learned = read_learned(situation.store)
+        except Problem:
+            yield GaugeMetricFamily("onemore_up", up, 0)
+            return
+        totals, model = situation.totals, situation.model
+        gauges = [
+            ("up", up, 1),
+            ("lag_records", "Records in the log that have not been processed.", situation.lag),
+            ("players", "Players known.", totals.players),
+            ("sessions", "Their sessions.", totals.sessions),
+            ("stale", "Whether nobody has played for stale_after.", situation.scorer.stale),
+            ("model_version", "0 until the first model.", learned.version),
+        ]
+        if totals.clock:
+            gauges.append(("clock_age_seconds", "How far the clock is behind now.", (now() - totals.clock) // SECOND))
+        if model:
+            gauges.append(("model_age_seconds", "Since the model last changed.", (now() - model.time) // SECOND))
+        yield from (GaugeMetricFamily(f"onemore_{name}", text, value) for name, text, value in gauges)
+        for name in ("received", "applied", "duplicate"):
+            yield CounterMetricFamily(f"onemore_events_{name}", f"Events {name}.", getattr(totals.counts, name))
+        yield CounterMetricFamily("onemore_lessons", "Settled sessions learned.", learned.lessons)
+        for name, text, label, counts in (
+            ("events_rejected", "Events rejected.", "reason", totals.rejected),
+            ("missing_values", "Values that a feature could not use as a number.", "property", totals.unusable),
+        ):
+            family = CounterMetricFamily(f"onemore_{name}", text, labels=[label])
+            for value, count in counts.items():
+                family.add_metric([value], count)
+            yield family

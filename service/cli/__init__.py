@@ -1,0 +1,56 @@
+"""The `onemore` command. Each command imports what it needs when it runs, so that `--help` answers at once."""
+
+import logging
+import os
+import signal
+import sys
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from schemas.problems import BadInput, Problem, Unavailable
+from service.cli import history, operations, running
+
+app = typer.Typer(
+    help="Live churn risk with reasons, and impact snapshots, from a game's events.",
+    epilog="Exit codes: 0 done; 1 cannot go on; 2 bad input; 3 Redis or the log is out of reach; 130 interrupted.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _command in (
+    *(running.demo, running.serve, history.import_, history.analyze, history.init),
+    *(running.simulate, operations.status, operations.snapshot, operations.rebuild, operations.schema),
+):
+    app.command(_command.__name__.rstrip("_"))(_command)
+
+
+@app.callback(invoke_without_command=True)
+def _version(version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+    if version:
+        from importlib.metadata import version as installed
+
+        print(f"onemore {installed('onemore')}")
+        raise typer.Exit
+
+
+def main() -> None:
+    # The matrices are small, and a pool of spinning threads would only take the other roles' cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)
+    logging.getLogger("onemore").setLevel(logging.INFO)
+    # Every Kafka failure that matters comes back as a Problem, with its remedy.
+    logging.getLogger("kafka").setLevel(logging.CRITICAL)
+    signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        app(prog_name="onemore")
+    except Problem as problem:
+        print(f"onemore: {problem}", file=sys.stderr)
+        sys.exit(2 if isinstance(problem, BadInput) else 3 if isinstance(problem, Unavailable) else 1)
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """So that SIGTERM tidies up as Ctrl-C does."""
+    raise KeyboardInterrupt

@@ -1,0 +1,204 @@
+"""Commands that read files: import, analyze and init."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from schemas.problems import BadInput
+from service.cli.options import (
+    DATA,
+    ChurnAfter,
+    Data,
+    Files,
+    GameFile,
+    Json,
+    Kafka,
+    Redis,
+    Shards,
+    instant,
+    option,
+    span,
+)
+from service.cli.output import by_reason, progress, say, say_table
+
+if TYPE_CHECKING:
+    from schemas.game import Game
+    from schemas.imports import ImportReport
+    from service.files.history import History
+
+
+def import_(
+    files: Files,
+    dry_run: Annotated[bool, option("dry-run", "Only show what would be read and rejected.")] = False,
+    rejected: Annotated[Path | None, option("rejected", "Write every rejected row to this CSV file.", "FILE")] = None,
+    game: GameFile = None,
+    data: Data = DATA,
+    redis: Redis = None,
+    kafka: Kafka = None,
+    shards: Shards = None,
+    as_json: Json = False,
+) -> None:
+    """Load history and wait until it is learned, whether or not the service is running."""
+    from schemas.game import Game
+    from service.importing import import_history, preview, refused_rows
+    from service.results import write_rejected
+    from service.settings import Settings, read_game
+    from service.system import NoStore, open_system
+
+    if rejected:
+        _spare(files, [rejected])
+        write_rejected(rejected, ())  # A path that cannot be written is reported before anything is loaded.
+    with ExitStack() as stack:
+        settings, definition, system = Settings(game, data, redis, kafka, shards), read_game(game), None
+        # The files are read before a store is made, so a mistake in them leaves none behind.
+        if redis or (data / "redis").is_dir():
+            with suppress(NoStore):
+                system = stack.enter_context(open_system(settings, create=False))
+                definition = system.namespace.current().game
+        history = stack.enter_context(_read(files, definition or Game()))
+        if dry_run or not history.events + history.traits:
+            report, rows = preview(history), refused_rows(history)
+        else:
+            system = system or stack.enter_context(open_system(settings))
+            with progress("Learning", history.events + history.traits) as advance:
+                report, listed = import_history(system, history, progress=advance)
+            rows = listed()
+        if rejected:
+            write_rejected(rejected, rows)
+    if as_json:
+        say(report.model_dump_json(indent=2))
+    else:
+        _show(report, "" if rejected else "Add --rejected FILE to list them all.")
+    if not report.events + report.traits:
+        raise BadInput("No row could be read as an event, so nothing was loaded.")
+
+
+def analyze(
+    files: Files,
+    out: Annotated[Path, option("out", "The folder for the results.", "DIR")],
+    game: Annotated[
+        Path | None, option("game", "The game definition. Default: ./game.toml, else a guess.", "FILE")
+    ] = None,
+    churn_after: ChurnAfter = None,
+    as_of: Annotated[str | None, option("as-of", "Ignore later events, and score at this moment.", "TIME")] = None,
+    as_json: Json = False,
+) -> None:
+    """From files to a report, a snapshot and each player's risk, with no set-up."""
+    from schemas.game import parse_game
+    from service import analysis
+    from service.findings import findings
+
+    results = ("report.html", "snapshot.json", "players.csv", "rejected.csv", "game.toml")
+    _spare(files, [out / name for name in results])
+    moment = instant("as-of", as_of) if as_of else None
+    text, notes = _definition(files, game, churn_after, moment)
+    with _read(files, parse_game(text), moment) as history:
+        if not history.events:
+            first = next(history.refusals(), None)
+            cause = f"{first.file}, line {first.line}: {first.message}" if first else "check --as-of."
+            raise BadInput(f"None of the {history.rows:,} rows is an event to analyze. {cause}")
+        try:
+            out.mkdir(parents=True, exist_ok=True)
+            _keep(out / "game.toml", text)
+        except OSError as error:
+            raise BadInput(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from None
+        with progress("Learning", history.events) as advance:
+            found = analysis.analyze(history, out / "game.toml", out, moment, advance)
+    found.imported.notes[:] = dict.fromkeys([*notes, *found.imported.notes])
+    states = Counter(each["state"] for each in found.players)
+    if as_json:
+        summary = {"import": found.imported.model_dump(), "states": states, "findings": findings(found.snapshot)}
+        return say(json.dumps(summary | {"files": [str(out / name) for name in results]}, indent=2))
+    _show(found.imported, f"All are in {out / 'rejected.csv'}.")
+    say("", *(f"- {sentence}" for sentence in findings(found.snapshot)))
+    say(f"- Players now: {', '.join(f'{count:,} {state}' for state, count in states.items())}.")
+    return say("", f"Wrote {', '.join(results)} in {out}")
+
+
+def init(
+    files: Files,
+    churn_after: ChurnAfter = None,
+    game: Annotated[Path | None, option("game", "Read the files with this definition's [columns].", "FILE")] = None,
+) -> None:
+    """Print a commented game.toml, guessed from the files."""
+    from consumers.clock import now
+    from service.files.guess import propose_game
+    from service.settings import read_game
+
+    length = span("churn-after", churn_after) if churn_after else None
+    proposal = propose_game(files, now(), length, given=read_game(game) if game else None)
+    say(*proposal.notes, aside=True)
+    sys.stdout.buffer.write(proposal.toml.encode())
+
+
+def _definition(
+    files: list[Path], game: Path | None, churn_after: str | None, until: int | None
+) -> tuple[str, list[str]]:
+    """The text of the definition to analyze with, and what was guessed."""
+    import tomlkit
+
+    from consumers.clock import now
+    from schemas.game import parse_game
+    from service.files.guess import propose_game
+    from service.settings import find_game, read_definition
+
+    length = span("churn-after", churn_after) if churn_after else None
+    if (path := find_game(game)) is None:
+        return propose_game(files, now(), length, until=until)
+    parse_game(text := read_definition(path), str(path))
+    if churn_after:
+        document = tomlkit.parse(text)
+        document["churn_after"] = churn_after
+        text = tomlkit.dumps(document)
+    return text, []
+
+
+def _keep(path: Path, text: str) -> None:
+    """Write the definition. One that is there already and differs may have been edited, so it is set aside."""
+    if path.exists() and path.read_bytes() != text.encode():
+        spare = next(each for number in count(1) if not (each := path.with_stem(f"game-{number}")).exists())
+        path.rename(spare)
+        say(f"The earlier {path} is now {spare}. To analyze with it, add --game {spare}.", aside=True)
+    path.write_bytes(text.encode())
+
+
+def _spare(inputs: list[Path], outputs: list[Path]) -> None:
+    for clash in {path.resolve() for path in inputs} & {path.resolve() for path in outputs}:
+        raise BadInput(f"{clash} is both read and written. Choose another place for the results.")
+
+
+@contextmanager
+def _read(files: list[Path], game: "Game", until: int | None = None) -> Iterator["History"]:
+    from consumers.clock import now
+    from service.files.history import read_history
+
+    with ExitStack() as stack:
+        with progress("Reading") as advance:
+            history = stack.enter_context(read_history(files, game, now(), until=until, progress=advance))
+        yield history
+
+
+def _show(report: "ImportReport", where_all_are: str) -> None:
+    say(*report.notes, aside=True)
+    say_table(
+        {
+            "Rows": report.rows,
+            "Events" if report.applied is None else "Applied": report.events
+            if report.applied is None
+            else report.applied,
+            "Duplicate": report.duplicate,
+            "Rejected": by_reason(report.rejected, report.rejected_by_reason),
+            "Skipped": report.skipped or None,
+            "Players": report.players,
+            "Sessions": report.sessions,
+            "Period": report.first and f"{report.first} to {report.last}",
+        }
+    )
+    say(*(f"  {row['file']}, line {row['line']}: {row['message']}" for row in report.rejected_examples))
+    if report.rejected > len(report.rejected_examples):
+        say(f"  and {report.rejected - len(report.rejected_examples):,} more rejected rows. {where_all_are}".rstrip())

@@ -1,0 +1,131 @@
+"""Commands on a store that exists: status, snapshot and rebuild. Also the schemas."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from schemas.problems import BadInput
+from service.cli.options import DATA, Data, GameFile, Json, Kafka, Redis, Shards, option
+from service.cli.output import by_reason, progress, say, say_table
+
+
+def status(
+    game: GameFile = None, data: Data = DATA, redis: Redis = None, kafka: Kafka = None, as_json: Json = False
+) -> None:
+    """Show health and counts."""
+    from service import status as answers
+    from service.settings import Settings
+    from service.system import open_system
+    from service.view import View
+
+    with open_system(Settings(game, data, redis, kafka), create=False) as system:
+        found = answers.status(View(system).latest)
+    if as_json:
+        return say(found.model_dump_json(indent=2))
+    model = found.model
+    return say_table(
+        {
+            "Game": f"{found.game.name}. {found.game.description}".rstrip(". "),
+            "Received": found.counts.received,
+            "Applied": found.counts.applied,
+            "Duplicate": found.counts.duplicate,
+            "Rejected": by_reason(found.counts.rejected, found.rejected_by_reason),
+            "Missing values": by_reason(sum(found.missing_values.values()), found.missing_values),
+            "Players": found.players,
+            "Sessions": found.sessions,
+            "Lag": f"{found.lag:,}" + ("" if found.worker_running else " (no worker is running)"),
+            "Clock": (found.clock or "not started") + (f" (stale: no play since {found.last_play})" * found.stale),
+            "Model": f"warming up. {model.needs}"
+            if model.needs
+            else f"version {model.version}, from {model.lessons:,} lessons",
+        }
+    )
+
+
+def snapshot(
+    snapshot_id: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="Fetch this one, or `latest`. Default: take a new one.")
+    ] = None,
+    segment: Annotated[
+        str | None, option("segment", "Study only these players, such as platform:ios.", "NAME:VALUE")
+    ] = None,
+    since: Annotated[str | None, option("since", "Study only play from this day on.", "DATE")] = None,
+    days: Annotated[int | None, option("last-days", "Study only the last so many days.", "N")] = None,
+    out: Annotated[Path | None, option("out", "Write snapshot.json and report.html in this folder.", "DIR")] = None,
+    game: GameFile = None,
+    data: Data = DATA,
+    redis: Redis = None,
+    kafka: Kafka = None,
+    as_json: Json = False,
+) -> None:
+    """Take or fetch an impact snapshot, and show its findings."""
+    from pydantic import ValidationError
+
+    from consumers.store.snapshots import list_snapshots, read_snapshot
+    from schemas.game import describe_mistakes
+    from schemas.snapshot import Scope
+    from service.findings import findings
+    from service.schedule import new_request
+    from service.settings import Settings
+    from service.system import open_system
+
+    try:
+        scope = Scope(segment=segment, since=since, days=days)
+    except ValidationError as error:
+        raise BadInput(describe_mistakes(error, "snapshot")) from None
+    if snapshot_id and scope != Scope():
+        raise BadInput("A snapshot never changes, so --segment, --since and --last-days go only with a new one.")
+    with open_system(Settings(game, data, redis, kafka), create=False) as system:
+        store = system.namespace.current()
+        if snapshot_id is None:
+            from consumers.snapshots import take_snapshot
+
+            with progress("Studying"):
+                found = take_snapshot(store, list(system.log.extents()), new_request(scope).id, scope)
+        elif kept := read_snapshot(store, snapshot_id):
+            found = kept
+        else:
+            newest = ", ".join(each.id for each in list_snapshots(store)[:5]) or "none; leave out the id to take one"
+            raise BadInput(f"There is no snapshot {snapshot_id!r}. The newest are: {newest}.")
+    if out:
+        from service.results import write_snapshot
+
+        write_snapshot(out, found)
+    if as_json:
+        say(found.model_dump_json(indent=1))
+    else:
+        say(f"Snapshot {found.id}", *(f"- {sentence}" for sentence in findings(found)))
+
+
+def rebuild(
+    game: GameFile = None,
+    data: Data = DATA,
+    redis: Redis = None,
+    kafka: Kafka = None,
+    shards: Shards = None,
+    force: Annotated[bool, option("force", "Go on though the log no longer holds all of the history.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Replay the log under a changed definition, and switch to the result. The service may keep running."""
+    from service.rebuild import rebuild as replay
+    from service.settings import Settings
+    from service.system import open_parts
+
+    settings = Settings(game, data, redis, kafka, shards)
+    with open_parts(settings, create=False) as parts, progress("Replaying") as advance:
+        totals = replay(*parts, shards=shards, force=force, progress=advance)
+    figures = dict(totals.counts) | {"players": totals.players, "sessions": totals.sessions}
+    if as_json:
+        say(json.dumps({"definition": parts[0].fingerprint(), "counts": figures}, indent=2))
+    else:
+        say("The rebuilt state is live.")
+        say_table({name.capitalize(): value for name, value in figures.items()})
+
+
+def schema() -> None:
+    """Print the JSON Schema of an event, for producers."""
+    from schemas.events import SENT_EVENT
+
+    say(json.dumps(SENT_EVENT.json_schema(), indent=2))

@@ -1,0 +1,157 @@
+"""Commands that keep running: serve, demo and simulate."""
+
+import sys
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from schemas.problems import BadInput
+from service.cli.options import DATA, Data, GameFile, Host, Kafka, Port, Redis, Shards, instant, option, span
+from service.cli.output import progress, say
+from service.simulate import Simulated, definition, events
+
+if TYPE_CHECKING:
+    from service.loops import Loops
+
+_DEMO_PLAYERS, _DEMO_DAYS = 4_000, 60
+
+
+class Role(StrEnum):
+    api = "api"
+    worker = "worker"
+    trainer = "trainer"
+
+
+IngestKey = Annotated[str | None, option("ingest-key", "The key that publishes events.", "KEY")]
+ReadKey = Annotated[str | None, option("read-key", "The key that reads answers and makes campaigns.", "KEY")]
+AdminKey = Annotated[str | None, option("admin-key", "The key that also erases and takes snapshots.", "KEY")]
+
+
+def serve(
+    role: Annotated[list[Role] | None, option("role", "Run only this role; may be repeated.")] = None,
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    game: GameFile = None,
+    data: Data = DATA,
+    redis: Redis = None,
+    kafka: Kafka = None,
+    shards: Shards = None,
+    tick_every: Annotated[str, option("tick-every", "How often the clock moves.", "SPAN")] = "1m",
+    ingest_key: IngestKey = None,
+    read_key: ReadKey = None,
+    admin_key: AdminKey = None,
+) -> None:
+    """Run the service: the API, a worker and the trainer."""
+    from service import serving
+    from service.api.guard import Keys
+    from service.settings import Settings
+    from service.system import open_system
+
+    roles, keys, every = role or list(Role), Keys(ingest_key, read_key, admin_key), span("tick-every", tick_every)
+    with (
+        suppress(KeyboardInterrupt),
+        serving.listening(host, port, keys) as listener,
+        open_system(Settings(game, data, redis, kafka, shards)) as system,
+    ):
+        name = system.namespace.current().game.name
+        running = f"Onemore serves {name} ({', '.join(roles)}) at {serving.address_of(listener)}"
+        serving.serve(system, listener, roles, keys, every, lambda _: say(running))
+
+
+def demo(
+    host: Host = "127.0.0.1",
+    port: Port = 8000,
+    ingest_key: IngestKey = None,
+    read_key: ReadKey = None,
+    admin_key: AdminKey = None,
+) -> None:
+    """Run everything with a simulated game that keeps playing. It leaves nothing behind."""
+    import tempfile
+
+    from consumers.clock import now
+    from consumers.store.players import read_players
+    from consumers.store.ranking import places_of, read_ranking, select
+    from schemas.filters import Filters
+    from schemas.times import SECOND
+    from service import serving
+    from service.api.guard import Keys
+    from service.settings import Settings
+    from service.simulate.sender import Sender
+    from service.system import open_system
+
+    keys = Keys(ingest_key, read_key, admin_key)
+    with (
+        suppress(KeyboardInterrupt),
+        serving.listening(host, port, keys) as listener,
+        tempfile.TemporaryDirectory(prefix="onemore-") as data,
+        open_system(Settings(definition("puzzle"), Path(data))) as system,
+    ):
+        say(f"Loading {_DEMO_DAYS} days of a simulated puzzle game with {_DEMO_PLAYERS:,} players...", aside=True)
+        sender = Sender("puzzle", _DEMO_PLAYERS, _DEMO_DAYS, 1, now(), follow=True)
+        with progress("Learning") as advance:
+            sender.send_history(system, advance)
+        store = system.namespace.current()
+        ranking = read_ranking(store)
+        assert ranking
+        _, entries = next(select(store, ranking, Filters(max_risk=0.7, min_sessions=3)))
+        [example] = read_players(store, places_of(entries[:1]))
+        assert example
+
+        def started(loops: "Loops") -> None:
+            loops.start("simulator", lambda: sender.send_due(system), 0.2)
+            address = serving.address_of(listener)
+            say(f"Dashboard: {address}/", f"A player:  curl {address}/v1/risk/{example.id}", "Stop with Ctrl-C.")
+
+        serving.serve(system, listener, list(Role), keys, 10 * SECOND, started)
+
+
+def simulate(
+    name: Annotated[Simulated, typer.Argument(metavar="GAME", help="football or puzzle.")],
+    players: Annotated[int, option("players", "How many sign up in those days.", "N", min=1, max=10**7)] = 2_000,
+    days: Annotated[int, option("days", "The length of the history.", "D", min=1, max=3650)] = 60,
+    seed: Annotated[int, option("seed", "The same seed and --until give the same events.", "S", min=0)] = 1,
+    until: Annotated[
+        str | None, option("until", "Its end. Default: last midnight, UTC; now with --send.", "TIME")
+    ] = None,
+    send: Annotated[bool, option("send", "Load the events into the store, as `import` would.")] = False,
+    follow: Annotated[bool, option("follow", "With --send: then keep playing, in real time.")] = False,
+    show_definition: Annotated[bool, option("definition", "Write the game's game.toml instead.")] = False,
+    game: GameFile = None,
+    data: Data = DATA,
+    redis: Redis = None,
+    kafka: Kafka = None,
+    shards: Shards = None,
+) -> None:
+    """Write a simulated game's events as JSON Lines, or send them."""
+    import msgspec
+
+    from consumers.clock import now
+    from schemas.times import DAY
+
+    if follow and not send:
+        raise BadInput("--follow goes with --send.")
+    end = instant("until", until) if until else now() if send else now() // DAY * DAY
+    if show_definition:
+        sys.stdout.write(definition(name).read_text(encoding="utf-8"))
+    elif not send:
+        lines = (msgspec.json.encode(event) + b"\n" for event in events(name, players, end - days * DAY, end, seed))
+        sys.stdout.buffer.writelines(lines)
+    else:
+        from service.loops import Loops
+        from service.settings import Settings
+        from service.simulate.sender import Sender
+        from service.system import open_system
+
+        with open_system(Settings(game or definition(name), data, redis, kafka, shards)) as system:
+            sender = Sender(name, players, days, seed, end, follow=follow)
+            with progress("Learning") as advance:
+                fed = sender.send_history(system, advance)
+            say(f"Applied {fed.after.counts.applied - fed.before.counts.applied:,} events of the simulated game.")
+            if follow:
+                with suppress(KeyboardInterrupt), Loops() as loops:
+                    loops.start("simulator", lambda: sender.send_due(system), 0.2)
+                    while True:
+                        loops.wait(1)

@@ -1,0 +1,45 @@
+"""Where a command finds its game definition, its store and its log."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import charset_normalizer
+
+from schemas import limits
+from schemas.game import Game, parse_game
+from schemas.problems import BadInput
+
+DEFAULT_GAME = Path("game.toml")
+
+
+@dataclass(frozen=True)
+class Settings:
+    game: Path | None
+    data: Path
+    redis: str | None = None
+    kafka: str | None = None
+    shards: int | None = None
+
+
+def find_game(path: Path | None) -> Path | None:
+    return path or (DEFAULT_GAME if DEFAULT_GAME.is_file() else None)
+
+
+def read_game(path: Path | None) -> Game | None:
+    """None if no file is named and the current folder has none. Raises BadInput."""
+    path = find_game(path)
+    return parse_game(read_definition(path), str(path)) if path else None
+
+
+def read_definition(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            saved = file.read(limits.DEFINITION_BYTES + 1)
+    except OSError as error:
+        raise BadInput(f"Cannot read the game definition {path}: {error.strerror}.") from None
+    if len(saved) > limits.DEFINITION_BYTES:
+        raise BadInput(f"{path} is over {limits.DEFINITION_BYTES:,} bytes, too large for a game definition.")
+    text = charset_normalizer.from_bytes(saved, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    if text is None:
+        raise BadInput(f"{path} is not text. Save it as UTF-8.")
+    return str(text)

@@ -1,0 +1,43 @@
+"""Sends a simulated game to the log: its history as an import would, then each event as its time comes."""
+
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from consumers.clock import now
+from consumers.log import Entry
+from consumers.log.homes import home
+from schemas.times import DAY, parse_time
+from service.feed import Fed, Item, feed
+from service.simulate import Simulated, events
+from service.system import System
+
+FUTURE_DAYS = 365
+
+
+class Sender:
+    """With `follow`, players go on signing up at the same rate for a year."""
+
+    def __init__(self, game: Simulated, players: int, days: int, seed: int, end: int, *, follow: bool) -> None:
+        future = FUTURE_DAYS * follow
+        self._end = end
+        self._due: list[Entry] = []
+        stream = events(game, players * (days + future) // days, end - days * DAY, end + future * DAY, seed)
+        self._items = (Item(parse_time(each["time"]), each["player_id"], msgspec.json.encode(each)) for each in stream)
+        self._next = next(self._items, None)
+
+    def send_history(self, system: System, progress: Callable[[int], None] = lambda _: None) -> Fed:
+        return feed(system, self._until(self._end), follow_until=self._end, progress=progress)
+
+    def send_due(self, system: System) -> bool:
+        """A step for `Loops`. Every event has an id, so those of an append that failed are simply sent again."""
+        shards = system.namespace.current().shards
+        self._due += [Entry(home(each.player_id, shards), each.value, each.player_id) for each in self._until(now())]
+        system.log.append(self._due)
+        self._due = []
+        return False
+
+    def _until(self, moment: int) -> Iterator[Item]:
+        while self._next and self._next.time <= moment:
+            yield self._next
+            self._next = next(self._items, None)
