@@ -6,7 +6,7 @@ from pydantic import Field
 
 from schemas.filters import Filters
 from schemas.parts import Part
-from schemas.times import SECOND, Span, Time
+from schemas.times import DAY, SECOND, Span, Time
 
 Group = Literal["treated", "holdout"]
 ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
@@ -15,9 +15,8 @@ ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 class CampaignPlan(Filters):
     id: Annotated[str, Field(pattern=ID_PATTERN, examples=["winback-1"])]
     holdout: Annotated[float, Field(gt=0, lt=1, description="The share who are not to be contacted.")] = 0.1
-    window: Annotated[Span, Field(ge=SECOND, description="How long players have to return.")] = Field(
-        default="7d",
-        validate_default=True,
+    window: Annotated[Span, Field(ge=SECOND, description="How long players have to return. Default: 7d.")] = Field(
+        default_factory=lambda: 7 * DAY
     )
 
 

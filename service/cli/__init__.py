@@ -37,6 +37,7 @@ def _version(version: Annotated[bool, typer.Option("--version", help="Show the v
 
 
 def main() -> None:
+    os.environ.setdefault("PROMETHEUS_DISABLE_CREATED_SERIES", "true")
     # The matrices are small, and a pool of spinning threads would only take the other roles' cores.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.WARNING)

@@ -43,7 +43,10 @@ def import_(
     shards: Shards = None,
     as_json: Json = False,
 ) -> None:
-    """Load history and wait until it is learned, whether or not the service is running."""
+    """Load history, and wait until it is learned.
+
+    The service may be running or not.
+    """
     from schemas.game import Game
     from service.importing import import_history, preview, refused_rows
     from service.results import write_rejected
@@ -88,7 +91,7 @@ def analyze(
     as_of: Annotated[str | None, option("as-of", "Ignore later events, and score at this moment.", "TIME")] = None,
     as_json: Json = False,
 ) -> None:
-    """From files to a report, a snapshot and each player's risk, with no set-up."""
+    """From files to a report and each player's risk, with no set-up."""
     from schemas.game import parse_game
     from service import analysis
     from service.findings import findings

@@ -108,7 +108,10 @@ def rebuild(
     force: Annotated[bool, option("force", "Go on though the log no longer holds all of the history.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Replay the log under a changed definition, and switch to the result. The service may keep running."""
+    """Replay the log under a changed definition, then switch to it.
+
+    The service may keep running.
+    """
     from service.rebuild import rebuild as replay
     from service.settings import Settings
     from service.system import open_parts

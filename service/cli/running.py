@@ -68,7 +68,10 @@ def demo(
     read_key: ReadKey = None,
     admin_key: AdminKey = None,
 ) -> None:
-    """Run everything with a simulated game that keeps playing. It leaves nothing behind."""
+    """Run everything with a simulated game that keeps playing.
+
+    It leaves nothing behind.
+    """
     import tempfile
 
     from consumers.clock import now

@@ -1,0 +1,38 @@
+# Each target sets up what it needs in .venv. PORT=9000 moves the demo; ARGS="-k risk" goes to pytest.
+PYTHON ?= python3
+PORT ?= 8000
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
+
+.PHONY: run test lint bench kafka
+
+run: .venv/installed
+	$(BIN)/onemore demo --port $(PORT)
+
+test: .venv/installed-test
+	$(BIN)/pytest -n 2 --dist loadgroup $(ARGS)
+
+lint: .venv/installed-test .venv/installed-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+
+bench: .venv/installed-test .venv/installed-bench
+	$(BIN)/python -m benchmarks.throughput
+
+kafka: .venv/installed-test
+	$(BIN)/python -m tests.broker
+
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Onemore needs Python 3.11 or later: make PYTHON=...")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
+
+.venv/installed: pyproject.toml | $(BIN)/uv
+	$(INSTALL) .
+	@touch $@
+
+.venv/installed-%: pyproject.toml | $(BIN)/uv
+	$(INSTALL) '.[$*]'
+	@touch $@

@@ -1,0 +1,46 @@
+import os
+import uuid
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.pipeline import Pipeline
+from tests.processes import Redis, Service
+
+pytest_plugins = ["tests.kafka_fixtures"]
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+# A developer's own settings must not point the tests at their Redis or Kafka.
+for name in [name for name in os.environ if name.startswith("ONEMORE_")]:
+    del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def redis(tmp_path_factory):
+    """Shared by tests that use games of their own and do the server no harm."""
+    with Redis(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture
+def make_pipeline(redis, tmp_path):
+    """Makes a `Pipeline` from the text of a definition, with a store and a log of its own."""
+    with ExitStack() as stack:
+
+        def make(definition="", **options):
+            name = f"g{uuid.uuid4().hex[:12]}"
+            return stack.enter_context(Pipeline(name, definition, redis.url, tmp_path / name, **options))
+
+        yield make
+
+
+@pytest.fixture
+def serve():
+    """Starts `onemore serve` with these arguments, and stops it after the test."""
+    with ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(Service("serve", *arguments, **options))
