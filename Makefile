@@ -18,7 +18,7 @@ lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: .venv/installed-test .venv/installed-bench
+bench: .venv/installed-bench .venv/quix/installed
 	$(BIN)/python -m benchmarks.throughput
 
 kafka: .venv/installed-test
@@ -35,4 +35,9 @@ $(BIN)/uv:
 
 .venv/installed-%: pyproject.toml | $(BIN)/uv
 	$(INSTALL) '.[$*]'
+	@touch $@
+
+.venv/quix/installed: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv/quix
+	$(BIN)/uv pip install --quiet --python .venv/quix/bin/python --group quix
 	@touch $@

@@ -1,0 +1,17 @@
+"""Readings of this process and this machine. They need Linux."""
+
+import os
+import platform
+import re
+from pathlib import Path
+
+
+def peak_megabytes(pid: int | str = "self") -> float:
+    """Unlike `getrusage`, this leaves out what the parent process held."""
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
+
+
+def machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    cores = f"{os.cpu_count()} cores of {model[1] if model else platform.machine()}"
+    return f"{cores}, Python {platform.python_version()}, load average {os.getloadavg()[0]:.1f}"
