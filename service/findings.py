@@ -1,74 +1,150 @@
 """A snapshot's main findings, in plain sentences. They speak of associations, since that is all that it can show."""
 
-from schemas.impact import ImpactStudy, ModePart
+import math
+from collections import defaultdict
+from statistics import fmean
+
+from schemas.impact import FeatureImpact, ImpactStudy, ModePart
 from schemas.model import TrackRecord
 from schemas.network import QUIT_NODE, NetworkPart, RetentionPart, TypesPart
 from schemas.parts import Missing
 from schemas.snapshot import Snapshot
 
 _NAMED = 4
+_FEWEST_SEEN = 10
+"""Players behind a quoted point of the retention curve."""
 
 
 def findings(snapshot: Snapshot) -> list[str]:
-    counts = snapshot.counts
-    found = [f"{counts.players:,} players played {counts.sessions:,} sessions up to {snapshot.as_of[:10]}."]
-    if isinstance(snapshot.retention, RetentionPart):
-        found += _retention(snapshot.retention, snapshot.game.churn_after)
-    found.append(_track_record(snapshot.track_record))
-    found += _impact(snapshot.impact.early)
-    for mode, part in snapshot.win_ratio.items() if isinstance(snapshot.win_ratio, dict) else ():
-        if isinstance(part, ModePart) and part.best_range:
-            low, high = part.best_range
-            found.append(
-                f"In {mode}, an early win ratio of {low:.0%} to {high:.0%} is associated with most play later."
-            )
-    if isinstance(snapshot.network, NetworkPart):
-        found += _network(snapshot.network)
-    if isinstance(snapshot.player_types, TypesPart):
-        found.append(snapshot.player_types.summary)
+    return [sentence for sentences in findings_by_topic(snapshot).values() for sentence in sentences]
+
+
+def findings_by_topic(snapshot: Snapshot) -> dict[str, list[str]]:
+    """Topics with nothing to say are left out."""
+    topics = {
+        "Players": [*_audience(snapshot), *_retention(snapshot.retention, snapshot.game.churn_after)],
+        "Early play": _impact(snapshot.impact.early),
+        "Winning": _win_ratios(snapshot.win_ratio),
+        "Activations": _network(snapshot.network),
+        "Player types": _types(snapshot.player_types),
+        "Churn risk": _track_record(snapshot.track_record),
+    }
+    return {topic: sentences for topic, sentences in topics.items() if sentences}
+
+
+def _audience(snapshot: Snapshot) -> list[str]:
+    counts, scope = snapshot.counts, snapshot.scope
+    players, sessions = _counted(counts.players, "player"), _counted(counts.sessions, "session")
+    found = [f"{players} played {sessions} up to {snapshot.as_of[:10]}."]
+    if scope.since or scope.days:
+        period = f"the time since {scope.since[:10]}" if scope.since else f"the last {_counted(scope.days or 0, 'day')}"
+        found.append(f"The studies cover only {period}.")
+    if scope.segment:
+        found.append(f"Early play and winning are studied for {scope.segment} only.")
     return found
 
 
-def _retention(part: RetentionPart, churn_after: str) -> list[str]:
-    reached = {number: left / part.observed[0] for number, left in zip(part.sessions, part.observed, strict=True)}
+def _retention(part: RetentionPart | Missing, churn_after: str) -> list[str]:
+    if isinstance(part, Missing):
+        return []
     shares = [
-        f"{reached[number]:.0%} reach session {number}" for number in (2, 5, 20) if reached.get(number, 0) >= 0.005
+        f"{share:.{0 if share >= 0.095 else 1}%} reach session {number}"
+        for number, left, seen in zip(part.sessions, part.observed, part.seen, strict=True)
+        if number in (2, 5, 20) and seen >= _FEWEST_SEEN and (share := left / part.observed[0]) >= 0.001
     ]
     return [f"Before their first silence of {churn_after}, {_listed(shares)}."] if shares else []
-
-
-def _track_record(record: TrackRecord | Missing) -> str:
-    if isinstance(record, Missing):
-        return f"Churn risk has no track record yet. {record.unavailable}"
-    return (
-        f"Scored before the outcome was known, churn risk had an AUC of {record.auc:.2f}, against "
-        f"{record.silence_alone.auc:.2f} for silence alone, and was off by {record.calibration_error * 100:.1f} points "
-        "on average."
-    )
 
 
 def _impact(study: ImpactStudy | Missing) -> list[str]:
     if isinstance(study, Missing):
         return [f"Early play could not be studied. {study.unavailable}"]
+    clear = [each for each in study.features if each.above_noise]
+    if not clear:
+        return [f"Among {study.players:,} players, no early feature stands out from the noise."]
     found = []
-    for direction, link in (("+", "more sessions"), ("-", "fewer sessions"), ("mixed", "a rise and fall in sessions")):
-        names = [each.name for each in study.features if each.above_noise and each.direction == direction]
-        if names:
-            verb = "is" if len(names) == 1 else "are"
-            found.append(f"In early play, higher {_listed(names)} {verb} associated with {link} later.")
-    return found or [f"Among {study.players:,} players, no early feature stands out from the noise."]
+    for direction, link in (("+", "more"), ("-", "fewer")):
+        if names := [each.name for each in clear if each.direction == direction]:
+            found.append(
+                f"In early play, higher {_listed(names)} {_verb(names)} associated with {link} sessions later."
+            )
+    if names := [each.name for each in clear if each.direction == "mixed"]:
+        found.append(f"Later play also varies with {_listed(names)}, but not in one direction.")
+    if size := _size(clear[0]):
+        found.append(size)
+    return found
 
 
-def _network(network: NetworkPart) -> list[str]:
-    edges = sorted((each for each in network.edges if each.found), key=lambda edge: -abs(edge.weight))
+def _size(feature: FeatureImpact) -> str | None:
+    curves = [effect.curve for effect in feature.by_regressor.values()]
+    low, high = (fmean(curve.sessions[end] for curve in curves) for end in (0, -1))
+    if feature.direction == "mixed" or f"{low:.1f}" == f"{high:.1f}":
+        return None
+    least, most = (f"{x:,.0f}" if abs(x) >= 100 else f"{x:.2g}" for x in (curves[0].values[0], curves[0].values[-1]))
+    return (
+        f"The strongest link is {feature.name}: a typical player is predicted {low:.1f} later sessions at {least}, "
+        f"and {high:.1f} at {most}."
+    )
+
+
+def _win_ratios(modes: dict[str, ModePart | Missing] | Missing) -> list[str]:
+    studied = {} if isinstance(modes, Missing) else {n: part for n, part in modes.items() if isinstance(part, ModePart)}
+    by_range = defaultdict(list)
+    for mode, part in studied.items():
+        if part.best_range:
+            by_range[part.best_range].append(mode)
+    found = []
+    for (low, high), names in by_range.items():
+        ratio = f"about {low:.0%}" if low == high else f"{low:.0%} to {high:.0%}"
+        found.append(f"In {_listed(names)}, an early win ratio of {ratio} is associated with the most play later.")
+    return found or (["In no mode does a best win ratio stand out from the noise."] if studied else [])
+
+
+def _network(network: NetworkPart | Missing) -> list[str]:
+    if isinstance(network, Missing) or not network.edges:
+        return []
+    edges = sorted((e for e in network.edges if e.found), key=lambda e: -abs(e.weight_with_tenure or e.weight))
     found = []
     for sign, link in ((-1, "staying"), (1, "quitting")):
         if names := [edge.source for edge in edges if edge.target == QUIT_NODE and edge.weight * sign > 0]:
             found.append(f"Having activated {_listed(names, 'or')} is associated with {link}.")
+    if strongest := next((edge for edge in edges if edge.target == QUIT_NODE), None):
+        odds = math.exp(-(strongest.weight_with_tenure or strongest.weight))
+        found.append(
+            f"Among players with as many sessions, those with {strongest.source} have {odds:.{1 if odds > 1 else 2}f} "
+            "times the odds of playing again."
+        )
     return found or ["No activation is clearly associated with staying or quitting."]
+
+
+def _types(part: TypesPart | Missing) -> list[str]:
+    if isinstance(part, Missing):
+        return []
+    who = f"The {part.players:,} players with {part.min_sessions} sessions or more"
+    if not part.distinct:
+        return [f"{who} show no distinct types: they differ by degree."]
+    types = "; ".join(f"{each.name.lower()} ({each.share:.0%})" for each in part.types)
+    return [f"{who} fall into {len(part.types)} types: {types}."]
+
+
+def _track_record(record: TrackRecord | Missing) -> list[str]:
+    if isinstance(record, Missing):
+        return [f"Churn risk has no track record yet. {record.unavailable}"]
+    return [
+        f"Scored before the outcome was known, a player who churned had a higher risk than one who returned in "
+        f"{record.auc:.0%} of pairs (the AUC), against {record.silence_alone.auc:.0%} for silence alone.",
+        f"Predicted and observed churn rates were {record.calibration_error * 100:.1f} points apart on average.",
+    ]
 
 
 def _listed(names: list[str], word: str = "and") -> str:
     if len(names) > _NAMED + 1:
         names = [*names[:_NAMED], f"{len(names) - _NAMED} more"]
     return f"{', '.join(names[:-1])} {word} {names[-1]}" if len(names) > 1 else names[0]
+
+
+def _verb(names: list[str]) -> str:
+    return "is" if len(names) == 1 else "are"
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -8,6 +8,7 @@ from pathlib import Path
 from schemas.imports import RejectedRow
 from schemas.problems import BadInput
 from schemas.snapshot import Snapshot
+from service.dashboard.render import report
 from service.tables import as_csv
 
 
@@ -24,6 +25,7 @@ def write_snapshot(folder: Path, snapshot: Snapshot) -> None:
     with _explained(folder):
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "snapshot.json").write_text(snapshot.model_dump_json(indent=1), encoding="utf-8")
+        (folder / "report.html").write_text(report(snapshot), encoding="utf-8")
 
 
 @contextmanager

@@ -1,0 +1,76 @@
+"""Numbers, times and terms as the pages show them."""
+
+import math
+import re
+
+from markupsafe import Markup, escape
+
+from schemas.snapshot import Scope
+from schemas.times import describe_span, parse_span, parse_time, to_datetime
+
+REGRESSORS = {
+    "zero_r": "The mean",
+    "mean": "The mean",
+    "linear": "Linear",
+    "m5": "Model tree",
+    "tree": "Tree",
+    "additive": "Boosted trees",
+}
+DIRECTIONS = {"+": "Higher goes with more play", "-": "Higher goes with less play", "mixed": "No single direction"}
+
+
+def count(number: float) -> str:
+    return f"{number:,.0f}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def amount(number: float) -> str:
+    """To three significant digits, or whole."""
+    return count(number) if abs(number) >= 100 else f"{round(number, 4):.3g}"
+
+
+def percent(share: float, digits: int = 0) -> str:
+    return f"{share:.{digits}%}"
+
+
+def chance(probability: float) -> str:
+    """Never rounds to a certainty."""
+    return ">99%" if 0.99 < probability < 1 else "<1%" if 0 < probability < 0.01 else percent(probability)
+
+
+def times(log_odds: float) -> str:
+    ratio = math.exp(min(log_odds, 20))
+    return f"×{ratio:,.0f}" if ratio >= 9.95 else f"×{ratio:.1f}" if ratio >= 0.95 else f"×{ratio:.2f}"
+
+
+def day(time: str) -> str:
+    moment = to_datetime(parse_time(time))
+    return f"{moment.day} {moment:%b %Y}"
+
+
+def moment(time: str) -> str:
+    return f"{day(time)}, {to_datetime(parse_time(time)):%H:%M} UTC"
+
+
+def until(start: str, end: str) -> str:
+    return describe_span(max(parse_time(end) - parse_time(start), 0))
+
+
+def span(written: str | int) -> str:
+    """Such as "7 days" for "7d"."""
+    words = describe_span(parse_span(written) if isinstance(written, str) else written)
+    whole = re.fullmatch(r"(\d+) (d|h)", words)
+    return counted(int(whole[1]), "day" if whole[2] == "d" else "hour") if whole else words
+
+
+def scope(limit: Scope) -> str:
+    since = f"since {day(limit.since)}" if limit.since else f"last {counted(limit.days, 'day')}" if limit.days else None
+    return ", ".join(filter(None, [limit.segment, since]))
+
+
+def prose(message: str) -> Markup:
+    """A message of the service, with its `commands` set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(message)))
