@@ -46,7 +46,7 @@ class Trainer:
 
     def _learn(self, models: ModelStore, time: int) -> None:
         game, learned = self.store.game, self._learned
-        taught = models.taught(time)
+        taught = models.taught(time, learned.position)
         changed: dict[int, Transitions | None] = {}
         if found := [lesson for shard in taught for lesson in shard.lessons]:
             note_returns(self.store, found)

@@ -5,6 +5,8 @@ A game's state is one *generation*. `onemore rebuild` fills the next beside it, 
 
 GAMES = "om:games"
 """Set: the names of the games in this Redis."""
+NAME = "om:name"
+"""A random name, which tells an embedded Redis from those of other machines."""
 
 
 class GameKeys:
@@ -54,6 +56,8 @@ class ShardKeys:
         """Sorted set: digests, by a time no later than the end of the player's next wait."""
         self.lessons = self.prefix + "lessons"
         """Sorted set: packed `Taught`, by the tick that settled them."""
+        self.trimmed = self.prefix + "trimmed"
+        """The latest tick whose lessons have been deleted."""
         self.rejections = self.prefix + "rejections"
         """List: the latest, newest first."""
 

@@ -7,16 +7,23 @@ import msgspec
 from consumers.models.learning import Learned, Published
 from consumers.models.sdbn import Transitions
 from consumers.players.player import Lesson
-from consumers.store.fence import Fence, split
+from consumers.store.fence import Conflict, Fence, split
 from consumers.store.namespace import Store
 from consumers.store.players import Place
 from consumers.store.server import Command
 from consumers.store.shards import Taught
 from schemas import limits
+from schemas.problems import Problem
 from schemas.times import DAY
 
 ARCHIVE = 0
 """The day that holds the counts of all days that are too old to keep apart."""
+
+_TRIM = """
+local last = redis.call('ZRANGE', KEYS[1], ARGV[1], '-inf', 'BYSCORE', 'REV', 'LIMIT', 0, 1, 'WITHSCORES')[2]
+if not last then return end
+redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', ARGV[1])
+if tonumber(last) > tonumber(redis.call('GET', KEYS[2]) or 0) then redis.call('SET', KEYS[2], last) end"""
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_taught = msgspec.msgpack.Decoder(Taught).decode
@@ -35,11 +42,24 @@ class ModelStore:
         stored = self._fence.load(self._keys.learned)
         return _decode_learned(stored) if stored else Learned()
 
-    def taught(self, time: int) -> list[Taught]:
-        """What each shard settled at this tick."""
-        lists = self._store.server.calls(
-            [("ZRANGE", keys.lessons, time, time, "BYSCORE") for keys in self._store.shard_keys]
-        )
+    def taught(self, time: int, after: int) -> list[Taught]:
+        """What each shard settled at this tick, which is the next to learn `after` that one. Raises Conflict.
+
+        The fence covers only the models' keys, and in a cluster a shard's node or theirs can lose writes by itself.
+        """
+        commands: list[Command] = []
+        for keys in self._store.shard_keys:
+            commands += [("ZRANGE", keys.lessons, time, time, "BYSCORE"), ("MGET", keys.clock, keys.trimmed)]
+        replies = self._store.server.calls(commands)
+        lists, marks = replies[::2], replies[1::2]
+        if any(int(clock or 0) < time for clock, _ in marks):
+            raise Conflict
+        if any(float(trimmed or 0) > after for _, trimmed in marks):
+            self.check()  # Another trainer may simply have got further.
+            raise Problem(
+                "The models are behind lessons that have been deleted as learned: Redis, or one node of it, has lost "
+                "writes. Run `onemore rebuild` to learn them again from the log."
+            )
         merged = [Taught([], []) for _ in lists]
         for whole, blobs in zip(merged, lists, strict=True):
             for part in map(_decode_taught, blobs):
@@ -52,8 +72,8 @@ class ModelStore:
     ) -> None:
         """A day of None is removed. Raises Conflict."""
         self._fence.commit(self._commands(learned, model, days, rows))
-        spent = learned.position - DAY
-        self._store.server.calls([("ZREMRANGEBYSCORE", keys.lessons, "-inf", spent) for keys in self._store.shard_keys])
+        for keys in self._store.shard_keys:
+            self._store.server.call("EVAL", _TRIM, 2, keys.lessons, keys.trimmed, learned.position - DAY)
 
     def _commands(
         self, learned: Learned, model: Published | None, days: dict[int, Transitions | None], rows: list[Place]
