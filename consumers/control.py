@@ -1,9 +1,11 @@
 """The records in the log that are not events. They are JSON, and only Onemore's own processes write them."""
 
+from contextlib import closing, suppress
+
 import msgspec
 from msgspec import Struct
 
-from consumers.log import Entry, Kind
+from consumers.log import Entry, Kind, Log
 from consumers.log.homes import home
 from schemas import limits
 from schemas.events import Properties
@@ -77,3 +79,24 @@ def decode(kind: Kind, value: bytes) -> Tick | Erasure | Traits | Refusal:
 
 def tick_entries(tick: Tick) -> list[Entry]:
     return [Entry(shard, encode(tick), kind="tick") for shard in range(tick.shards)]
+
+
+def logged_shards(log: Log) -> int | None:
+    """How many shards the log was written for, if it holds a tick. A topic may have gained partitions since."""
+    extents = log.extents()
+    position, end = extents[0]
+    if position == end:
+        return None
+    starts = {partition: extent.end for partition, extent in extents.items()} | {0: position}
+    with closing(log.reader(lambda each: starts.get(each, 0), shared=False)) as reader:
+        while position < end:
+            for batch in reader.poll(1, 10_000):
+                if batch.partition != 0:
+                    continue
+                position = batch.position
+                for record in (record for record in batch.records if record.kind == "tick"):
+                    with suppress(Rejected):
+                        tick = decode("tick", record.value)
+                        assert isinstance(tick, Tick)
+                        return tick.shards
+    return None

@@ -29,7 +29,7 @@ def rebuild(
     with lease.held("Another rebuild is running. Wait until it has finished."):
         old = read_identity(server, game.name) or found
         same_log = old.log == log.identity
-        new = Identity.of(game, log, shards or (old.shards if same_log else len(log.extents())), old.generation + 1)
+        new = Identity.of(game, log, shards, replacing=old)
         if not force and (not same_log or any(start > old.starts.get(each, 0) for each, start in new.starts.items())):
             cause = "its retention has dropped the oldest records" if same_log else "it is not the same log"
             raise Problem(

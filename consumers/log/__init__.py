@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
+from schemas.problems import Problem
+
 Kind = Literal["event", "rejection", "traits", "tick", "erasure"]
 """What a record's value holds. A record that a backend wrote straight to Kafka is an event."""
 
@@ -56,6 +58,15 @@ class Extent(NamedTuple):
     """Where a store that has read nothing should begin. Above 0 once Kafka's retention has deleted records."""
     end: int
     """A reader that has been given every record now readable reaches this position."""
+
+
+def outran(partition: int, start: int, position: int) -> Problem:
+    return Problem(
+        f"Partition {partition} of the log now starts at offset {start}, past the stored position {position}: Kafka "
+        "deleted records that the store lacks, because no worker ran for longer than the retention or because Redis "
+        "lost its data. Raise the topic's retention.ms. Then restore a recent backup of Redis, or run "
+        "`onemore rebuild --force` to start afresh from what is left."
+    )
 
 
 class Reader(Protocol):

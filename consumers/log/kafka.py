@@ -22,11 +22,12 @@ _BYTES_PER_RECORD = 200
 
 
 class KafkaLog:
-    """`partitions` counts only when the topic is created. All else is set by `ONEMORE_KAFKA_…` variables."""
+    """A missing topic is created with so many `partitions`, or refused if that is None. `private` names a store whose
+    workers have a consumer group to themselves. All else is set by `ONEMORE_KAFKA_…` variables."""
 
-    def __init__(self, servers: str, game: str, partitions: int) -> None:
+    def __init__(self, servers: str, game: str, partitions: int | None, *, private: str = "") -> None:
         settings = KafkaSettings.from_environment()
-        self._topic = Topic(servers, game, partitions, settings)
+        self._topic = Topic(servers, game, partitions, private, settings)
         self.identity = self._topic.identity
         self._session_timeout_ms = settings.session_timeout // 1000
         self._room = threading.BoundedSemaphore(_CHUNKS_IN_FLIGHT)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from kafka.errors import KafkaError, LogTruncationError, OffsetOutOfRangeError
 
-from consumers.log import Batch
+from consumers.log import Batch, outran
 from consumers.log.kafka_clients import Consumer
 from consumers.log.kafka_topic import Topic
 from schemas.problems import Problem, Unavailable
@@ -121,12 +121,7 @@ class KafkaReader:
     def _out_of_range(self, partition: int, position: int) -> Problem:
         start, end = self._topic.extents()[partition]
         if position < start:
-            return Problem(
-                f"Partition {partition} of {self._topic.name} now starts at offset {start}, past the stored position "
-                f"{position}: Kafka deleted records that were never read, most likely because no worker ran for longer "
-                "than the retention. Raise the topic's retention.ms, and run `onemore rebuild` to start afresh from "
-                "what is left."
-            )
+            return outran(partition, start, position)
         if position > end:
             return self._lost_its_end(f"offsets {end} to {position - 1} of partition {partition}")
         return Unavailable(f"Partition {partition} of {self._topic.name} is changing its leader. Try again.")

@@ -139,7 +139,7 @@ def _dated_by_producer(source: str, offset: int) -> Problem:
     return Problem(
         f"At offset {offset}, {source} holds records that their producer dated, so a wrong clock could change what "
         "counts as late. They were written while message.timestamp.type was CreateTime. Set it to LogAppendTime, "
-        "delete the records up to the last of those (kafka-delete-records.sh) and run `onemore rebuild`."
+        "delete the records up to the last of those (kafka-delete-records.sh) and run `onemore rebuild --force`."
     )
 
 

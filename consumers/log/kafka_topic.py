@@ -39,15 +39,21 @@ _REMEDIES: dict[type[Exception], str] = {
 class Topic:
     """Safe to share between threads."""
 
-    def __init__(self, servers: str, game: str, partitions: int, settings: KafkaSettings) -> None:
+    def __init__(self, servers: str, game: str, partitions: int | None, private: str, settings: KafkaSettings) -> None:
         self.name = f"onemore.{game}.events"
-        self.group = f"onemore.{game}.workers"
+        self.group = f"onemore.{game}.workers" + (f".{private}" if private else "")
         self.options = {"bootstrap_servers": _addresses(servers), **settings.security()}
         self._where = f"Kafka at {servers} ({settings.security_protocol})"
         with self.explained():
             self._admin = Admin(self.options, time.monotonic() + _PATIENCE)
             try:
-                if self._describe(0) is None:
+                if self._describe(0 if partitions else _NEWS_SPREADS) is None:
+                    if not partitions:
+                        raise Problem(
+                            f"{self._where} has no topic {self.name}, though a store was made from a log of that game: "
+                            "the topic was deleted, or --kafka names other brokers. Point Onemore at the original log, "
+                            "or run `onemore rebuild --force` to start again with an empty one."
+                        )
                     self._create(partitions, settings)
                 self.identity = self._id_when_ready()
                 self._check_configuration()
@@ -62,7 +68,7 @@ class Topic:
         if found is None or str(found.topic_id) != self.identity:
             raise Problem(
                 f"The topic {self.name} was deleted{'' if found is None else ' and created again'}, so the stored "
-                "positions mean nothing in it. To start afresh from what it holds now, run `onemore rebuild`."
+                "positions mean nothing in it. To start afresh from what it holds now, run `onemore rebuild --force`."
             )
         return len(found.partitions)
 

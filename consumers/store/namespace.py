@@ -1,6 +1,7 @@
 """One game's part of Redis: what it was made from, and which generation of its state is live."""
 
 import re
+import secrets
 import time
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,10 +10,11 @@ from typing import Any
 
 import msgspec
 
+from consumers.control import logged_shards
 from consumers.log import Log
 from consumers.players.rules import Rules
 from consumers.store.fence import swap
-from consumers.store.keys import GAMES, GameKeys, ModelKeys, RankingKeys, ShardKeys
+from consumers.store.keys import GAMES, NAME, GameKeys, ModelKeys, RankingKeys, ShardKeys
 from consumers.store.server import Server
 from schemas.game import Game
 from schemas.problems import BadInput, Problem
@@ -32,8 +34,19 @@ class Identity(msgspec.Struct, frozen=True):
     """Where each partition began when this generation did. Any other partition begins at 0."""
 
     @classmethod
-    def of(cls, game: Game, log: Log, shards: int, generation: int = 1) -> "Identity":
+    def of(cls, game: Game, log: Log, shards: int | None, replacing: "Identity | None" = None) -> "Identity":
+        """A log keeps its number of shards: forwards to the homes of another number would count a second time."""
         starts = {partition: extent.start for partition, extent in log.extents().items()}
+        written = logged_shards(log) or (replacing.shards if replacing and replacing.log == log.identity else None)
+        if shards and written and shards != written:
+            raise BadInput(f"--shards is {shards}, but the log was written for {written}, for good. Leave it out.")
+        shards = shards or written or len(starts)
+        if shards > len(starts):
+            raise BadInput(
+                f"--shards is {shards}, but the log has {len(starts)} partitions. "
+                "Leave it out, or add partitions to the topic."
+            )
+        generation = replacing.generation + 1 if replacing else 1
         return cls(FORMAT, generation, game.fingerprint(), _definition(game), shards, log.identity, starts)
 
 
@@ -84,14 +97,14 @@ class Namespace:
         self._checked = time.monotonic()
 
     @classmethod
-    def open(cls, server: Server, game: Game, log: Log, shards: int) -> "Namespace":
+    def open(cls, server: Server, game: Game, log: Log, shards: int | None) -> "Namespace":
         """Make the store if there is none. Raises Problem, having changed nothing, if it does not fit."""
         identity = read_identity(server, game.name) or _register(server, game.name, Identity.of(game, log, shards))
         if identity.log != log.identity:
             raise Problem(
                 f"The store of {game.name!r} was made from another log: its topic or data folder was re-created, or "
-                "--kafka or --data names a different one. Point Onemore at the original log, or run `onemore rebuild` "
-                "to start again from this one."
+                "--kafka or --data names a different one. Point Onemore at the original log, or run "
+                "`onemore rebuild --force` to start again from this one."
             )
         if identity.fingerprint != game.fingerprint():
             changed = {key for key, value in _definition(game).items() if identity.definition.get(key) != value}
@@ -113,10 +126,10 @@ class Namespace:
         store = self._store
         # An emptied Redis is filled again from the log, under the identity that it had.
         found = read_identity(self.server, store.game.name) or _register(self.server, store.game.name, store.identity)
-        if (found.generation, found.fingerprint) != (store.identity.generation, store.identity.fingerprint):
-            self._store = Store(self.server, found, stored_game(found))
         if found.log != store.identity.log:
             raise Problem("The store was rebuilt from another log while this process ran. Start the process again.")
+        if (found.generation, found.fingerprint) != (store.identity.generation, store.identity.fingerprint):
+            self._store = Store(self.server, found, stored_game(found))
         self._checked = time.monotonic()
         return self._store
 
@@ -129,6 +142,11 @@ class Namespace:
 
 def games(server: Server) -> list[str]:
     return sorted(name.decode() for name in server.call("SMEMBERS", GAMES))
+
+
+def name_of(server: Server) -> str:
+    server.call("SETNX", NAME, secrets.token_hex(6))
+    return str(server.call("GET", NAME).decode())
 
 
 def read_identity(server: Server, name: str) -> Identity | None:
@@ -166,11 +184,6 @@ def drop_generations(store: Store) -> None:
 
 
 def _register(server: Server, name: str, identity: Identity) -> Identity:
-    if identity.shards > len(identity.starts):
-        raise BadInput(
-            f"--shards is {identity.shards}, but the log has {len(identity.starts)} partitions. "
-            "Leave it out, or add partitions to the topic."
-        )
     server.call("SADD", GAMES, name)
     swap(server, GameKeys(name).identity, b"", msgspec.json.encode(identity))
     return read_identity(server, name) or identity

@@ -24,6 +24,8 @@ class Server:
         self.url = url
         try:
             parts = urlsplit(url)
+            if parts.scheme != "unix" and "@" in parts.path + parts.query + parts.fragment:
+                raise ValueError  # An unencoded password, a part of which would be taken for the address and shown.
             self.address = parts.netloc.rpartition("@")[2] or parts.path
             """For messages: it holds no password."""
             pool: Any = redis.BlockingConnectionPool.from_url(url, **_OPTIONS, **_POOL)

@@ -117,7 +117,7 @@ def rebuild(
     from service.system import open_parts
 
     settings = Settings(game, data, redis, kafka, shards)
-    with open_parts(settings, create=False) as parts, progress("Replaying") as advance:
+    with open_parts(settings, create=False, afresh=force) as parts, progress("Replaying") as advance:
         totals = replay(*parts, shards=shards, force=force, progress=advance)
     figures = dict(totals.counts) | {"players": totals.players, "sessions": totals.sessions}
     if as_json:
