@@ -56,6 +56,7 @@ class Pipeline:
         self.namespace = Namespace.open(Server(redis_url), self.game, self.log, shards)
         self.system = System(self.namespace, self.log, embedded=False)
         self.store = self.namespace.current()
+        self.epoch = 0
 
     def __enter__(self):
         return self
@@ -78,7 +79,7 @@ class Pipeline:
     def tick(self, days, played=None, stale_after=None):
         """By default the game is busy: somebody has just played, and there has been no pause."""
         time, fresh_since = at(days), 0 if stale_after is None else at(days - stale_after)
-        tick = control.Tick(time, time if played is None else at(played), fresh_since, self.store.shards, 0)
+        tick = control.Tick(time, time if played is None else at(played), fresh_since, self.store.shards, self.epoch)
         self.log.append(control.tick_entries(tick))
         return self
 

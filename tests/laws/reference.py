@@ -1,0 +1,177 @@
+"""A game, random play in it, and what that play means, worked out in the plainest way with all events in hand."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+from hypothesis import strategies as st
+
+from consumers.players.features import unpack_features
+from schemas.times import DAY, MINUTE
+from tests.pipeline import START, at
+
+CHURN_AFTER, LATENESS, WINDOW, GAP, EARLY = 2 * DAY, DAY, 3 * DAY, 30 * MINUTE, 2
+LAST_DAY = 13
+
+
+def definition(by):
+    return f"""
+    churn_after = "2d"
+    lateness = "1d"
+    ignore = ["push"]
+    segments = ["platform"]
+    finished = {{ event = "credits", times = 2 }}
+    sessions = {{ by = "{by}", events = ["match"] }}
+    impact = {{ early_sessions = {EARLY}, outcome_window = "3d" }}
+    [activations]
+    hinted = {{ event = "hint" }}
+    scored = {{ where = {{ score = {{ at_least = 5 }} }} }}
+    thrice = {{ event = ["play", "match"], times = 3 }}
+    [features]
+    on_ios = {{ share = {{ platform = "ios" }} }}
+    mean_score = {{ mean = "score" }}
+    total_score = {{ event = "match", sum = "score" }}
+    best_score = {{ max = "score" }}
+    names = {{ distinct = "$name" }}
+    variety = {{ diversity = "score" }}
+    hints = {{ event = "hint", per_session = true }}
+    """
+
+
+KINDS_OF_SESSION = st.sampled_from(["gaps", "summaries"])
+# Times lie on a coarse grid, so that ties, and gaps of exactly 30 minutes and exactly two days, are common.
+_EVENT = st.fixed_dictionaries(
+    {
+        "player_id": st.sampled_from(["ann", "bo", "cy"]),
+        "name": st.sampled_from(["play", "match", "match", "match", "hint", "push", "credits"]),
+        "time": st.builds(lambda day, slot: at(day) + slot * 15 * MINUTE, st.integers(0, 11), st.integers(0, 9)),
+        "properties": st.fixed_dictionaries(
+            {},
+            optional={"score": st.sampled_from([0, 0.1, 0.7, 3, 5, 9.25]), "platform": st.sampled_from(["ios", "web"])},
+        ),
+    },
+    optional={"duration": st.sampled_from([600, 3600]), "events": st.just([{"name": "hint"}, {"name": "push"}])},
+)
+PLAY = st.lists(_EVENT, min_size=15, max_size=60).map(
+    lambda events: [event | {"id": str(number)} for number, event in enumerate(events)]
+)
+
+
+def deliver(pipeline, arrivals, **options):
+    """Write (time of arrival, event) pairs in order of arrival, with a tick every twelve hours among them."""
+    waiting = sorted(arrivals, key=lambda arrival: arrival[0])
+    for half_day in range(2 * LAST_DAY + 1):
+        pipeline.send(*(event for time, event in waiting if time < at(half_day / 2)), **options)
+        waiting = [(time, event) for time, event in waiting if time >= at(half_day / 2)]
+        pipeline.tick(half_day / 2)
+    return pipeline.send(*(event for _, event in waiting), **options)
+
+
+def on_time(events):
+    return [(event["time"], event) for event in events]
+
+
+def observed(pipeline):
+    """The store's players and lessons, in the form of `expected`."""
+    found = {}
+    for name, player in pipeline.dump()["players"].items():
+        row = player.row
+        found[name] = {
+            "events": player.events,
+            "seen": (player.first_seen, player.last_seen),
+            "sessions": player.sessions,
+            "platform": player.segments[0][1],
+            "reached": player.reached,
+            "features": _rounded(pipeline.store.rules.features.read(player.tally, player.sessions)),
+            "early": row and _rounded(unpack_features(row.features)),
+            "label": row.sessions if row and not row.end else None,
+            "lessons": [
+                (each.past.sessions, each.past.end - START, each.before, each.after, each.silence)
+                for each in pipeline.lessons(name)
+            ],
+        }
+    return found
+
+
+def expected(events, by):
+    play = [event for event in events if event["name"] != "push"]
+    names = {event["player_id"] for event in play}
+    return {name: _player([event for event in play if event["player_id"] == name], by) for name in names}
+
+
+def _player(events, by):
+    clock, times = at(LAST_DAY), [event["time"] for event in events]
+    parts = [(event["time"], event["name"], event["properties"]) for event in events]
+    parts += [(event["time"], "hint", event["properties"]) for event in events if "events" in event]
+    sessions = _sessions(events, by)
+
+    def nth(number, wanted):
+        matches = sorted(time for time, name, properties in parts if wanted(name, properties))
+        return matches[number - 1] if len(matches) >= number else 0
+
+    reached = [
+        nth(1, lambda name, _: name == "hint"),
+        nth(1, lambda _, properties: properties.get("score", 0) >= 5),
+        nth(3, lambda name, _: name in ("play", "match")),
+        nth(2, lambda name, _: name == "credits"),
+    ]
+    lessons, before = [], 0
+    for number, (_, end) in enumerate(sessions, 1):
+        if end + CHURN_AFTER + LATENESS <= clock:
+            after = sum(2**node for node in range(3) if 0 < reached[node] <= end)
+            silence = min(sessions[number][0] - end, CHURN_AFTER) if number < len(sessions) else CHURN_AFTER
+            lessons.append((number, end - START, before, after, None if 0 < reached[3] <= end else silence))
+            before = after
+    early = label = None
+    if len(lessons) >= EARLY:
+        end = sessions[EARLY - 1][1]
+        early = _features([part for part in parts if part[0] <= end], EARLY)
+        if end + WINDOW + LATENESS <= clock:
+            label = sum(first <= end + WINDOW for first, _ in sessions[EARLY:])
+    platforms = [
+        (event["time"], event["properties"]["platform"]) for event in events if "platform" in event["properties"]
+    ]
+    return {
+        "events": len(events),
+        "seen": (min(times), max(times)),
+        "sessions": len(sessions),
+        "platform": max(platforms, default=(0, ""))[1],
+        "reached": reached,
+        "features": _features(parts, len(sessions)),
+        "early": early,
+        "label": label,
+        "lessons": lessons,
+    }
+
+
+def _sessions(events, by):
+    """The times of each session's first and last event."""
+    if by == "summaries":
+        return sorted((event["time"], event["time"]) for event in events if event["name"] == "match")
+    groups = []
+    for start, time in sorted((event["time"] - event.get("duration", 0) * 10**6, event["time"]) for event in events):
+        if not groups or start - max(groups[-1]) > GAP:
+            groups.append([])
+        groups[-1].append(time)
+    return [(min(group), max(group)) for group in groups]
+
+
+def _features(parts, sessions):
+    scored = [(name, Fraction(str(properties["score"]))) for _, name, properties in parts if "score" in properties]
+    scores = [score for _, score in scored]
+    return _rounded(
+        [
+            sum(properties.get("platform") == "ios" for _, _, properties in parts) / len(parts),
+            sum(scores) / len(scores) if scores else None,
+            sum(score for name, score in scored if name == "match"),
+            max(scores, default=None),
+            len({name for _, name, _ in parts}),
+            len(set(scores)) / len(scores) if scores else None,
+            sum(name == "hint" for _, name, _ in parts) / sessions if sessions else None,
+        ]
+    )
+
+
+def _rounded(values):
+    """To the precision of a stored row."""
+    return [None if value is None or math.isnan(value) else np.float32(float(value)).item() for value in values]

@@ -1,0 +1,59 @@
+"""Law 7: only the log and the number of players grow without limit."""
+
+import pytest
+
+from consumers.players.player import pack
+from consumers.store.models import ARCHIVE, read_days, read_learned
+from consumers.store.shards import read_rejections
+from schemas import limits
+from tests.pipeline import event
+
+BOT_GAME = """
+sessions = {{ by = "{by}", events = ["match"], gap = "1s" }}
+impact = {{ early_sessions = 100 }}
+activations.veteran = {{ times = 50 }}
+features.calls = {{ distinct = "call" }}
+features.variety = {{ diversity = "call" }}
+features.total = {{ sum = "score" }}
+"""
+
+
+@pytest.mark.parametrize(("by", "name"), [("gaps", "play"), ("summaries", "match"), ("summaries", "play")])
+def test_a_bot_with_ever_new_sessions_and_values_stops_growing(make_pipeline, by, name):
+    pipeline, sizes = make_pipeline(BOT_GAME.format(by=by)), []
+    for first in (0, 6000):
+        pipeline.send(*(event("bot", n / 20_000, name, call=f"c{n}", score=-1e15) for n in range(first, first + 6000)))
+        sizes.append(len(pack(bot := pipeline.work().player("bot"))))
+
+    calls, variety, total = pipeline.store.rules.features.read(bot.tally, bot.sessions)
+    assert sizes[1] <= sizes[0] + 20 < 60_000
+    assert (bot.events, bot.sessions) == (12_000, 0 if (by, name) == ("summaries", "play") else 12_000)
+    assert calls == pytest.approx(12_000, rel=0.2)
+    assert 0.8 < variety <= 1
+    assert -1e19 < total < -1e18
+
+
+def test_kept_rejections_are_the_latest_few_and_short(make_pipeline):
+    pipeline = make_pipeline().send(*(b"%d" % number + b"x" * 5000 for number in range(500))).work(batch=300)
+    kept = read_rejections(pipeline.store, [0])
+    assert pipeline.totals().counts.rejected == 500
+    assert [each.text[:3] for each in kept] == [str(500 - n) for n in range(1, limits.REJECTIONS_PER_SHARD + 1)]
+    assert {len(each.text) for each in kept} == {limits.REJECTION_CHARACTERS}
+
+
+def test_with_the_same_players_the_store_levels_off(make_pipeline, redis, monkeypatch):
+    monkeypatch.setattr(limits, "COUNTED_DAYS", 20)
+    pipeline, sizes = make_pipeline(), []
+    for first in (0, 50):
+        for day in range(first, first + 50):
+            pipeline.send(*(event(f"p{n}", day + n / 30, id=day) for n in range(30))).tick(day + 1)
+        pipeline.work().train()
+        keys = redis.client.keys(pipeline.store.prefix + "*")
+        sizes.append((len(keys), sum(redis.client.memory_usage(key, samples=0) for key in keys)))
+
+    days = read_days(pipeline.store)
+    assert sizes[1][0] == sizes[0][0]
+    assert sizes[1][1] < 1.05 * sizes[0][1]
+    assert len(days) == 21
+    assert days[ARCHIVE].sessions > 0
+    assert sum(counts.sessions for counts in days.values()) == read_learned(pipeline.store).lessons

@@ -1,0 +1,69 @@
+"""Laws 1, 2 and 4, as properties: state follows from the log, order does not matter, and an event counts once."""
+
+from contextlib import closing
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from consumers.worker import Worker
+from schemas.times import DAY, HOUR
+from tests.laws.reference import KINDS_OF_SESSION, LATENESS, PLAY, definition, deliver, expected, observed, on_time
+
+
+@settings(max_examples=20)
+@given(events=PLAY, by=KINDS_OF_SESSION, batches=st.lists(st.integers(1, 30), min_size=1), shards=st.integers(2, 3))
+def test_batches_restarts_and_shards_change_nothing(make_pipeline, events, by, batches, shards):
+    arrivals = [*on_time(events), *on_time(events[:3]), (events[0]["time"], b"\xff")]
+    plain = deliver(make_pipeline(definition(by)), arrivals).work()
+    broken_up = deliver(make_pipeline(definition(by), shards=shards), arrivals)
+    for batch in batches:
+        with closing(Worker(broken_up.namespace.current, broken_up.log, batch=batch)) as short_lived:
+            short_lived.step(0)
+    broken_up.work(batch=7)
+
+    assert observed(broken_up) == expected(events, by)
+    assert broken_up.dump() == plain.dump()
+    assert broken_up.train().dump() == plain.train().dump()
+
+
+@settings(max_examples=8)
+@given(events=PLAY, by=KINDS_OF_SESSION)
+def test_replaying_the_log_into_an_emptied_store_gives_the_same_state(make_pipeline, redis, events, by):
+    pipeline = deliver(make_pipeline(definition(by), shards=2), on_time(events)).work().train()
+    before = pipeline.dump()
+    redis.client.delete(*redis.client.keys(pipeline.store.keys.prefix + "*"))
+    assert pipeline.dump()["players"] == {}
+    assert pipeline.work().train().dump() == before
+
+
+@settings(max_examples=60)
+@given(events=PLAY, by=KINDS_OF_SESSION, data=st.data())
+def test_events_that_arrive_within_lateness_may_come_in_any_order(make_pipeline, events, by, data):
+    delay = st.sampled_from([0, 1, HOUR, 2 * HOUR, 12 * HOUR, LATENESS - 1])
+    late = [(event["time"] + data.draw(delay), event) for event in data.draw(st.permutations(events))]
+    shuffled = deliver(make_pipeline(definition(by)), late).work()
+
+    assert observed(shuffled) == expected(events, by)
+    assert shuffled.dump() == deliver(make_pipeline(definition(by)), on_time(events)).work().dump()
+
+
+@settings(max_examples=25)
+@given(events=PLAY, by=KINDS_OF_SESSION, data=st.data())
+def test_an_event_counts_once_however_late_its_copy_comes(make_pipeline, events, by, data):
+    delay = st.sampled_from([0, HOUR, DAY, 3 * DAY - HOUR, 3 * DAY, 3 * DAY + 13 * HOUR, 5 * DAY, 100 * DAY])
+    copied = data.draw(st.lists(st.tuples(delay, st.sampled_from(events)), min_size=5, max_size=40))
+    copies = [(event["time"] + late, event) for late, event in copied]
+    pipeline = deliver(make_pipeline(definition(by)), on_time(events) + copies).work(
+        batch=data.draw(st.integers(1, 50))
+    )
+
+    counts = pipeline.dump()["counts"]
+    assert observed(pipeline) == expected(events, by)
+    assert counts["applied"] == len(events)
+    assert counts["duplicate"] + counts["by_reason"].get("too_late", 0) == len(copies)
+
+
+def test_an_id_need_only_be_unique_for_its_player_and_name(make_pipeline):
+    same_id = [{"player_id": player, "name": name, "id": 1} for player in ("a", "b") for name in ("x", "y")]
+    counts = make_pipeline().send(*same_id, *same_id).work().send(*same_id).work().totals().counts
+    assert (counts.applied, counts.duplicate) == (4, 8)

@@ -1,0 +1,131 @@
+"""Law 6: nothing learns from the future, and nothing is labelled early."""
+
+import random
+
+import numpy as np
+import pytest
+
+from consumers import control
+from consumers.clock import Clock, now
+from consumers.models.sdbn import quit_logit
+from consumers.models.track import Track
+from consumers.store.models import read_learned, read_model
+from schemas.times import DAY, HOUR, MINUTE
+from tests.pipeline import at, event
+
+
+def test_a_return_and_a_quit_are_both_released_at_churn_after_plus_lateness(make_pipeline):
+    pipeline = make_pipeline().send(event("stays", 0), event("quits", 0), event("stays", 1))
+    assert pipeline.tick(7.999).work().lessons() == []
+    pipeline.tick(8).work()
+    assert [each.silence for each in (*pipeline.lessons("stays"), *pipeline.lessons("quits"))] == [DAY, 7 * DAY]
+
+
+def test_a_return_that_arrives_half_a_day_late_is_still_a_return(make_pipeline):
+    pipeline = make_pipeline().send(event("a", 0)).tick(7.4).work()
+    assert pipeline.risk("a")["state"] == "churned"
+    pipeline.send(event("a", 6.9)).tick(8).work()
+    assert [lesson.silence for lesson in pipeline.lessons("a")] == [at(6.9) - at(0)]
+    assert pipeline.risk("a")["state"] == "active"
+
+
+def test_a_label_is_not_retracted_and_a_player_who_returns_keeps_their_state(make_pipeline):
+    pipeline = make_pipeline('activations.hinted = { event = "hint" }')
+    pipeline.send(event("a", 0, "hint")).tick(8).send(event("a", 9)).tick(17).work()
+    lessons = [(each.before, each.after, each.silence, each.past.lapses) for each in pipeline.lessons("a")]
+    assert lessons == [(0, 1, 7 * DAY, 0), (1, 1, 7 * DAY, 1)]
+
+
+def test_a_lesson_holds_nothing_that_came_after_its_session(make_pipeline):
+    definition = 'activations.hinted = { event = "hint" }'
+    pipelines = [make_pipeline(definition).send(event("a", 0), event("a", 1)) for _ in range(2)]
+    pipelines[1].send(*(event("a", 1 + hour / 24, "hint") for hour in range(100)))
+    quiet, busy = (pipeline.tick(8).work().lessons("a") for pipeline in pipelines)
+    assert quiet == busy
+    assert len(quiet) == 1
+
+
+def test_the_model_of_a_moment_is_the_same_whatever_follows_it(make_pipeline):
+    dice = random.Random(1)
+    play = sorted((dice.uniform(0, 30), f"p{dice.randrange(150)}") for _ in range(600))
+    models = []
+    for last_day in (20, 30):
+        pipeline = make_pipeline()
+        for day in range(1, 21):
+            pipeline.send(*(event(player, time) for time, player in play if day - 1 <= time < day)).tick(day)
+            # The second store is told of days 20 to 30 long before its clock gets there.
+            pipeline.send(*(event(player, time) for time, player in play if day == 1 and 20 <= time < last_day))
+        models.append(read_model(pipeline.work().train().store))
+    assert models[0] == models[1]
+    assert models[0].lessons > 100
+
+
+def test_the_track_record_finds_no_skill_where_only_the_future_could_give_it(make_pipeline):
+    """Whether a day's players return is a coin flip for the whole day, which shows in their activation only after."""
+    days = range(24)
+    nodes = "\n".join(f'day_{day} = {{ event = "day_{day}" }}' for day in days)
+    pipeline = make_pipeline(f'churn_after = "2d"\nlateness = "1h"\n[activations]\n{nodes}')
+    for day in days:
+        stay = day % 2 == 0
+        for player in range(60):
+            again = [event(f"{day}-{player}", day + 1.99, "x")] if stay else []
+            pipeline.send(event(f"{day}-{player}", day, f"day_{day}"), *again)
+        pipeline.tick(day + 0.99)
+    learned = read_learned(pipeline.tick(30).work().train().store)
+
+    first_sessions = 1 / (
+        1 + np.exp(-quit_logit(np.array(learned.network["quit_with_tenure"]), 1 << np.array(days), 1))
+    )
+    assert max(first_sessions[::2]) < 0.1 < 0.9 < min(first_sessions[1::2])
+    # Two thirds of the moments are of first sessions, where a coin flip's log-loss is 0.69.
+    assert Track(learned.track).report().log_loss > 0.4
+
+
+def test_a_game_that_sleeps_every_night_goes_on_learning(make_pipeline):
+    pipeline = make_pipeline()
+    for day in range(20):
+        pipeline.send(event("regular", day + 9 / 24), event(f"once-{day}", day + 23 / 24))
+        pipeline.tick(day + 9 / 24, stale_after=0.25).tick(day + 23 / 24).tick(day + 29 / 24, played=day + 23 / 24)
+    pipeline.work()
+    assert [lesson.silence for lesson in pipeline.lessons("regular")] == [DAY] * 12
+    assert [len(pipeline.lessons(f"once-{day}")) for day in (0, 11, 12)] == [1, 1, 0]
+
+
+def test_an_outage_of_five_days_labels_nobody_and_learning_goes_on(make_pipeline):
+    pipeline = make_pipeline().send(event("left_before", 0), event("unlucky", 6), event("patient", 6))
+    pipeline.tick(10).tick(15, stale_after=0.25).send(event("patient", 15)).tick(15.5).tick(24).work()
+    assert [lesson.silence for lesson in pipeline.lessons("left_before")] == [7 * DAY]
+    assert pipeline.lessons("unlucky") == []
+    assert [lesson.past.sessions for lesson in pipeline.lessons("patient")] == [2]
+
+
+def test_a_wait_that_ends_in_a_pause_gives_the_backlog_its_lateness_afterwards(make_pipeline):
+    pipeline = make_pipeline().send(event("a", 0)).tick(6.5).tick(9, stale_after=0.25).work()
+    assert pipeline.lessons() == []
+    pipeline.send(event("a", 6.8)).tick(10).work()
+    assert [lesson.silence for lesson in pipeline.lessons("a")] == [at(6.8) - at(0)]
+
+
+@pytest.mark.parametrize("ahead", [30 * MINUTE, 400 * DAY])
+def test_neither_an_event_nor_a_tick_from_the_future_moves_the_clock(make_pipeline, ahead):
+    pipeline = make_pipeline().tick(0).send({"player_id": "a", "name": "x", "time": now() + ahead})
+    pipeline.log.append(control.tick_entries(control.Tick(now() + ahead, 0, 0, 1, 0)))
+    totals = pipeline.work().totals()
+    assert totals.clock == at(0)
+    assert totals.played <= now()
+
+
+def test_the_clock_ticks_only_while_play_is_fresh_and_all_before_it_is_processed(make_pipeline):
+    pipeline, wall = make_pipeline(shards=2), [at(1)]
+    clock = Clock(pipeline.namespace, pipeline.log, MINUTE, lambda: wall[0])
+    assert not clock.step()
+    pipeline.send(event("a", 1), partition=0).send(event("a", 1), partition=1)
+    assert not clock.step()
+    assert pipeline.work() and clock.step()
+    assert pipeline.work().totals().clock == at(1)
+    assert not clock.step()
+    wall[0] += 5 * HOUR
+    assert clock.step()
+    wall[0] += 2 * HOUR
+    assert pipeline.work() and not clock.step()
+    assert pipeline.totals().clock == at(1) + 5 * HOUR
