@@ -1,0 +1,73 @@
+import json
+from typing import get_args
+
+import pandas as pd
+import pytest
+
+from service.tables import Table
+from tests.needs import eventually
+from tests.processes import onemore, onemore_json
+
+pytestmark = pytest.mark.xdist_group("api")
+
+
+def taken(service, address):
+    reply = eventually(lambda: (found := service.get(address)).status_code == 200 and found, "a snapshot", timeout=120)
+    return json.loads(reply.text, parse_constant=pytest.fail)
+
+
+@pytest.fixture(scope="module")
+def scheduled(learned):
+    return taken(learned, "/v1/snapshots/latest")
+
+
+def test_the_scheduled_snapshot_has_every_part_and_finds_planted_effects(learned, scheduled):
+    status = learned.read("/v1/status")
+    assert scheduled["counts"] == status["counts"] | {"players": 1200, "sessions": status["sessions"]}
+    assert (scheduled["as_of"], scheduled["definition"]) == (status["clock"], status["game"]["definition"])
+    assert scheduled["track_record"] == learned.read("/v1/model")["track_record"]
+    assert any(edge["found"] for edge in scheduled["network"]["edges"])
+    assert scheduled["impact"]["early"]["features"][0]["name"] in ("solve_rate", "load_seconds")
+    assert scheduled["player_types"]["distinct"] is False
+    assert list(scheduled["win_ratio"]) == ["unavailable"]
+
+
+@pytest.mark.parametrize("table", [table for table in get_args(Table) if table != "win_ratio"])
+def test_pandas_reads_each_table_from_its_address(learned, scheduled, table):
+    frame = pd.read_csv(f"{learned.url}/v1/snapshots/{scheduled['id']}?format=csv&table={table}")
+    assert len(frame) > 1
+    if table == "impact":
+        early = frame[frame["study"] == "early"][["name", "impact", "direction"]].values.tolist()
+        assert early == [
+            [each["name"], each["impact"], each["direction"]] for each in scheduled["impact"]["early"]["features"]
+        ]
+
+
+def test_a_table_without_data_says_what_is_missing(learned, scheduled):
+    reply = learned.get("/v1/snapshots/latest?format=csv&table=win_ratio")
+    assert (reply.status_code, reply.json()["error"]["message"]) == (404, scheduled["win_ratio"]["unavailable"])
+
+
+def test_a_limited_snapshot_is_taken_on_request_and_can_be_compared(learned, scheduled):
+    reply = learned.post("/v1/snapshots", json={"segment": "platform:android", "days": 50})
+    assert reply.status_code == learned.get(reply.headers["location"]).status_code == 202
+    limited = taken(learned, reply.headers["location"])
+
+    assert 0.2 < limited["impact"]["lifetime"]["players"] / scheduled["impact"]["lifetime"]["players"] < 0.5
+    assert 0.5 < limited["network"]["sessions"] / scheduled["network"]["sessions"] < 0.95
+    assert learned.read("/v1/snapshots/latest") == scheduled
+    assert [each["id"] for each in learned.read("/v1/snapshots")["snapshots"]] == [limited["id"], scheduled["id"]]
+    comparison = learned.read(f"/v1/snapshots/latest/compare/{limited['id']}")
+    assert comparison["edges"] == []
+    assert not any(change["above_noise"] for change in comparison["lifetime"]["features"])
+
+
+def test_the_command_fetches_from_a_running_service(learned, scheduled, tmp_path):
+    assert onemore_json("snapshot", "latest", "--data", learned.data, "--out", tmp_path) == scheduled
+    assert json.loads((tmp_path / "snapshot.json").read_text()) == scheduled
+    assert scheduled["id"] in onemore("snapshot", "nope", "--data", learned.data, expect=2).stderr
+
+
+@pytest.mark.parametrize("scope", [{"segment": "country:de"}, {"since": "lately"}, {"since": "2024-01-01", "days": 3}])
+def test_a_bad_scope_is_refused(learned, scope):
+    assert learned.post("/v1/snapshots", json=scope).status_code == 422
