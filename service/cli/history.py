@@ -93,7 +93,6 @@ def analyze(
 ) -> None:
     """From files to a report and each player's risk, with no set-up."""
     from schemas.game import parse_game
-    from service import analysis
     from service.findings import findings
 
     results = ("report.html", "snapshot.json", "players.csv", "rejected.csv", "game.toml")
@@ -110,6 +109,8 @@ def analyze(
             _keep(out / "game.toml", text)
         except OSError as error:
             raise BadInput(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from None
+        from service import analysis  # The studies take seconds to load, and a mistake should not wait for them.
+
         with progress("Learning", history.events) as advance:
             found = analysis.analyze(history, out / "game.toml", out, moment, advance)
     found.imported.notes[:] = dict.fromkeys([*notes, *found.imported.notes])

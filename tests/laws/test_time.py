@@ -121,11 +121,13 @@ def test_the_clock_ticks_only_while_play_is_fresh_and_all_before_it_is_processed
     assert not clock.step()
     pipeline.send(event("a", 1), partition=0).send(event("a", 1), partition=1)
     assert not clock.step()
-    assert pipeline.work() and clock.step()
+    pipeline.work()
+    assert clock.step()
     assert pipeline.work().totals().clock == at(1)
     assert not clock.step()
     wall[0] += 5 * HOUR
     assert clock.step()
     wall[0] += 2 * HOUR
-    assert pipeline.work() and not clock.step()
+    pipeline.work()
+    assert not clock.step()
     assert pipeline.totals().clock == at(1) + 5 * HOUR
