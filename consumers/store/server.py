@@ -53,6 +53,7 @@ class Server:
                 raise Problem(
                     f"Redis at {self.address} evicts keys (maxmemory-policy is {policy}), which would silently drop "
                     "players. Set it to noeviction."
+                    + " It has evicted some already, so then run `onemore rebuild`." * bool(info.get("evicted_keys"))
                 )
 
     def call(self, *command: str | bytes | int) -> Any:
