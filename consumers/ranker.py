@@ -96,6 +96,7 @@ class Ranker:
                 for (_, name), counter in zip(rules.segments, values, strict=True)
             },
             online=report.model_dump(mode="json"),
+            joined=int((entries["start"] > as_of - rules.churn_after).sum()),
         )
         publish_ranking(store, ranking, entries, self._expected(features))
         return ranking

@@ -56,6 +56,8 @@ class Overview(Part):
 
     as_of: Time | None
     active: int
+    joined: int
+    """Active players whose first session was within `churn_after`."""
     churned: int
     new: int
     """Those without a session yet, which only a game with session summaries has."""

@@ -39,6 +39,7 @@ def overview(situation: Situation) -> Overview:
     return Overview(
         as_of=format_time(ranking.as_of) if ranking and ranking.as_of else None,
         active=active,
+        joined=ranking.joined if ranking else 0,
         churned=churned,
         new=totals.new,
         finished=totals.finished,

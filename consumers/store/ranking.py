@@ -57,6 +57,8 @@ class Ranking(Struct):
     segments: dict[str, dict[str, int]]
     """The players with each of the commonest values."""
     online: dict[str, Any]
+    joined: int = 0
+    """Those among the players whose first session was within `churn_after`."""
 
     def online_report(self) -> OnlineReport | Missing:
         return (Missing if "unavailable" in self.online else OnlineReport).model_validate(self.online)

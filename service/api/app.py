@@ -18,6 +18,9 @@ from service.api.reports import report_routes
 from service.api.risk import risk_routes
 from service.api.snapshots import snapshot_routes
 from service.api.vendors import vendor_routes
+from service.dashboard.files import file_routes
+from service.dashboard.pages import page_routes
+from service.dashboard.sign_in import describe_sign_in, sign_in_page, sign_in_routes
 from service.loops import Loops
 from service.view import View
 
@@ -29,6 +32,7 @@ class _App(FastAPI):
         components["schemas"] |= event_schemas()
         components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
         document["security"] = [{"key": []}]
+        describe_sign_in(document)
         return document
 
 
@@ -65,8 +69,11 @@ def make_app(view: View, loops: Loops, keys: Keys, *, whole: bool) -> FastAPI:
             snapshot_routes(view),
             campaign_routes(view),
             vendor_routes(door, keys),
+            page_routes(view, keys),
+            file_routes(view),
+            sign_in_routes(keys),
         ):
             app.include_router(router)
     app.include_router(probe_routes(view, loops))
-    app.add_middleware(Guard, keys=keys)
+    app.add_middleware(Guard, keys=keys, sign_in=sign_in_page())
     return app

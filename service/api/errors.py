@@ -52,13 +52,13 @@ def install_errors(app: FastAPI) -> None:
 
 
 async def _answer(_: Request, error: Exception) -> Response:
-    response = _refusal(error).response()
+    response = refusal_for(error).response()
     if isinstance(error, HTTPException):
         response.headers.update(error.headers or {})
     return response
 
 
-def _refusal(error: Exception) -> Refuse:
+def refusal_for(error: Exception) -> Refuse:
     match error:
         case Refuse():
             return error

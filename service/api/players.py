@@ -42,7 +42,7 @@ def player_routes(view: View) -> APIRouter:
             raise unknown_player(player_id)
         latest = latest_summary(store)
         found = studies(latest.id) if latest and latest.definition == store.identity.fingerprint else (None, None)
-        return _details(situation, player, read_expected(store, place[1]), found)
+        return details(situation, player, read_expected(store, place[1]), found)
 
     @router.delete("/v1/players/{player_id:anything}", status_code=202, responses=errors(404, 422))
     def erase_player(player_id: str) -> Erased:
@@ -58,7 +58,7 @@ def player_routes(view: View) -> APIRouter:
     return router
 
 
-def _details(situation: Situation, player: Player, expected: float | None, studies: Studies) -> PlayerDetails:
+def details(situation: Situation, player: Player, expected: float | None, studies: Studies) -> PlayerDetails:
     game, rules, model = situation.store.game, situation.store.rules, situation.model
     risk = situation.scorer.risk(player, explained=False)
     own, upcoming = None, []

@@ -56,16 +56,19 @@ def snapshot_routes(view: View) -> APIRouter:
     @router.get("/v1/snapshots/{before}/compare/{after}", responses=errors(404, 422))
     def compare_snapshots(before: str, after: str) -> Comparison:
         """What changed from one snapshot to another, such as those before and since a patch."""
-        old, new = (find_snapshot(view.latest.store, each) for each in (before, after))
-        return Comparison(
-            before=SnapshotSummary.model_validate(dict(old)),
-            after=SnapshotSummary.model_validate(dict(new)),
-            early=compare_studies(old.impact.early, new.impact.early),
-            lifetime=compare_studies(old.impact.lifetime, new.impact.lifetime),
-            edges=compare_networks(old.network, new.network),
-        )
+        return compare(find_snapshot(view.latest.store, before), find_snapshot(view.latest.store, after))
 
     return router
+
+
+def compare(old: Snapshot, new: Snapshot) -> Comparison:
+    return Comparison(
+        before=SnapshotSummary.model_validate(dict(old)),
+        after=SnapshotSummary.model_validate(dict(new)),
+        early=compare_studies(old.impact.early, new.impact.early),
+        lifetime=compare_studies(old.impact.lifetime, new.impact.lifetime),
+        edges=compare_networks(old.network, new.network),
+    )
 
 
 def find_snapshot(store: Store, snapshot_id: str) -> Snapshot:

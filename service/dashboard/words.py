@@ -46,12 +46,12 @@ def times(log_odds: float) -> str:
     return f"×{ratio:,.0f}" if ratio >= 9.95 else f"×{ratio:.1f}" if ratio >= 0.95 else f"×{ratio:.2f}"
 
 
-def day(time: str) -> str:
+def day(time: str | int) -> str:
     moment = to_datetime(parse_time(time))
     return f"{moment.day} {moment:%b %Y}"
 
 
-def moment(time: str) -> str:
+def moment(time: str | int) -> str:
     return f"{day(time)}, {to_datetime(parse_time(time)):%H:%M} UTC"
 
 

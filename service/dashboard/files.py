@@ -1,0 +1,50 @@
+"""Routes that give files: the pages' assets, and a snapshot's report."""
+
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import HTMLResponse
+
+from service.api.errors import Refuse, errors
+from service.api.snapshots import find_snapshot
+from service.dashboard.assets import asset, headers
+from service.dashboard.render import report, report_policy
+from service.view import View
+
+_SERVED = {"style.css": "text/css"} | dict.fromkeys(("plotly.js", "charts.js", "dashboard.js"), "text/javascript")
+
+
+def text_of(*media_types: str) -> dict[str, Any]:
+    """Describes a reply in OpenAPI."""
+    return {"content": {each: {"schema": {"type": "string"}} for each in media_types}}
+
+
+def file_routes(view: View) -> APIRouter:
+    router = APIRouter(default_response_class=Response)
+
+    @router.get(
+        "/v1/snapshots/{snapshot_id}/report",
+        tags=["Snapshots"],
+        responses={200: text_of("text/html"), **errors(404, 422)},
+    )
+    def snapshot_report(snapshot_id: str) -> Response:
+        """report.html: the findings and charts in one file, which works offline. The id may be `latest`."""
+        snapshot = find_snapshot(view.latest.store, snapshot_id)
+        name = {"Content-Disposition": f'inline; filename="report-{snapshot.id}.html"'}
+        return HTMLResponse(report(snapshot), headers=headers(report_policy()) | name)
+
+    @router.get("/static/{name}", tags=["Dashboard"], responses={200: text_of(*_SERVED.values()), **errors(404, 422)})
+    def page_asset(name: str, request: Request) -> Response:
+        """The pages' own styles and scripts. Their names may change."""
+        if name not in _SERVED:
+            raise Refuse(404, "not_found", "There is no such file.")
+        kept = {
+            "Cache-Control": "private, max-age=31536000, immutable",
+            "Vary": "Accept-Encoding",
+            "X-Content-Type-Options": "nosniff",
+        }
+        if "gzip" in request.headers.get("accept-encoding", ""):
+            return Response(asset(name).packed, 200, kept | {"Content-Encoding": "gzip"}, _SERVED[name])
+        return Response(asset(name).text, 200, kept, _SERVED[name])
+
+    return router

@@ -1,0 +1,132 @@
+// The service renders every page. This fetches them and patches them in, so that a page updates by itself without
+// losing what is typed, open or scrolled, and so that Plotly is loaded only once.
+"use strict";
+
+const REFRESH_MILLISECONDS = 10_000;
+const one = (selector, root = document) => root.querySelector(selector);
+let latestRequest = 0;
+
+// Makes `old` like `fresh`, touching only what differs. In a form, `.id` would be the field of that name.
+function patch(old, fresh) {
+  if (old.nodeName !== fresh.nodeName || old.getAttribute?.("id") !== fresh.getAttribute?.("id")) return old.replaceWith(fresh);
+  if (old.nodeType !== Node.ELEMENT_NODE) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (old.matches(".plot") || fresh.matches(".plot")) {
+    if (!old.matches(".plot") || !fresh.matches(".plot")) return old.replaceWith(fresh);
+    old.ariaLabel = fresh.ariaLabel;
+    old.dataset.figure = fresh.dataset.figure;
+    return;
+  }
+  if (old.matches("[data-kept]") || old.isEqualNode(fresh)) return;
+  const choice = old.matches("select") ? old.value : null;
+  for (const name of old.getAttributeNames()) {
+    if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  const [olds, freshes] = [[...old.childNodes], [...fresh.childNodes]];
+  freshes.forEach((child, at) => (olds[at] ? patch(olds[at], child) : old.append(child)));
+  olds.slice(freshes.length).forEach((child) => child.remove());
+  if (choice !== null && [...old.options].some((option) => option.value === choice)) old.value = choice;
+}
+
+// `how` is "visit" for another page, "return" for one from the history, "adjust" for this page with other settings,
+// or "refresh".
+async function show(address, how) {
+  const request = ++latestRequest;
+  if (how !== "refresh") document.body.ariaBusy = "true";
+  const reply = await fetch(address, { signal: AbortSignal.timeout(20_000) }).catch(() => null);
+  const text = await reply?.text().catch(() => null);
+  if (request !== latestRequest) return;
+  document.body.ariaBusy = "false";
+  if (reply?.status === 401) return location.reload();
+
+  const isPage = text && reply.headers.get("Content-Type")?.startsWith("text/html");
+  const page = isPage && new DOMParser().parseFromString(text, "text/html");
+  const usable = page && one(".side", page) && (how !== "refresh" || reply.status < 500);
+  one("#offline").hidden = Boolean(usable);
+  if (!usable) return;
+
+  if (how === "visit" && address !== location.href) history.pushState(null, "", address);
+  if (how === "adjust") history.replaceState(null, "", address);
+  document.title = page.title;
+  patch(one(".side"), one(".side", page));
+  if (how === "visit" || how === "return") {
+    one("main").replaceWith(one("main", page));
+    one("main").focus({ preventScroll: true });
+    if (how === "visit") scrollTo(0, 0);
+  } else {
+    patch(one("main"), one("main", page));
+  }
+  charts.update();
+}
+
+function withQuery(path, fields) {
+  const address = new URL(path, location.href);
+  address.search = new URLSearchParams([...fields].filter(([, value]) => value !== ""));
+  return address.href;
+}
+
+async function makeCampaign(form) {
+  const typed = Object.fromEntries(new FormData(form));
+  const plan = {
+    id: typed.id,
+    holdout: typed.holdout / 100,
+    window: typed.window,
+    min_risk: typed.min_percent > 0 ? typed.min_percent / 100 : null,
+    max_risk: typed.max_percent < 100 ? typed.max_percent / 100 : null,
+    min_sessions: Number(typed.min_sessions) || null,
+    segment: typed.segment || null,
+  };
+  const button = one("button", form);
+  button.disabled = true;
+  const request = { method: "POST", headers: { "Content-Type": "application/json" }, body: JSON.stringify(plan) };
+  const reply = await fetch(form.action, request).catch(() => null);
+  const answer = await reply?.json().catch(() => null);
+  button.disabled = false;
+  if (reply?.ok) return show(`/campaigns/${answer.id}`, "visit");
+  if (reply?.status === 401) return location.reload();
+  one("#refusal").textContent = answer?.error?.message ?? "Onemore did not answer. It is safe to try again.";
+  one("#refusal").hidden = false;
+}
+
+document.addEventListener("click", async (event) => {
+  if (event.target.id === "sign-out") {
+    await fetch("/logout", { method: "POST" });
+    return location.reload();
+  }
+  const link = event.target.closest("a[href^='/']:not([download])");
+  if (!link || event.metaKey || event.ctrlKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  show(link.href, "visit");
+});
+
+document.addEventListener("submit", (event) => {
+  event.preventDefault();
+  const form = event.target;
+  if (form.method === "post") makeCampaign(form);
+  else show(withQuery(form.action, new FormData(form)), form.matches("[data-instant]") ? "adjust" : "visit");
+});
+
+document.addEventListener("change", ({ target }) => {
+  const audience = target.closest("[data-audience]");
+  if (target.form?.matches("[data-instant]")) {
+    target.form.requestSubmit();
+  } else if (audience && !one(":invalid", audience)) {
+    const fields = [...audience.querySelectorAll("[name]")].map(({ name, value }) => [name, value]);
+    show(withQuery(location.pathname, fields), "adjust");
+  }
+});
+
+addEventListener("popstate", () => show(location.href, "return"));
+
+// Rows must not change under someone who is selecting text, or about to click.
+function refresh() {
+  const occupied = document.body.ariaBusy === "true" || !getSelection().isCollapsed || one("td a:hover");
+  if (!document.hidden && !occupied) show(location.href, "refresh");
+}
+setInterval(refresh, REFRESH_MILLISECONDS);
+document.addEventListener("visibilitychange", refresh);
