@@ -8,7 +8,10 @@ from urllib.parse import urlsplit
 
 import redis
 import redis.asyncio
+import redis.asyncio.retry
 from redis import exceptions
+from redis.backoff import NoBackoff
+from redis.retry import Retry
 
 from schemas.problems import BadInput, Problem, Unavailable
 
@@ -16,6 +19,7 @@ Command = Sequence[str | bytes | int]
 
 _OPTIONS: dict[str, Any] = {"protocol": 2, "socket_timeout": 10, "socket_connect_timeout": 3}
 _POOL: dict[str, Any] = {"max_connections": 64, "timeout": 10}
+_CLUSTER = _OPTIONS | {"max_connections": 1024}
 _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException)
 
 
@@ -41,7 +45,7 @@ class Server:
         if self._clustered:
             self._client.close()
             with self._explained():
-                self._client = redis.RedisCluster.from_url(url, **_OPTIONS, max_connections=1024)
+                self._client = redis.RedisCluster.from_url(url, **_CLUSTER, retry=Retry(NoBackoff(), 0))
         self.check()
 
     def check(self) -> None:
@@ -53,7 +57,8 @@ class Server:
                 raise Problem(
                     f"Redis at {self.address} evicts keys (maxmemory-policy is {policy}), which would silently drop "
                     "players. Set it to noeviction."
-                    + " It has evicted some already, so then run `onemore rebuild`." * bool(info.get("evicted_keys"))
+                    + " It has evicted some already, so then run `onemore rebuild`."
+                    * bool(info.get("evicted_keys"))
                 )
 
     def call(self, *command: str | bytes | int) -> Any:
@@ -88,7 +93,8 @@ class Server:
     @cached_property
     def _async_client(self) -> Any:
         if self._clustered:
-            return redis.asyncio.RedisCluster.from_url(self.url, **_OPTIONS, max_connections=1024)
+            retry = redis.asyncio.retry.Retry(NoBackoff(), 0)
+            return redis.asyncio.RedisCluster.from_url(self.url, **_CLUSTER, retry=retry)
         return redis.asyncio.Redis.from_pool(
             redis.asyncio.BlockingConnectionPool.from_url(self.url, **_OPTIONS, **_POOL)
         )
