@@ -1,11 +1,9 @@
 """Takes a run of records into a shard: forwards, rejects, drops as a duplicate or applies each one."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from xxhash import xxh3_64_digest
-
 from consumers.control import ERASED, Refusal, Traits, encode
+from consumers.ids import Ids
 from consumers.log import Entry, Extent, Origin, Record
 from consumers.log.homes import digest, home
 from consumers.players.apply import apply, apply_traits
@@ -15,12 +13,10 @@ from consumers.players.settle import NEVER, due
 from consumers.store.shards import Changes, Kept, ShardState, ShardStore
 from schemas import limits
 from schemas.events import Event, too_late
-from schemas.times import DAY, HOUR, MINUTE
+from schemas.times import HOUR
 
 Parsed = tuple[Record, int, Event | Traits | Refusal]
 """A record, when it was first received, and what it holds."""
-
-_MIDNIGHT_MARGIN = 10 * MINUTE
 
 
 class Intake:
@@ -32,18 +28,21 @@ class Intake:
         self.redactions: list[tuple[bytes, Extent]] = []
         self._state, self._partition, self._shards, self._rules = state, partition, shards, rules
         self._horizon = rules.game.horizon
-        self._seen: dict[int, set[bytes]] = {}
 
     def take(self, items: Sequence[Parsed], store: ShardStore) -> None:
         state, rules, touched = self._state, self._rules, self.changes.players
-        digests = {name: digest(name) for name in {item.player_id for _, _, item in items} if name is not None}
-        hashes, asked = self._hash_ids(items, digests)
-        players, self._seen = store.read(list(digests.values()), asked)
+        contents = [item for _, _, item in items]
+        digests = {name: digest(name) for name in {item.player_id for item in contents} if name is not None}
+        # A partition that is no shard only forwards, and gets no ticks that would drop its days.
+        ids = Ids(state.id_days if self._partition < self._shards else {}, state.clock, self._horizon)
+        marks = ids.mark(contents)
+        players, buckets = store.read(list(digests.values()), ids.wanted())
+        ids.load(buckets)
         was_due = {key: due(player, rules) for key, player in players.items()}
         count_players(state, players.values(), rules, -1)
 
         oldest, hours, played, applied = state.clock - self._horizon, state.hours, state.played, 0
-        for (record, received, item), hashed in zip(items, hashes, strict=True):
+        for (record, received, item), mark in zip(items, marks, strict=True):
             key = digests.get(item.player_id, b"")  # type: ignore[arg-type]
             player = players.get(key)
             # A player who is stored here is at home, which spares most records the hash.
@@ -62,7 +61,7 @@ class Intake:
             elif item.time <= oldest:
                 refusal = Refusal.of(too_late(item.time, state.clock, self._horizon), record.value, item.player_id)
                 self._reject(refusal, record, received, key, player)
-            elif hashed and self._is_repeat(item, hashed):
+            elif mark and ids.is_repeat(mark):
                 state.received += 1
                 state.duplicate += 1
                 if player and not player.id:
@@ -78,54 +77,18 @@ class Intake:
                     hour = item.time // HOUR
                     hours[hour] = hours.get(hour, 0) + 1
                     if item.time > played:
-                        played = max(played, min(item.time, received))
+                        played = item.time if item.time <= received else max(played, received)
 
         state.received += applied
         state.applied += applied
         state.played = played
-        state.id_days = sorted({*state.id_days, *self.changes.ids})
+        self.changes.ids = ids.changed()
         for hour in sorted(hours)[: -limits.FLOW_HOURS]:
             del hours[hour]
         count_players(state, players.values(), rules, 1)
         for key, player in touched.items():
             if (time := due(player, rules)) < was_due.get(key, NEVER):
                 self.changes.due[key] = time
-
-    def _hash_ids(
-        self, items: Sequence[Parsed], digests: dict[str, bytes]
-    ) -> tuple[list[bytes | None], dict[int, list[bytes]]]:
-        """The hash of each item's id, if it has one, and the hashes to look for on each day."""
-        hashes: list[bytes | None] = []
-        asked, days = defaultdict(list), set(self._state.id_days)
-        for _, _, item in items:
-            if not isinstance(item, Event) or item.id is None:
-                hashes.append(None)
-                continue
-            hashed = xxh3_64_digest(b"%b%b\xff%b" % (digests[item.player_id], item.name.encode(), item.id.encode()))
-            hashes.append(hashed)
-            for day in self._days_of_copies(item):
-                if day in days:
-                    asked[day].append(hashed)
-        return hashes, asked
-
-    def _days_of_copies(self, event: Event) -> range:
-        """An undated copy has the day of its own receipt, and a corrected device clock can move one past midnight."""
-        earliest = event.time - (_MIDNIGHT_MARGIN if event.dated else self._horizon)
-        return range(earliest // DAY, (event.time + _MIDNIGHT_MARGIN) // DAY + 1)
-
-    def _is_repeat(self, event: Event, hashed: bytes) -> bool:
-        """If it is not, it is remembered."""
-        seen = self._seen
-        for day in self._days_of_copies(event):
-            if day in seen and hashed in seen[day]:
-                return True
-        day = event.time // DAY
-        if day not in self.changes.ids:
-            self.changes.ids[day] = []
-            seen.setdefault(day, set())
-        seen[day].add(hashed)
-        self.changes.ids[day].append(hashed)
-        return False
 
     def _forward(self, record: Record, received: int, item: Event | Traits | Refusal, shard: int) -> None:
         origin = Origin(self._partition, record.offset, received, self._state.forwarded.get(shard, -1))

@@ -103,7 +103,8 @@ class Shard:
         state.pauses = [(start, end) for start, end in pauses if end > until - (wait if end - start > DAY else 0)]
         state.clock, state.played_at_tick = tick.time, tick.played
         expired = [day for day in state.id_days if (day + 1) * DAY <= tick.time - game.horizon]
-        del state.id_days[: len(expired)]
+        for day in expired:
+            del state.id_days[day]
         return Changes(expired_days=expired)
 
     def _settle(self, digests: list[bytes], time: int, until: int, pauses: Pauses) -> Changes:

@@ -1,7 +1,9 @@
 """The worker: poll the log, and hand each batch to its shard, which validates, applies, settles and commits it."""
 
+import gc
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from consumers.log import Log
 from consumers.metrics import COMMIT_CONFLICTS
@@ -32,7 +34,8 @@ class Worker:
                 self._forget()
             batches = self._reader.poll(timeout, self._batch)
             for batch in batches:
-                self._shards[batch.partition].consume(batch)
+                with _collector_paused():
+                    self._shards[batch.partition].consume(batch)
             if time.monotonic() - self._checked > _CHECK_EVERY:
                 self._check()
         except Conflict:
@@ -70,3 +73,13 @@ class Worker:
             self._reader.report({partition: shard.state.position for partition, shard in self._shards.items()})
             announce_worker(server, self._store.keys)
         self._checked = time.monotonic()
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A batch makes many objects and no cycles. Looking for cycles among them would take a tenth of the time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()

@@ -117,7 +117,7 @@ def check_player_id(value: str | int | float) -> str:
     plain = value.strip().lower()
     if plain in _PLACEHOLDERS:
         raise Rejected("placeholder_player", f"player_id: {value!r} is a placeholder, not a player.")
-    if _SCIENTIFIC.fullmatch(plain):
+    if plain[0].isdigit() and _SCIENTIFIC.fullmatch(plain):
         raise _damaged(value)
     return value
 
@@ -167,7 +167,9 @@ def _explain(error: ValidationError) -> Rejected:
     first = error.errors(include_url=False)[0]
     kind, path = first["type"], first["loc"]
     if kind in {"json_invalid", "string_unicode"}:
-        return Rejected("too_large" if "recursion" in first["msg"] else "invalid_json", f"{first['msg']}.")
+        if "recursion" in first["msg"]:
+            return Rejected("too_large", f"The event is nested more than {limits.NESTING} levels deep.")
+        return Rejected("invalid_json", f"{first['msg']}.")
     if not path:
         return Rejected("invalid_json", "An event must be a JSON object.")
     if path == ("player_id", "str") and first["input"] is None:

@@ -13,7 +13,6 @@ DAY = 24 * HOUR
 YEAR_2000 = 946_684_800 * SECOND
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
 _UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": SECOND}
 _SPAN_PART = re.compile(r"(\d{1,9}(?:\.\d+)?) ?([wdhms]) ?")
 _EPOCH_TEXT = re.compile(r"\d{9,20}(\.\d+)?", re.ASCII)
@@ -21,7 +20,8 @@ _EPOCH_TEXT = re.compile(r"\d{9,20}(\.\d+)?", re.ASCII)
 
 def from_datetime(moment: datetime) -> int:
     """A time with no zone is UTC."""
-    return ((moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH) // _MICROSECOND
+    since = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH
+    return since.days * DAY + since.seconds * SECOND + since.microseconds
 
 
 def to_datetime(instant: int) -> datetime:
@@ -35,7 +35,7 @@ def parse_time(value: str | int | float) -> int:
     """
     if isinstance(value, str):
         value = value.strip()
-        if not _EPOCH_TEXT.fullmatch(value):
+        if ":" in value or not _EPOCH_TEXT.fullmatch(value):
             return from_datetime(datetime.fromisoformat(value.upper()))
         value = float(value) if "." in value else int(value)
     if not 0 <= value < 1e20:

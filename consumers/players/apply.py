@@ -13,31 +13,34 @@ from schemas.events import Event, Properties
 
 
 def apply(player: Player, event: Event, rules: Rules, unusable: dict[str, int]) -> None:
-    time = event.time
+    time, properties = event.time, event.properties
     player.events += 1
     if time > player.last_seen:
         player.last_seen = time
     if time < player.first_seen or not player.first_seen:
         player.first_seen = time
-    if rules.segments:
-        apply_traits(player, time, event.properties, rules)
+    for _, segment in rules.segments:
+        if segment in properties:
+            apply_traits(player, time, properties, rules)
+            break
 
-    parts = [(event.name, event.properties)]
+    parts = [(event.name, properties)]
     if event.inner:
         parts += [
-            (inner["name"], event.properties | (inner.get("properties") or {}))
+            (inner["name"], properties | (inner.get("properties") or {}))
             for inner in event.inner
             if inner["name"] not in rules.ignored
         ]
 
     first = end = time
-    joined = False
+    regrouped = False
     if not rules.by_summaries:
-        first, end, joined = _extend_session(player, event, len(parts), rules)
+        first, end, regrouped = _extend_session(player, event, len(parts), rules)
     elif event.summary or event.name in rules.summaries:
         insort(player.open, Session(time, time, len(parts)))
+        regrouped = True
 
-    added = []
+    tally = None
     for name, properties in parts:
         firsts, steps, additions = rules.effect(name, properties)
         for threshold in firsts:
@@ -47,11 +50,14 @@ def apply(player: Player, event: Event, rules: Rules, unusable: dict[str, int]) 
             if not 0 < player.reached[threshold] <= time:
                 player.reached[threshold] = _count_towards(player.progress[place], time, times)
         if additions:
-            add(player.tally, additions, name, properties, unusable)
-            added.append((additions, name, properties))
+            if tally is None:
+                in_place = player.row or early.in_latest_part(player, time, first, rules)
+                tally = player.latest if in_place else rules.features.empty()
+            add(tally, additions, name, properties, unusable)
 
-    if player.row is None and rules.has_features and (added or joined or rules.by_summaries):
-        early.remember(player, time, added, first, end, rules)
+    apart = None if tally is player.latest else tally
+    if apart or (regrouped and player.early_times):
+        early.include(player, time, first, end, apart, rules)
     if len(player.open) > limits.OPEN_SESSIONS:
         close_oldest(player, rules)
 
@@ -77,6 +83,9 @@ def _extend_session(player: Player, event: Event, size: int, rules: Rules) -> tu
         return time, time, False  # It belongs to a session that has settled.
     # Bounded so that an event that arrives in time can never reach back into a session that has settled.
     start = time - min(event.duration, rules.churn_after - gap - 1)
+    if not sessions or sessions[-1].end < start - gap:
+        sessions.append(Session(time, time, size, time - start))
+        return time, time, False
     low = bisect_left(sessions, start - gap, key=_end)
     high = bisect_right(sessions, time + gap, low, key=_start)
     first = end = time

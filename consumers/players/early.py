@@ -1,45 +1,46 @@
 """The early window: a player's first `early_sessions` sessions, whose features the regressors learn from.
 
-A late event can add a session before them or join two, so what each event adds is kept with its time until the last
-of those sessions settles.
+A late event can add a session before them or join two, so until the last of those sessions settles, the player's tally
+is kept in parts, each with its time. Most events add to the latest part, which alone is kept unpacked.
 """
 
+import math
 from bisect import bisect_left, bisect_right
-from functools import reduce
 
-from consumers.players.features import Additions, add, merge, pack_features
-from consumers.players.player import Player, Tally, pack, unpack_tally
+from consumers.players.features import pack_features
+from consumers.players.player import Player, pack, total, unpack_tally
 from consumers.players.rules import Rules
+from consumers.players.tally import Tally
 from schemas import limits
-from schemas.events import Properties
 
 
-def remember(
-    player: Player, time: int, added: list[tuple[Additions, str, Properties]], first: int, end: int, rules: Rules
-) -> None:
-    """Keep what an event added, as one with all else from `first` to `end`, a span that nothing can split."""
-    times, tallies = player.early_times, player.early_tallies
-    if rules.by_summaries and player.sessions >= rules.early_sessions:
-        # Summaries never join, so the window can only end sooner.
-        window_end = _window_end(player, rules)
-        kept = bisect_right(times, window_end)
-        del times[kept:], tallies[kept:]
-        if time > window_end:
-            return
-    low, high = bisect_left(times, first), bisect_right(times, end)
-    if not added and high - low < 2:
-        return
-    tally = unpack_tally(tallies[low]) if high - low == 1 else _total(tallies[low:high], rules)
-    for additions, name, properties in added:
-        add(tally, additions, name, properties, {})
-    if low < high and (times[low] < time or not added):
-        time = times[low]
-    times[low:high], tallies[low:high] = [time], [pack(tally)]
+def in_latest_part(player: Player, time: int, first: int, rules: Rules) -> bool:
+    """Whether an event in a span that begins at `first` may simply add to `player.latest`, without `include`."""
+    times = player.early_times
+    if not times:
+        times.append(time)
+    if first <= times[-1]:
+        return times[-1] <= time and (len(times) == 1 or times[-2] < first)
+    return rules.by_summaries and times[-1] > _latest_window_end(player, rules)
+
+
+def include(player: Player, time: int, first: int, end: int, added: Tally | None, rules: Rules) -> None:
+    """Make one part of what an event added and of all else from `first` to `end`, a span that nothing can split."""
+    times = player.early_times
+    parts = [*player.early_tallies, pack(player.latest)] if times else []
+    if added:
+        at = bisect_right(times, time)
+        times.insert(at, time)
+        parts.insert(at, pack(added))
+    _join(times, parts, bisect_left(times, first), bisect_right(times, end))
+    if rules.by_summaries:
+        _join(times, parts, bisect_right(times, _latest_window_end(player, rules)), len(times))
     if len(times) > limits.EARLY_CONTRIBUTIONS:
-        # Merge the two that the end of the window is least likely to fall between.
+        # Join the two that the end of the window is least likely to fall between.
         pair = 0 if rules.by_summaries else len(times) - 2
-        tallies[pair : pair + 2] = [pack(_total(tallies[pair : pair + 2], rules))]
-        del times[pair + 1]
+        _join(times, parts, pair, pair + 2)
+    if parts:
+        player.early_tallies, player.latest = parts[:-1], unpack_tally(parts[-1])
 
 
 def features(player: Player, rules: Rules) -> bytes:
@@ -47,14 +48,24 @@ def features(player: Player, rules: Rules) -> bytes:
     if player.row:
         return player.row.features
     kept = bisect_right(player.early_times, _window_end(player, rules))
-    sessions = min(player.sessions, rules.early_sessions)
-    return pack_features(rules.features.read(_total(player.early_tallies[:kept], rules), sessions))
+    if kept == len(player.early_times):
+        tally = player.tally
+    else:
+        tally = total(player.early_tallies[:kept]) if kept else rules.features.empty()
+    return pack_features(rules.features.read(tally, min(player.sessions, rules.early_sessions)))
+
+
+def _join(times: list[int], parts: list[bytes], low: int, high: int) -> None:
+    if high - low > 1:
+        parts[low:high] = [pack(total(parts[low:high]))]
+        del times[low + 1 : high]
+
+
+def _latest_window_end(player: Player, rules: Rules) -> float:
+    """Summaries never join, so a full window can only end sooner, and all that follows it is one part."""
+    return _window_end(player, rules) if player.sessions >= rules.early_sessions else math.inf
 
 
 def _window_end(player: Player, rules: Rules) -> int:
     ahead = player.open[: rules.early_sessions - player.past.sessions]
     return ahead[-1].end if ahead else player.past.end
-
-
-def _total(tallies: list[bytes], rules: Rules) -> Tally:
-    return reduce(merge, map(unpack_tally, tallies)) if tallies else rules.features.empty()

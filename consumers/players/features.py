@@ -9,14 +9,12 @@ from typing import Any, NamedTuple
 from xxhash import xxh32_digest
 
 from consumers.players.conditions import NAME, REMEMBERED, Conditions
-from consumers.players.player import Tally
+from consumers.players.tally import Tally, distinct, with_hash
 from consumers.players.values import number, plain
-from schemas import limits
 from schemas.events import Properties
 from schemas.game import Feature
 
 _MILLION = 1_000_000
-_FULL = 4 * limits.DISTINCT_VALUES
 
 Reading = Callable[[Tally, int], float | None]
 """A feature's value, from a tally and the number of sessions that it covers."""
@@ -91,8 +89,8 @@ class Features:
         if key := feature.distinct or feature.diversity:
             seen, count = cell("seen", mask, key), cell("values", mask, key)
             if feature.distinct:
-                return lambda tally, _: min(_distinct(tally.seen[seen]), tally.sums[count])
-            return lambda tally, _: _ratio(min(_distinct(tally.seen[seen]), tally.sums[count]), tally.sums[count])
+                return lambda tally, _: min(distinct(tally.seen[seen]), tally.sums[count])
+            return lambda tally, _: _ratio(min(distinct(tally.seen[seen]), tally.sums[count]), tally.sums[count])
         count = cell("events", mask)
         return lambda tally, sessions: _ratio(tally.sums[count], sessions)
 
@@ -122,20 +120,11 @@ def add(tally: Tally, additions: Additions, name: str, properties: Properties, u
                 tally.peaks[cell] = value
     for key, counter, cell in values:
         given = name if key == NAME else properties.get(key)
-        hashed = _hash_short(given) if type(given) is str and len(given) < 200 else _hash(given)
-        if hashed:
+        short = type(given) is int or (type(given) is str and len(given) < 200)
+        if hashed := _hash_short(given) if short else _hash(given):
             sums[counter] += 1
-            seen = tally.seen[cell]
-            if seen.find(hashed) % 4 and (len(seen) < _FULL or hashed < seen[-4:]):
-                tally.seen[cell] = _union(seen, hashed)
-
-
-def merge(one: Tally, other: Tally) -> Tally:
-    return Tally(
-        [a + b for a, b in zip(one.sums, other.sums, strict=True)],
-        [b if a is None else a if b is None else max(a, b) for a, b in zip(one.peaks, other.peaks, strict=True)],
-        [_union(a, b) for a, b in zip(one.seen, other.seen, strict=True)],
-    )
+            if tally.seen[cell].find(hashed) % 4:
+                tally.seen[cell] = with_hash(tally.seen[cell], hashed)
 
 
 def pack_features(values: Sequence[float | None]) -> bytes:
@@ -152,18 +141,6 @@ def _hash(value: Any) -> bytes | None:
 
 
 _hash_short = lru_cache(REMEMBERED)(_hash)
-
-
-def _union(one: bytes, other: bytes) -> bytes:
-    joined = one + other
-    return b"".join(sorted(set(struct.unpack("4s" * (len(joined) // 4), joined))))[:_FULL]
-
-
-def _distinct(seen: bytes) -> int:
-    """Exact below the cap. Above it, the k-th smallest of n uniform hashes gives n ≈ (k − 1) / hash, to about 6%."""
-    if len(seen) < _FULL:
-        return len(seen) // 4
-    return max(limits.DISTINCT_VALUES, round((limits.DISTINCT_VALUES - 1) * 2**32 / int.from_bytes(seen[-4:])))
 
 
 def _total(tally: Tally, cell: int) -> float:

@@ -4,10 +4,13 @@ These layouts are a stored format: fields are packed by position, so add new one
 """
 
 import math
+from collections.abc import Iterable
+from functools import reduce
 
 import msgspec
 from msgspec import Struct, field
 
+from consumers.players.tally import Tally, merge
 from schemas.times import DAY, SECOND
 
 _LARGEST = 2**62
@@ -62,16 +65,6 @@ class Past(Struct, array_like=True, gc=False, frozen=True):
         )
 
 
-class Tally(Struct, array_like=True, gc=False):
-    """The ingredients of all features. Each kind of cell commutes, so the order of events does not matter."""
-
-    sums: list[int]
-    """Counts, and totals in fixed point: a cell of wholes followed by a cell of millionths."""
-    peaks: list[int | float | None]
-    seen: list[bytes]
-    """The smallest 4-byte hashes of a property's values, sorted and joined."""
-
-
 class Row(Struct, array_like=True, gc=False):
     """A player's frozen early window, for the regressors."""
 
@@ -87,7 +80,8 @@ class Player(Struct, array_like=True, gc=False, tag=1):
     """One with no `events` is not yet, or no longer, a player: it holds only traits or the time of an erasure."""
 
     id: str
-    tally: Tally
+    latest: Tally
+    """The whole tally, other than `early_tallies`."""
     reached: list[int]
     """When each activation, and then `finished`, was first reached; 0 if it has not been."""
     progress: list[list[int]]
@@ -105,8 +99,8 @@ class Player(Struct, array_like=True, gc=False, tag=1):
     """The session after which the player first lapsed or was censored; 0 while neither has happened."""
     lapsed: bool = False
     early_times: list[int] = field(default_factory=list)
+    """Until the early window settles: the time of each of `early_tallies`, and then of `latest`."""
     early_tallies: list[bytes] = field(default_factory=list)
-    """What may yet fall in the early window. Packed apart, so that an event unpacks only the one it adds to."""
     row: Row | None = None
     erased: int = 0
     """Events dated up to this instant are refused."""
@@ -114,6 +108,11 @@ class Player(Struct, array_like=True, gc=False, tag=1):
     @property
     def sessions(self) -> int:
         return self.past.sessions + len(self.open)
+
+    @property
+    def tally(self) -> Tally:
+        """Of all events so far."""
+        return merge(total(self.early_tallies), self.latest) if self.early_tallies else self.latest
 
     def history(self, churn_after: int) -> Past:
         """All sessions so far, the open ones too."""
@@ -139,11 +138,15 @@ unpack_player = msgspec.msgpack.Decoder(Player).decode
 unpack_tally = msgspec.msgpack.Decoder(Tally).decode
 
 
+def total(tallies: Iterable[bytes]) -> Tally:
+    return reduce(merge, map(unpack_tally, tallies))
+
+
 def pack(value: Player | Tally) -> bytes:
     try:
         return _encode(value)
     except OverflowError:
         # Thousands of values near the limit of a number outgrow 64 bits. Such a total sticks at its ceiling.
-        tally = value.tally if isinstance(value, Player) else value
+        tally = value.latest if isinstance(value, Player) else value
         tally.sums = [max(-_LARGEST, min(_LARGEST, cell)) for cell in tally.sums]
         return _encode(value)

@@ -38,7 +38,6 @@ class Rules:
         counted = [(index, threshold.times) for index, threshold in enumerate(thresholds) if threshold.times > 1]
         self._steps = {index: (index, place, times) for place, (index, times) in enumerate(counted)}
         self.features = Features(game.all_features().values(), self._conditions)
-        self.has_features = len(self.features) > 0
         self._effects: dict[int, Effect] = {}
 
     def new_player(self, player_id: str) -> Player:

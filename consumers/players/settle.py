@@ -2,6 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
+from itertools import compress
 
 from consumers.players import early
 from consumers.players.player import Lesson, Player, Row
@@ -31,12 +32,11 @@ def settle(player: Player, digest: bytes, until: int, pauses: Pauses, rules: Rul
     """Close every wait that ended by `until`. Gives the lessons, and whether the player's row was released."""
     lessons, churn_after = [], rules.churn_after
     while player.open and player.open[0].end + churn_after <= until:
-        before = sum(1 << node for node, session in enumerate(player.activated_in) if session)
-        after = close_oldest(player, rules)
+        before, after = close_oldest(player, rules)
         end = player.past.end
         silence = min(max(player.open[0].first - end, 0), churn_after) if player.open else churn_after
         finished = 0 < rules.finished_at(player) <= end
-        spoiled = _spoiled(end, churn_after, pauses)
+        spoiled = pauses and _spoiled(end, churn_after, pauses)
         if not spoiled:
             lessons.append(Lesson(digest, player.past, before, after, None if finished else silence))
         if not player.run and (spoiled or finished or silence == churn_after):
@@ -51,14 +51,16 @@ def settle(player: Player, digest: bytes, until: int, pauses: Pauses, rules: Rul
     return lessons, row.sessions is not None
 
 
-def close_oldest(player: Player, rules: Rules) -> int:
-    """Move the oldest open session into the player's past. Gives the mask of activations after it."""
+def close_oldest(player: Player, rules: Rules) -> tuple[int, int]:
+    """Move the oldest open session into the player's past. Gives the masks of activations before and after it."""
     session = player.open.pop(0)
     past = player.past = player.past.then(session, rules.churn_after)
-    after = 0
-    for node, number in enumerate(player.activated_in):
-        if number or 0 < player.reached[node] <= past.end:
-            player.activated_in[node] = number or past.sessions
+    before = after = 0
+    for node in compress(range(rules.nodes), player.reached):
+        if player.activated_in[node]:
+            before |= 1 << node
+        elif player.reached[node] <= past.end:
+            player.activated_in[node] = past.sessions
             after |= 1 << node
     for progress in player.progress:
         settled = bisect_right(progress, past.end, 1)
@@ -68,10 +70,10 @@ def close_oldest(player: Player, rules: Rules) -> int:
     if row is None:
         if past.sessions == rules.early_sessions:
             player.row = Row(early.features(player, rules), past.end)
-            player.early_times, player.early_tallies = [], []
+            player.latest, player.early_times, player.early_tallies = player.tally, [], []
     elif row.end and session.first <= row.end + rules.game.impact.outcome_window:
         row.sessions = (row.sessions or 0) + 1
-    return after
+    return before, before | after
 
 
 def _spoiled(start: int, wait: int, pauses: Pauses) -> bool:

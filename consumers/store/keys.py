@@ -62,7 +62,7 @@ class ShardKeys:
         """List: the latest, newest first."""
 
     def ids(self, day: int) -> str:
-        """Set: 8-byte hashes of the ids of that day's events."""
+        """Hash: the number of a bucket to the joined 8-byte hashes of some of the ids of that day's events."""
         return f"{self.prefix}ids:{day}"
 
 

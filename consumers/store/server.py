@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
+import hiredis
 import redis
 import redis.asyncio
 import redis.asyncio.retry
@@ -23,6 +24,13 @@ _CLUSTER = _OPTIONS | {"max_connections": 1024}
 _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException)
 
 
+class _Packer:
+    """redis-py's own passes each argument through Python, which costs more than Redis spends on it."""
+
+    def pack(self, name: str, *arguments: str | bytes | int) -> list[bytes]:
+        return [hiredis.pack_command((*name.split(), *arguments))]  # type: ignore[arg-type]
+
+
 class Server:
     def __init__(self, url: str) -> None:
         self.url = url
@@ -32,7 +40,7 @@ class Server:
                 raise ValueError  # An unencoded password, a part of which would be taken for the address and shown.
             self.address = parts.netloc.rpartition("@")[2] or parts.path
             """For messages: it holds no password."""
-            pool: Any = redis.BlockingConnectionPool.from_url(url, **_OPTIONS, **_POOL)
+            pool: Any = redis.BlockingConnectionPool.from_url(url, **_OPTIONS, **_POOL, command_packer=_Packer())
             pool.make_connection()  # refuses an unknown option in the URL
         except (ValueError, TypeError):
             raise BadInput(

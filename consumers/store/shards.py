@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from dataclasses import field as default
-from itertools import chain, compress
+from itertools import chain
 
 import msgspec
 from msgspec import Struct, field
@@ -28,7 +28,8 @@ class ShardState(Struct):
     played_at_tick: int = 0
     """The latest play in the whole game, as the last tick told it."""
     pauses: list[tuple[int, int]] = field(default_factory=list)
-    id_days: list[int] = field(default_factory=list)
+    id_days: dict[int, int] = field(default_factory=dict)
+    """For each day whose ids are remembered, how many were offered. Its number of buckets follows from that."""
     forwarded: dict[int, int] = field(default_factory=dict)
     """For each shard, the offset of the last record sent to it from here."""
     adopted: dict[int, int] = field(default_factory=dict)
@@ -70,7 +71,8 @@ class Changes:
     players: dict[bytes, Player] = default(default_factory=dict)
     due: dict[bytes, int] = default(default_factory=dict)
     not_due: list[bytes] = default(default_factory=list)
-    ids: dict[int, list[bytes]] = default(default_factory=dict)
+    ids: dict[int, dict[int, bytes]] = default(default_factory=dict)
+    """The buckets that changed, by day."""
     expired_days: list[int] = default(default_factory=list)
     rejections: list[Kept] = default(default_factory=list)
     erased_rejections: list[Kept] = default(default_factory=list)
@@ -96,17 +98,20 @@ class ShardStore:
         return _decode_state(stored) if stored else ShardState(self._start)
 
     def read(
-        self, digests: Sequence[bytes], ids: Mapping[int, list[bytes]]
-    ) -> tuple[dict[bytes, Player], dict[int, set[bytes]]]:
-        """The players that exist, and which of these ids each day has seen."""
+        self, digests: Sequence[bytes], buckets: Mapping[int, list[int]]
+    ) -> tuple[dict[bytes, Player], dict[int, dict[int, bytes]]]:
+        """The players that exist, and those of these buckets of ids that do, by day."""
         if not digests:
             return {}, {}
         keys = self._keys
-        commands: list[Command] = [("MGET", *[keys.player + digest for digest in digests])]
-        commands += [("SMISMEMBER", keys.ids(day), *hashes) for day, hashes in ids.items()]
-        values, *flags = self._server.calls(commands)
+        commands: list[Command] = [("MGET", *map(keys.player.__add__, digests))]
+        commands += [("HMGET", keys.ids(day), *numbers) for day, numbers in buckets.items()]
+        values, *days = self._server.calls(commands)
         players = {digest: unpack_player(value) for digest, value in zip(digests, values, strict=True) if value}
-        return players, {day: set(compress(ids[day], seen)) for day, seen in zip(ids, flags, strict=True)}
+        return players, {
+            day: {number: bucket for number, bucket in zip(buckets[day], found, strict=True) if bucket}
+            for day, found in zip(buckets, days, strict=True)
+        }
 
     def due(self, until: int, limit: int) -> list[bytes]:
         return list(self._server.call("ZRANGE", self._keys.due, "-inf", until, "BYSCORE", "LIMIT", 0, limit))
@@ -124,8 +129,8 @@ class ShardStore:
         yield from split(["MSET"], values)
         yield from split(["ZADD", keys.due], [part for digest, time in changes.due.items() for part in (time, digest)])
         yield from split(["ZREM", keys.due], changes.not_due)
-        for day, hashes in changes.ids.items():
-            yield from split(["SADD", keys.ids(day)], hashes)
+        for day, buckets in changes.ids.items():
+            yield from split(["HSET", keys.ids(day)], list(chain.from_iterable(buckets.items())))
         yield from split(["UNLINK"], [keys.ids(day) for day in changes.expired_days])
         if changes.rejections:
             yield "LPUSH", keys.rejections, *map(_encode, changes.rejections[-limits.REJECTIONS_PER_SHARD :])

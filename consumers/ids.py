@@ -1,0 +1,136 @@
+"""Remembers events' ids, so that a copy counts once.
+
+An id is kept as 8 bytes of the hash of (player, name, id), under the day of its event. Redis would spend 30 to 60 bytes
+on each member of a set, so a day's hashes are joined into buckets. These grow in number by linear hashing: a day has
+one for every `_LOAD` ids offered, and each new bucket takes about half the ids of one old one. So no commit has to
+rewrite a whole day.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from struct import unpack
+
+from xxhash import xxh3_64_intdigest
+
+from schemas.events import Event
+from schemas.times import DAY, MINUTE
+
+Mark = tuple[int, int, Sequence[int]]
+"""The hash of an event's id, the event's day, and the other days under which a copy may be remembered."""
+
+_LOAD = 16
+_MIDNIGHT_MARGIN = 10 * MINUTE
+
+
+class Ids:
+    """Serves one batch: `mark` its items, read the `wanted` buckets and `load` them, then ask `is_repeat` in order.
+
+    `offered` holds each day's count, and is brought up to date.
+    """
+
+    def __init__(self, offered: dict[int, int], clock: int, horizon: int) -> None:
+        self._offered, self._oldest, self._horizon = offered, clock - horizon, horizon
+        self._arriving: defaultdict[int, list[int]] = defaultdict(list)
+        self._sought: defaultdict[int, list[int]] = defaultdict(list)
+        self._days: dict[int, _Day] = {}
+
+    def mark(self, items: Iterable[object]) -> list[Mark | None]:
+        """None for an item that is no event, has no id or is too late."""
+        marks: list[Mark | None] = []
+        for item in items:
+            if not isinstance(item, Event) or item.id is None or item.time <= self._oldest:
+                marks.append(None)
+                continue
+            hashed = xxh3_64_intdigest(
+                b"%b\xff%b\xff%b" % (item.player_id.encode(), item.name.encode(), item.id.encode())
+            )
+            day, time_of_day = divmod(item.time, DAY)
+            self._arriving[day].append(hashed)
+            plain = item.dated and _MIDNIGHT_MARGIN <= time_of_day < DAY - _MIDNIGHT_MARGIN
+            marks.append((hashed, day, () if plain else self._seek_on_other_days(item, hashed)))
+        return marks
+
+    def wanted(self) -> dict[int, list[int]]:
+        """The numbers of the buckets to read, by day."""
+        for day in self._arriving.keys() | (self._sought.keys() & self._offered.keys()):
+            before = self._offered.get(day, 0)
+            self._offered[day] = before + len(self._arriving[day])
+            self._days[day] = _Day(1 + before // _LOAD, 1 + self._offered[day] // _LOAD)
+        return {day: each.wanted(self._arriving[day] + self._sought[day]) for day, each in self._days.items()}
+
+    def load(self, buckets: dict[int, dict[int, bytes]]) -> None:
+        for day, stored in buckets.items():
+            self._days[day].load(stored)
+
+    def is_repeat(self, mark: Mark) -> bool:
+        """If it is not, it is remembered."""
+        hashed, day, others = mark
+        for other in others:
+            if other in self._days and self._days[other].holds(hashed):
+                return True
+        return not self._days[day].add(hashed)
+
+    def changed(self) -> dict[int, dict[int, bytes]]:
+        """The buckets to write, by day."""
+        return {day: each.changed() for day, each in self._days.items()}
+
+    def _seek_on_other_days(self, event: Event, hashed: int) -> list[int]:
+        """An undated copy has the day of its own receipt, and a corrected device clock can move one past midnight."""
+        earliest = event.time - (_MIDNIGHT_MARGIN if event.dated else self._horizon)
+        days = list(range(earliest // DAY, (event.time + _MIDNIGHT_MARGIN) // DAY + 1))
+        days.remove(event.time // DAY)
+        for day in days:
+            self._sought[day].append(hashed)
+        return days
+
+
+class _Day:
+    """Some of the buckets of a day, which goes from `before` of them to `count`.
+
+    A hash is looked for at every byte of a bucket, which errs less than once in 10^16 times.
+    """
+
+    def __init__(self, before: int, count: int) -> None:
+        self._before, self._count, self._mask = before, count, _mask(count)
+        self._splitting = _numbers(range(before, count), before)
+        self._stored: dict[int, bytes] = {}
+        self._buckets: dict[int, bytes] = {}
+
+    def wanted(self, hashes: Iterable[int]) -> list[int]:
+        if len(self._splitting) == self._before:
+            return list(self._splitting)
+        return list(self._splitting | _numbers(hashes, self._before))
+
+    def load(self, stored: dict[int, bytes]) -> None:
+        self._stored, self._buckets = stored, dict(stored)
+        for number in self._splitting & stored.keys():
+            self._buckets[number] = b""
+            for hashed in unpack(f">{len(stored[number]) // 8}Q", stored[number]):
+                self.add(hashed)
+
+    def holds(self, hashed: int) -> bool:
+        [number] = _numbers([hashed], self._count)
+        return hashed.to_bytes(8) in self._buckets.get(number, b"")
+
+    def add(self, hashed: int) -> bool:
+        """Says whether it was new."""
+        if (number := hashed & self._mask) >= self._count:
+            number &= self._mask >> 1
+        bucket, packed = self._buckets.get(number, b""), hashed.to_bytes(8)
+        if bucket.find(packed) >= 0:
+            return False
+        self._buckets[number] = bucket + packed
+        return True
+
+    def changed(self) -> dict[int, bytes]:
+        return {number: bucket for number, bucket in self._buckets.items() if bucket != self._stored.get(number)}
+
+
+def _mask(count: int) -> int:
+    return (1 << count.bit_length()) - 1
+
+
+def _numbers(hashes: Iterable[int], count: int) -> set[int]:
+    """A hash's bucket is its low bits, less the highest of them if there is no such bucket yet."""
+    mask = _mask(count)
+    return {low if (low := hashed & mask) < count else low & mask >> 1 for hashed in hashes}

@@ -1,0 +1,49 @@
+"""The ingredients of all features. Each kind of cell commutes, so the order of events does not matter."""
+
+import struct
+
+from msgspec import Struct
+
+from schemas import limits
+
+_FULL = 4 * limits.DISTINCT_VALUES
+
+
+class Tally(Struct, array_like=True, gc=False):
+    """Part of the stored format of a player."""
+
+    sums: list[int]
+    """Counts, and totals in fixed point: a cell of wholes followed by a cell of millionths."""
+    peaks: list[int | float | None]
+    seen: list[bytes]
+    """The smallest 4-byte hashes of a property's values, sorted and joined."""
+
+
+def merge(one: Tally, other: Tally) -> Tally:
+    return Tally(
+        [a + b for a, b in zip(one.sums, other.sums, strict=True)],
+        [b if a is None else a if b is None else max(a, b) for a, b in zip(one.peaks, other.peaks, strict=True)],
+        [_union(a, b) for a, b in zip(one.seen, other.seen, strict=True)],
+    )
+
+
+def with_hash(seen: bytes, hashed: bytes) -> bytes:
+    """A cell of `seen` with one more hash in its place."""
+    if hashed > seen[-4:]:
+        return (seen + hashed)[:_FULL]
+    at = 0
+    while (known := seen[at : at + 4]) < hashed:
+        at += 4
+    return seen if known == hashed else (seen[:at] + hashed + seen[at:])[:_FULL]
+
+
+def distinct(seen: bytes) -> int:
+    """Exact below the cap. Above it, the k-th smallest of n uniform hashes gives n ≈ (k − 1) / hash, to about 6%."""
+    if len(seen) < _FULL:
+        return len(seen) // 4
+    return max(limits.DISTINCT_VALUES, round((limits.DISTINCT_VALUES - 1) * 2**32 / int.from_bytes(seen[-4:])))
+
+
+def _union(one: bytes, other: bytes) -> bytes:
+    joined = one + other
+    return b"".join(sorted(set(struct.unpack("4s" * (len(joined) // 4), joined))))[:_FULL]
