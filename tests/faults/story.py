@@ -1,0 +1,91 @@
+"""One seeded log that every fault is tried on, and what it comes to when nothing goes wrong.
+
+It is told in acts of a week. As the live clock does, a teller lets the workers finish one act before the next tick,
+so the records that an act leaves away from home, all on its last day, are forwarded in time.
+"""
+
+import json
+import random
+from typing import NamedTuple
+
+from threadpoolctl import threadpool_limits
+
+from consumers import control
+from consumers.log import Entry, Kind
+from consumers.log.homes import digest, home
+from schemas.times import DAY, parse_time
+from service.simulate import definition, events
+from tests.pipeline import START, Pipeline, at, dump
+
+ACTS, DAYS = 7, 7
+RULES = definition("puzzle").read_text().replace('name = "puzzle"\n', "", 1)
+ERASED = "p3"
+
+
+class Line(NamedTuple):
+    kind: Kind
+    value: bytes | int
+    """A tick has only its time."""
+    player: str | None = None
+    astray: int = 0
+    """How many partitions from its home it is written."""
+    sound: bool = False
+    """Whether it is an event that is well formed and on time."""
+
+
+def entries(lines, shards):
+    for kind, value, player, astray, _ in lines:
+        if kind == "tick":
+            yield from control.tick_entries(control.Tick(value, value, 0, shards, 0))
+        else:
+            yield Entry((home(player or "", shards) + astray) % shards, value, player, kind)
+
+
+def _write():
+    """Half of the events have no id, so only the log's position keeps them from counting twice."""
+    chance, days = random.Random(1), [[Line("tick", at(day))] for day in range(ACTS * DAYS)]
+    for event in events("puzzle", 300, START, at(len(days)), 1):
+        day, player = (parse_time(event["time"]) - START) // DAY, event["player_id"]
+        copies = chance.choices([0, 1, 2], [10, 9, 1])[0]
+        if not copies:
+            del event["id"]
+        spoiled = chance.choices([{}, {"name": ""}, {"time": at(day - 20)}], [98, 1, day > 0])[0]
+        strays = day % DAYS == DAYS - 1 and player != ERASED
+        value = json.dumps(event | spoiled).encode()
+        for _ in range(copies or 1):
+            days[day].append(Line("event", value, player, chance.randrange(4) * strays, not spoiled))
+    for day in days:
+        day.insert(len(day) // 2 + 1, Line("event", b"\xff"))
+    days[10].append(Line("erasure", control.encode(control.Erasure(digest(ERASED), at(11))), ERASED))
+    return [[line for day in days[start : start + DAYS] for line in day] for start in range(0, len(days), DAYS)]
+
+
+def state(store, partitions):
+    found = dump(store, partitions)
+    return found | {"days": {day: counts.to_bytes() for day, counts in found["days"].items()}}
+
+
+class Story:
+    """`untrained[n]` and `trained[n]` are the states after n acts, with one shard of the embedded log and no fault."""
+
+    def __init__(self, redis_url, folder):
+        self.acts = _write()
+        self.untrained, self.trained = (self._tell(name, redis_url, folder / name) for name in ("untrained", "trained"))
+        last = self.trained[ACTS]
+        assert last["counts"]["duplicate"] > 100
+        assert len(last["counts"]["by_reason"]) >= 3
+        assert last["learned"].version > 20
+        assert len(self.untrained[ACTS]["lessons"]) == last["learned"].lessons > 500
+        assert ERASED in self.trained[1]["players"]
+        assert self.trained[1]["players"][ERASED] != last["players"].get(ERASED)
+
+    def _tell(self, name, redis_url, folder):
+        states = {}
+        with Pipeline(f"story-{name}", RULES, redis_url, folder) as pipeline, threadpool_limits(1):
+            for told, act in enumerate(self.acts, 1):
+                pipeline.log.append(list(entries(act, 1)))
+                pipeline.work()
+                if name == "trained":
+                    pipeline.train()
+                states[told] = state(pipeline.store, [0])
+        return states

@@ -1,0 +1,135 @@
+"""Where going on would silently spoil the state, Onemore stops with the cause and a remedy that works."""
+
+import json
+
+import pytest
+from kafka import TopicPartition
+
+from consumers.log.kafka import KafkaLog
+from tests.faults.rig import SHARDS
+from tests.faults.story import RULES, entries, state
+from tests.needs import eventually
+from tests.pipeline import Pipeline
+
+pytestmark = pytest.mark.xdist_group("kafka")
+
+
+def contents(rig, redis):
+    """Every key but those that say who is running, and the ends of the topic if there is one."""
+    keys = [key for key in redis.client.keys("*") if b":lease:" not in key and not key.endswith(b":working")]
+    ends = None
+    if rig.topic in rig.admin.list_topics():
+        ends = (log := KafkaLog(rig.env["ONEMORE_KAFKA"], rig.name, None)).extents()
+        log.close()
+    return {key: redis.client.dump(key) for key in keys}, ends
+
+
+def refused(rig, redis, *arguments, saying, expect=1):
+    before = contents(rig, redis)
+    done = rig.run(*arguments, expect=expect)
+    assert all(words in done.stderr for words in saying), done.stderr
+    assert done.stdout == ""
+    assert contents(rig, redis) == before
+
+
+def stops(service, *, saying):
+    eventually(lambda: service.process.poll() is not None, "the process to stop")
+    assert service.process.returncode == 1
+    assert all(words in service.output for words in saying), service.output
+
+
+def history(rig):
+    path = rig.folder / "history.jsonl"
+    path.write_bytes(b"\n".join(line.value for line in rig.story.acts[-1] if line.sound))
+    return path
+
+
+def test_an_evicting_redis_is_refused(rig, own_redis):
+    worker = rig.start("worker")
+    rig.tell()
+    own_redis.client.config_set("maxmemory-policy", "allkeys-lru")
+    stops(worker, saying=["evicts keys", "allkeys-lru", "Set it to noeviction"])
+    rig.send(rig.next_act())
+
+    # Only keys with an expiry are evicted now, so the test chooses the victim.
+    own_redis.client.expire(victim := own_redis.client.keys("*:p:*")[0], 1000)
+    own_redis.client.config_set("maxmemory-policy", "volatile-lru", "maxmemory", 1)
+    eventually(lambda: not own_redis.client.exists(victim), "the eviction")
+    own_redis.client.config_set("maxmemory", 0)
+    refused(rig, own_redis, "serve", "--port", 0, saying=["volatile-lru", "Set it to noeviction", "onemore rebuild"])
+
+    own_redis.client.config_set("maxmemory-policy", "noeviction")
+    rig.run("rebuild")
+    rig.assert_as_without_faults(trained=True)
+
+
+def test_a_log_whose_retention_has_passed_the_stored_position_is_refused(rig, own_redis, redis):
+    rig.tell_here()
+    rig.send(rig.next_act())
+    ends = {partition: extent.end for partition, extent in rig.log.extents().items()}
+    rig.admin.delete_records({TopicPartition(rig.topic, SHARDS - 1): ends[SHARDS - 1]})
+
+    # The other partitions have records that could be processed, and must not be.
+    saying = ["past the stored position", "retention", "`onemore rebuild --force`"]
+    refused(rig, own_redis, "serve", "--port", 0, saying=saying)
+    refused(rig, own_redis, "rebuild", saying=["retention has dropped", "--force"])
+
+    rig.admin.delete_records({TopicPartition(rig.topic, each): end for each, end in ends.items()})
+    left = rig.next_act()
+    rig.send(left)
+    rig.run("rebuild", "--force")
+    with Pipeline(rig.name, RULES, redis.url, rig.folder / "left") as afresh:
+        afresh.log.append(list(entries(left, 1)))
+        assert rig.state() == state(afresh.work().train().store, [0])
+
+
+def test_a_deleted_or_re_created_topic_is_refused(rig, own_redis, broker):
+    worker = rig.start("worker")
+    rig.tell(2)
+    rig.admin.delete_topics([rig.topic])
+    stops(worker, saying=["was deleted", "`onemore rebuild --force`"])
+    refused(rig, own_redis, "status", saying=["has no topic", "`onemore rebuild --force`"])
+    assert rig.topic not in rig.admin.list_topics()
+
+    rig.log = rig.pipeline.log = KafkaLog(broker.servers, rig.name, SHARDS)
+    rig.told = 0
+    rig.send(rig.next_act())
+    refused(rig, own_redis, "import", history(rig), saying=["re-created", "`onemore rebuild --force`"])
+    refused(rig, own_redis, "rebuild", saying=["not the same log", "--force"])
+
+    rig.run("rebuild", "--force")
+    rig.reopen()
+    rig.pipeline.work(shared=False).train()
+    rig.assert_as_without_faults(trained=True)
+
+
+def test_another_definition_is_refused_and_a_rebuild_under_it_carries_running_processes_along(rig, own_redis):
+    right = rig.definition.read_text()
+    rig.definition.write_text(right.replace('churn_after = "7d"', 'churn_after = "2d"'))
+    rig.tell_here(2)
+    refused(rig, own_redis, "serve", "--port", 0, saying=["another game definition", "churn_after", "onemore rebuild"])
+
+    rig.run("rebuild")
+    rig.hold_the_clock()
+    service = rig.start()
+    rig.tell()
+    assert rig.state()["lessons"] != rig.story.trained[rig.told]["lessons"]
+    rig.definition.write_text(right)
+    with rig.under_load():
+        rig.run("rebuild")
+    rig.assert_as_without_faults(trained=True)
+    assert service.read("/v1/risk/p1")["churn_after"] == "7d"
+
+
+def test_the_log_and_not_its_partitions_decides_the_number_of_shards(rig, own_redis):
+    """With another number, a worker would forward records to wrong homes, from where they would count again."""
+    rig.tell_here(2)
+    refused(rig, own_redis, "rebuild", "--shards", 2, saying=["--shards is 2", f"written for {SHARDS}"], expect=2)
+
+    rig.admin.create_partitions({rig.topic: SHARDS + 2})
+    eventually(lambda: len(rig.log.extents()) == SHARDS + 2, "the new partitions")
+    own_redis.client.flushall()
+    worker = rig.start("worker")
+    rig.assert_as_without_faults()
+    assert worker.stop() == 0
+    assert json.loads(rig.run("status", "--json").stdout)["counts"].items() <= rig.state()["counts"].items()

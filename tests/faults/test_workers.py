@@ -1,0 +1,146 @@
+"""Workers that die, stall, come and go."""
+
+import signal
+
+import pytest
+
+from consumers.store.shards import read_states
+from tests.faults.proxy import writes
+from tests.faults.rig import SHARDS, conflicts, metrics, paused
+from tests.needs import eventually
+
+pytestmark = pytest.mark.xdist_group("kafka")
+
+EVENTS, LESSONS = writes(b":p:", b":ids:"), writes(b":lessons")
+LANDED, REFUSED = b":1\r\n", b":0\r\n"
+
+
+def reads_players(command):
+    return command[0] == b"MGET" and b":p:" in command[1]
+
+
+def size(rig):
+    return sum(extent.end for extent in rig.log.extents().values())
+
+
+def test_a_worker_killed_at_each_step_of_its_commit_changes_nothing(rig, proxy):
+    """Each worker is killed in one act, and the next one mends that and is killed in the act after."""
+    worker = rig.start("worker", ONEMORE_REDIS=proxy.url)
+    rig.tell(2)
+
+    def kill_at(matches, when, lines):
+        trap = proxy.trap(matches, when)
+        rig.send(lines)
+        trap.wait()
+        worker.kill()
+        trap.cut()
+        assert worker.process.returncode == -signal.SIGKILL
+        assert rig.lag()
+        return trap
+
+    def mend():
+        nonlocal worker
+        worker = rig.start("worker", ONEMORE_REDIS=proxy.url)
+        rig.assert_as_without_faults()
+
+    # Before it has read its players.
+    before = rig.state()["counts"]
+    kill_at(reads_players, "unsent", rig.next_act())
+    assert rig.state()["counts"] == before
+    mend()
+
+    # After it has forwarded records, and before it commits: the next worker forwards them again.
+    lines = rig.next_act()
+    rig.send([line for line in lines if not line.astray])
+    rig.drain()
+    strays, before, positions = [line for line in lines if line.astray], size(rig), rig.positions()
+    kill_at(writes(), "unsent", strays)
+    assert size(rig) > before + len(strays)
+    assert rig.positions() == positions
+    mend()
+    assert size(rig) > before + 2 * len(strays)
+
+    # With all but the end of its commit sent.
+    before = rig.state()["counts"]
+    kill_at(EVENTS, "torn", rig.next_act())
+    assert rig.state()["counts"] == before
+    mend()
+
+    # After its commit has landed, and before it hears so.
+    before = rig.state()["counts"]
+    assert kill_at(EVENTS, "unanswered", rig.next_act()).reply == LANDED
+    assert rig.state()["counts"]["applied"] > before["applied"]
+    mend()
+
+    # In a tick, with sessions settled and the clock and the position not yet moved.
+    before = read_states(rig.store, range(SHARDS))
+    assert kill_at(LESSONS, "unanswered", rig.next_act()).reply == LANDED
+    after = read_states(rig.store, range(SHARDS))
+    assert any(after[each].settled > was.settled and after[each].clock == was.clock for each, was in before.items())
+    mend()
+
+
+def test_a_commit_whose_reply_is_lost_counts_once_and_one_that_never_arrives_is_made_again(rig, proxy):
+    worker = rig.start("worker", ONEMORE_REDIS=proxy.url)
+    rig.tell()
+    faults = [(EVENTS, "unanswered"), (LESSONS, "unanswered"), (EVENTS, "unsent"), (LESSONS, "torn")]
+    for matches, when in faults:
+        trap = proxy.trap(matches, when)
+        rig.send(rig.next_act())
+        assert trap.wait().reply == (LANDED if when == "unanswered" else None)
+        trap.cut()
+        rig.assert_as_without_faults()
+    assert metrics(worker)["onemore_outages_total:worker"] == len(faults)
+
+
+def test_workers_added_killed_and_stopped_under_load_change_nothing(rig):
+    first = rig.start("worker")
+    rig.tell()
+    with rig.under_load():
+        second = rig.start("worker")
+        rig.wait_for_members(2, 2)
+    rig.assert_as_without_faults()
+
+    with rig.under_load():
+        first.kill()
+        third = rig.start("worker")
+    rig.assert_as_without_faults()
+    rig.wait_for_members(2, 2)
+
+    with rig.under_load():
+        assert second.stop() == 0
+        rig.wait_for_members(4)
+    rig.assert_as_without_faults()
+    assert first.process.returncode == -signal.SIGKILL
+    assert third.process.poll() is None
+
+
+def test_a_worker_paused_past_its_group_timeout_is_fenced_and_rejoins(rig, proxy):
+    sleeper, _ = rig.start("worker", ONEMORE_REDIS=proxy.url), rig.start("worker")
+    rig.wait_for_members(2, 2)
+    rig.tell(2)
+
+    trap = proxy.trap(EVENTS, "unsent")
+    rig.send(rig.next_act())
+    trap.wait()
+    with paused(sleeper.process):
+        rig.wait_for_members(4)
+        rig.assert_as_without_faults()
+        assert trap.deliver() == REFUSED
+    rig.wait_for_members(2, 2)
+    eventually(lambda: conflicts(sleeper), "the sleeper to count its conflict")
+    rig.tell()
+    rig.assert_as_without_faults()
+
+    # Paused between the poll and the read, it wakes to players who are ahead of its batch.
+    trap = proxy.trap(reads_players, "unsent")
+    rig.send(rig.next_act())
+    trap.wait()
+    with paused(sleeper.process):
+        rig.wait_for_members(4)
+        rig.drain()
+        rig.tell()
+        trap.deliver()
+    rig.wait_for_members(2, 2)
+    rig.tell()
+    rig.assert_as_without_faults()
