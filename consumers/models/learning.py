@@ -28,6 +28,8 @@ from schemas.times import DAY
 
 FEWEST_LESSONS = 10
 PRIOR = 50.0
+SHORTEST_MEMORY = 5_000
+"""The half-life is at least this many lessons, or a small game would forget faster than it learns."""
 CHECKPOINTS = 64
 
 
@@ -111,7 +113,7 @@ def as_past(table: Ints) -> Past:
 
 def learn(learned: Learned, lessons: Lessons, total: Transitions, time: int, nodes: int, churn_after: int) -> None:
     """Update `learned` with the lessons of the tick at `time`. `total` already includes them."""
-    fading = 0.5 ** ((time - learned.decayed_at) / (8 * churn_after))
+    fading = 0.5 ** min((time - learned.decayed_at) / (8 * churn_after), len(lessons.outcome) / SHORTEST_MEMORY)
     learned.decayed_at = time
     lesson, silences = lessons.moments(churn_after)
     _fit_logistic(learned, lessons, lesson, silences, fading, churn_after)
