@@ -18,6 +18,8 @@ settings.load_profile("seeded")
 # A developer's own settings must not point the tests at their Redis or Kafka.
 for name in [name for name in os.environ if name.startswith("ONEMORE_")]:
     del os.environ[name]
+# Tests start many processes, and without cached bytecode each takes twice as long to start.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(scope="session")
