@@ -1,13 +1,18 @@
 """Every limit on input and on stored state. docs/limits.md lists them for users."""
 
+HEADER_BYTES = 64 * 2**10
 REQUEST_BYTES = 10 * 2**20
 UNPACKED_REQUEST_BYTES = 32 * 2**20
 VALUES_PER_REQUEST = 2_000_000  # bounds the memory of parsing, which size alone does not
 EVENTS_PER_REQUEST = 20_000
 QUERY_BYTES = 2**20
 BYTES_IN_FLIGHT = 128 * 2**20
+BODY_SECONDS = 60
+QUEUE_SECONDS = 30
 BACKLOG = 5_000_000
 EVENT_BYTES = 900_000  # leaves room for headers in Kafka's default record limit of 1 MiB
+NESTING = 200  # where pydantic's JSON parser stops
+VENDOR_NESTING = 32
 INNER_EVENTS = 5_000
 ID_CHARACTERS = 256
 PLAYERS_PER_QUERY = 1_000

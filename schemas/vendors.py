@@ -8,6 +8,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
+from schemas import limits
 from schemas.events import Properties, check_player_id, check_time
 from schemas.problems import Rejected
 from schemas.times import HOUR, MINUTE, YEAR_2000, parse_time
@@ -51,7 +52,6 @@ _GA4_CONTEXT = {
     "country": "geo.country",
     "app_version": "app_info.version",
 }
-_DEPTH = 32
 
 
 def from_segment(message: object, received: int, sent_at: SentAt = None) -> list[Call]:
@@ -213,8 +213,8 @@ def _values(value: object, field: str) -> Properties:
 
 def _finite(value: Any, field: str, depth: int = 0) -> Any:
     """The value with None for each NaN and infinity, which the Python SDKs send though JSON has neither."""
-    if depth > _DEPTH:
-        raise Rejected("too_large", f"{field}: nested more than {_DEPTH} levels deep.")
+    if depth > limits.VENDOR_NESTING:
+        raise Rejected("too_large", f"{field}: nested more than {limits.VENDOR_NESTING} levels deep.")
     if isinstance(value, dict):
         return {key: _finite(item, field, depth + 1) for key, item in value.items()}
     if isinstance(value, list):

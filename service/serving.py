@@ -10,6 +10,7 @@ import uvicorn
 from schemas.problems import BadInput, Problem
 from service.api.app import make_app
 from service.api.guard import Keys, is_loopback
+from service.api.protocol import Http
 from service.loops import Loops
 from service.roles import start_trainer, start_worker
 from service.system import System
@@ -57,7 +58,13 @@ def serve(
         if "trainer" in roles:
             start_trainer(loops, system, tick_every)
         config = uvicorn.Config(
-            app, log_config=None, access_log=False, server_header=False, ws="none", timeout_graceful_shutdown=10
+            app,
+            http=Http,
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            ws="none",
+            timeout_graceful_shutdown=10,
         )
         server = _Server(config, loops)
         gc.freeze()  # What is loaded by now stays, and collections that skip it are too short to show in latency.

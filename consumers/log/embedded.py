@@ -26,7 +26,7 @@ FORMAT = 1
 _PATIENCE = 10.0
 _GLANCE = 0.01
 _STANDBY_GLANCE = 0.1
-_POLL_BYTES = 32 * 2**20
+_POLL_BYTES = 8 * 2**20  # Parsed, events of tiny values take forty times their size.
 
 # Stored. SQLite packs 0 and 1 into fewer bytes than other numbers, so they would let `redact` change a row's size.
 _CODES: dict[Kind, int] = {"event": 2, "rejection": 3, "traits": 4, "tick": 5, "erasure": 6}

@@ -1,10 +1,10 @@
 """The one way from an HTTP body into the log, whatever the format: unpack, check each event, append, then answer."""
 
-import asyncio
 import gzip
 import io
 import json
 import threading
+import time
 import zlib
 from collections.abc import Callable, Sized
 from typing import Any
@@ -20,11 +20,13 @@ from schemas import limits
 from schemas.answers import Receipt
 from schemas.events import parse_event, player_named_in, too_late
 from schemas.problems import Rejected
+from service.api.bounds import Body
 from service.api.errors import Refuse
 from service.view import Situation, View
 
-_BODY_SECONDS = 60
-_CHARGED_AT_LEAST = 128 * 2**10
+_TOO_DEEP = f"The body is nested more than {limits.NESTING} levels deep."
+_ENTRY_BYTES = 400
+"""About what a record takes in memory beside its value."""
 
 
 class Delivery:
@@ -64,7 +66,6 @@ class Delivery:
 class Door:
     def __init__(self, view: View) -> None:
         self._view = view
-        self._in_flight = 0
         self._parsing = threading.Semaphore(1)
         # Threads of its own, so that requests stuck on a log that is down leave the others free for queries.
         self._threads = CapacityLimiter(64)
@@ -73,39 +74,33 @@ class Door:
         """Returns once the log holds all that `read` has put in the delivery."""
         if self._view.latest.lag > limits.BACKLOG:
             raise Refuse(503, "overloaded", f"Over {limits.BACKLOG:,} records are waiting for the workers.")
-        chunks, charged = [], 0
-        try:
-            async with asyncio.timeout(_BODY_SECONDS):
-                async for chunk in request.stream():
-                    cost = len(chunk) if charged else max(len(chunk), _CHARGED_AT_LEAST)
-                    charged, self._in_flight = charged + cost, self._in_flight + cost
-                    if self._in_flight > limits.BYTES_IN_FLIGHT:
-                        raise Refuse(503, "overloaded", "Too many requests are being read at once.")
-                    chunks.append(chunk)
-            encoding = request.headers.get("content-encoding", "identity").lower()
-            return await to_thread.run_sync(self._deliver, b"".join(chunks), encoding, read, limiter=self._threads)
-        except TimeoutError:
-            raise Refuse(400, "bad_request", f"The body took over {_BODY_SECONDS} seconds to come.") from None
-        finally:
-            self._in_flight -= charged
+        sent = b"".join([chunk async for chunk in request.stream()])
+        encoding = request.headers.get("content-encoding", "identity").lower()
+        deadline = time.monotonic() + limits.QUEUE_SECONDS
+        body: Body = request.scope["body"]
 
-    def _deliver(self, body: bytes, encoding: str, read: Callable[[bytes, Delivery], None]) -> Delivery:
-        # Parsing holds the interpreter lock anyway. One at a time, it also bounds memory.
-        with self._parsing:
-            delivery = Delivery(self._view.latest)
-            read(_unpacked(body, encoding), delivery)
-        self._view.system.log.append(delivery.entries)
-        return delivery
+        def deliver() -> Delivery:
+            # Parsing holds the interpreter lock anyway. One at a time, it also bounds memory.
+            with self._parsing:
+                if time.monotonic() > deadline:
+                    raise Refuse(503, "overloaded", f"The request waited {limits.QUEUE_SECONDS} seconds for its turn.")
+                delivery = Delivery(self._view.latest)
+                read(_unpacked(sent, encoding), delivery)
+                # A small packed body can become a large delivery, and a slow log would let those pile up.
+                body.hold(len(sent) + sum(len(entry.value) + _ENTRY_BYTES for entry in delivery.entries))
+            self._view.system.log.append(delivery.entries)
+            return delivery
+
+        return await to_thread.run_sync(deliver, limiter=self._threads)
 
 
 def load(body: bytes) -> Any:
     """JSON, with the bare NaN that some clients send. Raises ValueError, or Refuse if it would take too much memory."""
-    if len(body) > limits.VALUES_PER_REQUEST and sum(map(body.count, b",[{")) > limits.VALUES_PER_REQUEST:
-        raise Refuse(413, "too_large", f"The body has over {limits.VALUES_PER_REQUEST:,} values. Send less at a time.")
+    _check_values(body, 1)
     try:
         return json.loads(body)
     except RecursionError:
-        raise Refuse(413, "too_large", "The body is nested too deeply.") from None
+        raise Refuse(413, "too_large", _TOO_DEEP) from None
 
 
 def dump(value: Any) -> bytes:
@@ -113,7 +108,7 @@ def dump(value: Any) -> bytes:
     try:
         return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="surrogatepass")
     except RecursionError:
-        raise Refuse(413, "too_large", "The body is nested too deeply.") from None
+        raise Refuse(413, "too_large", _TOO_DEEP) from None
 
 
 def check_count(events: Sized) -> None:
@@ -121,6 +116,24 @@ def check_count(events: Sized) -> None:
         raise Refuse(
             413, "too_large", f"A request may hold {limits.EVENTS_PER_REQUEST:,} events. Send fewer at a time."
         )
+
+
+def check_shared(value: Any, messages: int) -> None:
+    """What a batch says once for all of its messages counts once for each."""
+    text = dump(value)
+    if len(text) * messages > limits.UNPACKED_REQUEST_BYTES:
+        raise Refuse(
+            413,
+            "too_large",
+            f"With what they share copied to each, the messages are over {limits.UNPACKED_REQUEST_BYTES:,} bytes.",
+        )
+    _check_values(text, messages)
+
+
+def _check_values(text: bytes, times: int) -> None:
+    most = limits.VALUES_PER_REQUEST
+    if len(text) * times > most and sum(map(text.count, b",[{")) * times > most:
+        raise Refuse(413, "too_large", f"The body has over {most:,} values. Send less at a time.")
 
 
 def _unpacked(body: bytes, encoding: str) -> bytes:

@@ -1,4 +1,4 @@
-"""Decides who may call a route, and bounds what they may send, before any route runs."""
+"""Decides who may call a route, before any route runs."""
 
 import hmac
 import ipaddress
@@ -7,10 +7,10 @@ from typing import Literal
 
 from starlette.requests import cookie_parser
 from starlette.responses import Response
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from schemas import limits
 from schemas.problems import BadInput
+from service.api.bounds import Bounded
 from service.api.errors import Refuse
 
 Access = Literal["ingest", "read", "admin"]
@@ -76,7 +76,7 @@ class Guard:
     """Plain ASGI, because it runs for every request. `sign_in` answers a browser that asks for a page without a key."""
 
     def __init__(self, app: ASGIApp, keys: Keys, sign_in: Response | None = None) -> None:
-        self._app, self._keys, self._sign_in = app, keys, sign_in
+        self._app, self._keys, self._sign_in = Bounded(app), keys, sign_in
         self._guarded, self._cookie = bool(keys), keys.cookie()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -84,8 +84,6 @@ class Guard:
             method, path, headers = scope["method"], scope["path"], dict(scope["headers"])
             try:
                 self._admit(method, path, headers)
-                if method not in _SAFE:
-                    receive = _bounded(receive, path, headers)
             except Refuse as refusal:
                 browser = refusal.status == 401 and method == "GET" and b"text/html" in headers.get(b"accept", b"")
                 answer = self._sign_in if browser and self._sign_in else refusal.response()
@@ -124,24 +122,6 @@ def _refuse_other_origins(method: str, headers: dict[bytes, bytes]) -> None:
         foreign = site not in (b"same-origin", b"none") and not followed_link
     if foreign:
         raise Refuse(403, "forbidden", "A web page on another origin may not use this service.")
-
-
-def _bounded(receive: Receive, path: str, headers: dict[bytes, bytes]) -> Receive:
-    limit = limits.REQUEST_BYTES if path == "/v1/events" or path.startswith(_VENDORS) else limits.QUERY_BYTES
-    refusal = Refuse(413, "too_large", f"The body is over {limit:,} bytes. Send less at a time.")
-    if int(headers.get(b"content-length", 0)) > limit:
-        raise refusal
-    size = 0
-
-    async def counted() -> Message:
-        nonlocal size
-        message = await receive()
-        size += len(message.get("body", b""))
-        if size > limit:
-            raise refusal
-        return message
-
-    return counted
 
 
 def _same(given: str, secret: str) -> bool:

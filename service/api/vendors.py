@@ -15,7 +15,7 @@ from schemas.events import check_player_id
 from schemas.parts import Part
 from schemas.problems import Rejected
 from schemas.vendors import SEGMENT_TYPES, Call, SentAt, from_amplitude, from_segment
-from service.api.door import Delivery, Door, check_count, dump, load
+from service.api.door import Delivery, Door, check_count, check_shared, dump, load
 from service.api.errors import Refuse, errors
 from service.api.guard import Keys, bearer
 
@@ -63,6 +63,7 @@ def vendor_routes(door: Door, keys: Keys) -> APIRouter:
                     # A batch's context is that of each message which has none of its own.
                     shared = {"context": sent["context"]} if sent.get("context") else {}
                     messages = [shared | each if isinstance(each, dict) else each for each in _batch(sent, "batch")]
+                    check_shared(shared, len(messages))
                 _deliver(messages, from_segment, sent.get("sentAt"), delivery)
 
             await door.take(request, read)
@@ -117,6 +118,7 @@ def _batch(sent: dict[str, Any], field: str) -> list[Any]:
 def _deliver(
     messages: list[Any], convert: Callable[[object, int, SentAt], list[Call]], sent_at: Any, delivery: Delivery
 ) -> None:
+    check_shared(sent_at, len(messages))
     for index, message in enumerate(messages):
         try:
             for kind, value in convert(message, delivery.received, sent_at):
