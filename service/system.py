@@ -11,7 +11,7 @@ from consumers.store.namespace import Namespace, games, name_of, read_identity, 
 from consumers.store.server import Server
 from consumers.store.shards import read_states
 from schemas.game import Game
-from schemas.problems import BadInput
+from schemas.problems import BadInput, Problem
 from service.embedded.server import embedded_redis
 from service.settings import Settings, read_game
 
@@ -39,10 +39,18 @@ def open_system(settings: Settings, *, create: bool = True) -> Iterator[System]:
         if settings.shards and settings.shards != (shards := namespace.current().shards):
             raise BadInput(f"--shards is {settings.shards}, but this store has {shards}, for good. Leave it out.")
         # A worker would notice too, but only after it had moved other shards on.
-        extents = log.extents()
-        for partition, state in read_states(namespace.current(), extents).items():
-            if state.position < extents[partition].start:
-                raise outran(partition, extents[partition].start, state.position)
+        before = log.extents()
+        states, after = read_states(namespace.current(), before), log.extents()
+        for partition, state in states.items():
+            if state.position < before[partition].start:
+                raise outran(partition, before[partition].start, state.position)
+            # No worker could tell any more, once new events had filled the gap.
+            if state.position > after[partition].end:
+                raise Problem(
+                    f"The store is ahead of the log: it has read partition {partition} up to {state.position:,}, and "
+                    f"the log ends at {after[partition].end:,}. The log has lost records, or is an older copy than "
+                    "Redis. Restore a newer log or an older Redis, or run `onemore rebuild`."
+                )
         yield System(namespace, log, settings.redis is None)
 
 

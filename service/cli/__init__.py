@@ -22,7 +22,8 @@ app = typer.Typer(
 )
 for _command in (
     *(running.demo, running.serve, history.import_, history.analyze, history.init),
-    *(running.simulate, operations.status, operations.snapshot, operations.rebuild, operations.schema),
+    *(running.simulate, operations.status, operations.snapshot, operations.rebuild),
+    *(operations.backup, operations.schema),
 ):
     app.command(_command.__name__.rstrip("_"))(_command)
 

@@ -1,4 +1,4 @@
-"""Commands on a store that exists: status, snapshot and rebuild. Also the schemas."""
+"""Commands on a store that exists: status, snapshot, rebuild and backup. Also the schemas."""
 
 import json
 from pathlib import Path
@@ -125,6 +125,21 @@ def rebuild(
     else:
         say("The rebuilt state is live.")
         say_table({name.capitalize(): value for name, value in figures.items()})
+
+
+def backup(
+    target: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder. It becomes a data folder itself.")],
+    data: Data = DATA,
+) -> None:
+    """Copy the data folder: its embedded Redis and logs.
+
+    The service may keep running.
+    """
+    from service.embedded.backup import back_up
+
+    with progress("Copying"):
+        parts = back_up(data, target)
+    say(f"Copied {' and '.join(parts)} to {target}.")
 
 
 def schema() -> None:

@@ -1,7 +1,7 @@
 """Runs the data folder's Redis for as long as any Onemore process uses it. Started as a script, in that folder.
 
 Every user holds a shared lock on `users.lock`, and the server holds `server.lock`. The kernel releases a lock however
-its holder ends, so a killed service leaves nothing to clean up, and a server whose keeper was killed gets a new one.
+its holder ends, so a killed service leaves nothing to clean up, and users replace a keeper that was killed.
 """
 
 import fcntl
@@ -20,6 +20,8 @@ _SETTINGS = {
     "unixsocket": SOCKET,
     "unixsocketperm": "700",
     "appendonly": "yes",
+    # Plain commands, which any server reads. Redis and Valkey each refuse the other's newer binary dumps.
+    "aof-use-rdb-preamble": "no",
     "save": "",
     "maxmemory-policy": "noeviction",
     "loglevel": "warning",
