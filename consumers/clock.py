@@ -5,9 +5,13 @@ from collections.abc import Callable
 
 from consumers.control import Tick, tick_entries
 from consumers.log import Extent, Log
-from consumers.store.lease import Lease
+from consumers.store.lease import SECONDS, Lease
 from consumers.store.namespace import Namespace
 from consumers.totals import read_totals
+from schemas.times import SECOND
+
+_GRACE = SECONDS * SECOND // 2
+"""The wait after another's lease has gone. Redis may only have lost it, and a tick now would cut an import short."""
 
 
 def now() -> int:
@@ -20,14 +24,17 @@ class Clock:
         self._lease = Lease(namespace.server, namespace.keys, "clock")
         self._pending: tuple[int, dict[int, Extent]] | None = None
         self._last = 0
+        self._free_from: int | None = 0
 
     def step(self) -> bool:
         """Write a tick if one is due and all that came before it has been processed. Says whether it did."""
         if not self._lease.hold():
-            self._pending = None
+            self._pending = self._free_from = None
             return False
+        if self._free_from is None:
+            self._free_from = self._wall() + _GRACE
         if self._pending is None:
-            if (moment := self._wall()) - self._last < self._every:
+            if (moment := self._wall()) - self._last < self._every or moment < self._free_from:
                 return False
             self._pending = moment, self._log.extents()
         moment, extents = self._pending

@@ -1,0 +1,27 @@
+from consumers.clock import Clock
+from consumers.store.lease import SECONDS, Lease
+from schemas.times import MINUTE, SECOND
+from tests.pipeline import at, event
+
+
+def test_the_live_clock_leaves_an_import_time_to_renew_a_lease_that_redis_lost(make_pipeline, redis):
+    """One tick at the present would make all the rest of the history too late."""
+    pipeline, wall = make_pipeline(), [at(100)]
+    pipeline.send(event("live", 100)).work()
+    clock = Clock(pipeline.namespace, pipeline.log, MINUTE, lambda: wall[0])
+    importing = Lease(pipeline.store.server, pipeline.store.keys, "clock", task=True)
+    assert importing.hold()
+    assert not clock.step()
+
+    wall[0] += MINUTE
+    assert redis.client.delete(pipeline.store.keys.lease("clock"))
+    for _ in range(2):
+        assert not clock.step()
+        wall[0] += SECONDS * SECOND // 4
+    assert importing.hold()
+    assert not clock.step()
+
+    importing.release()
+    assert not clock.step()
+    wall[0] += SECONDS * SECOND
+    assert clock.step()
