@@ -13,6 +13,7 @@ from consumers.totals import read_totals
 from consumers.trainer import Trainer
 from consumers.worker import Worker
 from schemas.problems import Unavailable
+from schemas.times import MINUTE
 from service.loops import Loops
 from service.schedule import Schedule
 from service.system import System
@@ -26,9 +27,10 @@ def start_worker(loops: Loops, system: System) -> None:
     loops.start("worker", worker.step, 0, worker.close)
 
 
-def start_trainer(loops: Loops, system: System, tick_every: int) -> None:
+def start_trainer(loops: Loops, system: System, tick_every: int | None) -> None:
     """Each job has a thread, so that neither a ranking nor a snapshot holds up ticks or learning."""
-    clock = Clock(system.namespace, system.log, tick_every)
+    every = tick_every or min(MINUTE, system.namespace.current().game.churn_after // 60)
+    clock = Clock(system.namespace, system.log, every)
     loops.start("clock", clock.step, 0.2, clock.close)
     leader = start_learning(loops, system)
     reports, schedule = _Reports(system), Schedule(system)

@@ -27,6 +27,7 @@ from service.system import System
 
 logger = logging.getLogger("onemore")
 _AFTER_FAILURE = 600
+_FEW_EVENTS = 1000
 _LONGEST = 3600
 
 
@@ -83,11 +84,16 @@ class Schedule:
         if time.monotonic() < self._quiet_until:
             return False
         self._quiet_until = time.monotonic() + 1
-        clock, latest = read_totals(store).clock, latest_summary(store)
-        if not clock or self._clock.holder() == "task":
+        totals, latest = read_totals(store), latest_summary(store)
+        if not totals.clock or self._clock.holder() == "task":
             return False
-        recent = latest and abs(clock - parse_time(latest.as_of)) < store.game.impact.every
-        if latest and recent and latest.definition == store.identity.fingerprint:
+        if (
+            latest
+            and latest.definition == store.identity.fingerprint
+            and abs(totals.clock - parse_time(latest.as_of)) < store.game.impact.every
+            # An import of older history can bring most of the game without moving the clock.
+            and totals.counts.applied < 2 * latest.counts.applied + _FEW_EVENTS
+        ):
             return False
         return next_tick(store, read_learned(store).position) is None
 

@@ -43,7 +43,7 @@ def serve(
     listener: socket.socket,
     roles: Collection[str],
     keys: Keys,
-    tick_every: int,
+    tick_every: int | None,
     started: Callable[[Loops], None],
 ) -> None:
     """Returns after SIGINT or SIGTERM, and raises what any role has failed with."""

@@ -39,7 +39,9 @@ def serve(
     redis: Redis = None,
     kafka: Kafka = None,
     shards: Shards = None,
-    tick_every: Annotated[str, option("tick-every", "How often the clock moves.", "SPAN")] = "1m",
+    tick_every: Annotated[
+        str | None, option("tick-every", "How often the clock moves. Default: 1m, or churn_after / 60 if less.", "SPAN")
+    ] = None,
     ingest_key: IngestKey = None,
     read_key: ReadKey = None,
     admin_key: AdminKey = None,
@@ -50,7 +52,8 @@ def serve(
     from service.settings import Settings
     from service.system import open_system
 
-    roles, keys, every = role or list(Role), Keys(ingest_key, read_key, admin_key), span("tick-every", tick_every)
+    roles, keys = role or list(Role), Keys(ingest_key, read_key, admin_key)
+    every = span("tick-every", tick_every) if tick_every else None
     with (
         suppress(KeyboardInterrupt),
         serving.listening(host, port, keys) as listener,

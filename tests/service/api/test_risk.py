@@ -101,3 +101,14 @@ def test_the_model_shows_a_track_record_above_silence_alone(learned):
     assert model["status"] == "ready"
     assert model["track_record"]["auc"] > model["track_record"]["silence_alone"]["auc"] > 0.6
     assert f"onemore_model_version {model['version']}.0" in learned.get("/metrics").text
+
+
+def test_a_live_game_gets_its_first_model_from_the_clock_alone(serve, tmp_path):
+    (tmp_path / "game.toml").write_text('churn_after = "3s"\nlateness = "1s"\nsessions.by = "summaries"')
+    service = serve(cwd=tmp_path)
+    service.publish(*({"type": "session", "player_id": f"p{number}", "name": "match"} for number in range(20)))
+    service.publish({"player_id": "browsing", "name": "menu"})
+    eventually(lambda: service.read("/v1/status")["model"]["status"] == "ready", "the first model")
+    answers = service.post("/v1/risk", json={"player_ids": ["p0", "browsing"]}).json()["players"]
+    assert [(each["state"], each["risk"]) for each in answers] == [("churned", 1), ("new", None)]
+    assert service.read("/v1/model")["risk"]["quit_rate"] == 1
