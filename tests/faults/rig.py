@@ -137,7 +137,9 @@ class Rig(ExitStack):
 
     def drain(self):
         # Forwards are written before their origin commits, so a second look at the log's end sees them all.
-        eventually(lambda: not self.lag() and not self.lag(), "the workers to catch up")
+        for _ in range(2):
+            extents = self.log.extents()
+            eventually(lambda ends=extents: not read_totals(self.store, ends).lag(ends), "the workers to catch up")
 
     def members(self):
         return shares(self.admin, self.group)

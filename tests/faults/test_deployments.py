@@ -103,6 +103,7 @@ def test_redis_with_a_password_and_tls_works_and_the_password_is_never_shown(bro
         server.kill()
         replies = [service.get(path) for path in ("/v1/risk/p1", "/v1/status", "/readyz", "/metrics")]
         assert [reply.status_code for reply in replies] == [503, 503, 503, 200]
+        assert service.post("/v1/events", json={"player_id": "p1", "name": "attempt"}).status_code == 200
         assert service.stop() == 0
         assert f"Redis at 127.0.0.1:{port}" in service.output + replies[0].text
         assert PASSWORD not in "".join([*shown, service.output, *(reply.text for reply in replies)])

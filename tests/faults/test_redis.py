@@ -1,4 +1,4 @@
-"""A Redis that forgets, fills up or goes away, under a running worker and trainer."""
+"""A Redis that forgets, fills up or goes away, under the running service."""
 
 import pytest
 
@@ -12,7 +12,7 @@ pytestmark = pytest.mark.xdist_group("kafka")
 @pytest.fixture
 def service(rig):
     rig.hold_the_clock()
-    service = rig.start("worker", "trainer")
+    service = rig.start()
     rig.tell(2)
     rig.assert_as_without_faults(trained=True)
     return service
@@ -51,6 +51,7 @@ def test_a_full_redis_takes_no_part_of_a_commit_and_catches_up_once_freed(rig, o
         own_redis.client.config_set("maxmemory", own_redis.client.info()["used_memory"] // 2)
         says(service, "The worker is waiting: Redis at 127.0.0.1")
         assert "is full. Raise its maxmemory" in service.output
+        assert service.read("/v1/risk/p1")["risk"]
         stuck = rig.state()
     assert rig.lag()
     assert rig.state() == stuck
@@ -71,5 +72,5 @@ def test_redis_may_be_down_during_a_rebalance(rig, own_redis, service):
         assert metrics(service)["onemore_up"] == 0
     own_redis.start()
     rig.assert_as_without_faults(trained=True)
-    assert rig.members() == [4]
+    rig.wait_for_members(4)
     assert service.get("/readyz").status_code == 200

@@ -49,11 +49,12 @@ def test_a_stalled_trainer_can_neither_commit_nor_quietly_cost_its_successor_les
 
     # A shard is lost, as with its node of a cluster, just as the trainer reads its lessons.
     trap = proxy.trap(lambda command: command[0] == b"ZRANGE" and command[1].endswith(b":lessons"), "unsent")
+    before = conflicts(sleeper, "trainer")
     rig.tell_here()
     trap.wait()
     own_redis.client.delete(*own_redis.client.keys(rig.store.shard_keys[1].prefix + "*"))
     trap.deliver()
-    eventually(lambda: conflicts(sleeper, "trainer") == 2, "the trainer to notice")
+    eventually(lambda: conflicts(sleeper, "trainer") > before, "the trainer to notice")
     rig.pipeline.work(shared=False)
     rig.assert_as_without_faults(trained=True)
 

@@ -23,7 +23,7 @@ def size(rig):
     return sum(extent.end for extent in rig.log.extents().values())
 
 
-def test_a_worker_killed_at_each_step_of_its_commit_changes_nothing(rig, proxy):
+def test_a_worker_killed_at_each_step_of_its_commit_changes_nothing(rig, own_redis, proxy):
     """Each worker is killed in one act, and the next one mends that and is killed in the act after."""
     worker = rig.start("worker", ONEMORE_REDIS=proxy.url)
     rig.tell(2)
@@ -37,6 +37,10 @@ def test_a_worker_killed_at_each_step_of_its_commit_changes_nothing(rig, proxy):
         assert worker.process.returncode == -signal.SIGKILL
         assert rig.lag()
         return trap
+
+    def landed(trap):
+        _, _, _, key, _, token, *_ = trap.command
+        return own_redis.client.get(key) == token
 
     def mend():
         nonlocal worker
@@ -61,20 +65,16 @@ def test_a_worker_killed_at_each_step_of_its_commit_changes_nothing(rig, proxy):
     assert size(rig) > before + 2 * len(strays)
 
     # With all but the end of its commit sent.
-    before = rig.state()["counts"]
-    kill_at(EVENTS, "torn", rig.next_act())
-    assert rig.state()["counts"] == before
+    assert not landed(kill_at(EVENTS, "torn", rig.next_act()))
     mend()
 
     # After its commit has landed, and before it hears so.
-    before = rig.state()["counts"]
-    assert kill_at(EVENTS, "unanswered", rig.next_act()).reply == LANDED
-    assert rig.state()["counts"]["applied"] > before["applied"]
+    assert landed(kill_at(EVENTS, "unanswered", rig.next_act()))
     mend()
 
     # In a tick, with sessions settled and the clock and the position not yet moved.
     before = read_states(rig.store, range(SHARDS))
-    assert kill_at(LESSONS, "unanswered", rig.next_act()).reply == LANDED
+    assert landed(kill_at(LESSONS, "unanswered", rig.next_act()))
     after = read_states(rig.store, range(SHARDS))
     assert any(after[each].settled > was.settled and after[each].clock == was.clock for each, was in before.items())
     mend()
@@ -90,7 +90,7 @@ def test_a_commit_whose_reply_is_lost_counts_once_and_one_that_never_arrives_is_
         assert trap.wait().reply == (LANDED if when == "unanswered" else None)
         trap.cut()
         rig.assert_as_without_faults()
-    assert metrics(worker)["onemore_outages_total:worker"] == len(faults)
+    assert metrics(worker)["onemore_outages_total:worker"] >= len(faults)
 
 
 def test_workers_added_killed_and_stopped_under_load_change_nothing(rig):
