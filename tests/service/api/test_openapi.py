@@ -1,0 +1,60 @@
+"""schemathesis looks for a 5xx, or a reply that /openapi.json does not describe.
+
+FUZZ_EXAMPLES=300 makes it a long run.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from consumers.store.players import all_players
+from service.settings import Settings
+from service.system import open_system
+from tests.needs import eventually
+from tests.processes import onemore
+
+EXAMPLES = os.environ.get("FUZZ_EXAMPLES", "4")
+CHECKS = ("status_code", "content_type", "response_headers", "response_schema")
+# Most drawn ids are unknown. These make the routes answer in full too.
+KNOWN = """
+[dictionaries]
+players.values = {players}
+snapshots.values = ["latest"]
+campaigns.values = ["known"]
+
+[parameters]
+"path.player_id" = {{ dictionary = "players", probability = 0.6 }}
+"query.id" = {{ dictionary = "players", probability = 0.6 }}
+"path.campaign_id" = {{ dictionary = "campaigns", probability = 0.6 }}
+"path.snapshot_id" = {{ dictionary = "snapshots", probability = 0.6 }}
+"path.before" = {{ dictionary = "snapshots", probability = 0.8 }}
+"path.after" = {{ dictionary = "snapshots", probability = 0.8 }}
+"""
+
+
+@pytest.mark.timeout(0 if "FUZZ_EXAMPLES" in os.environ else 300)
+@pytest.mark.parametrize("history", [False, True], ids=["empty", "with history"])
+def test_no_reply_is_a_server_error_or_contradicts_the_document(serve, tmp_path, history):
+    data, players = tmp_path / "data", ["nobody"]
+    if history:
+        onemore("simulate", "puzzle", "--players", 300, "--days", 40, "--send", "--data", data)
+        onemore("snapshot", "--data", data)
+        with open_system(Settings(None, data)) as system:
+            players = sorted(player.id for _, player in all_players(system.namespace.current()))[::5]
+    service = serve("--role", "api", "--role", "worker", "--data", data)
+    if history:
+        eventually(lambda: service.post("/v1/campaigns", json={"id": "known"}).is_success, "a campaign")
+    (tmp_path / "schemathesis.toml").write_text(KNOWN.format(players=json.dumps(players)))
+    command = [
+        *(Path(sys.executable).with_name("schemathesis"), "run", f"{service.url}/openapi.json", "--no-color"),
+        *("--checks", ",".join(["not_a_server_error", *(f"{each}_conformance" for each in CHECKS)])),
+        *("--max-examples", EXAMPLES, "--seed", "1", "--generation-database", "none", "--suppress-health-check", "all"),
+        *("--phases", "examples,coverage,fuzzing" if "FUZZ_EXAMPLES" in os.environ else "examples,fuzzing"),
+    ]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=os.environ | {"NO_PROXY": "*"})
+    print(done.stdout)
+    assert done.returncode == 0, done.stderr
