@@ -61,12 +61,11 @@ def _impact(study: ImpactStudy | Missing) -> list[str]:
     clear = [each for each in study.features if each.above_noise]
     if not clear:
         return [f"Among {study.players:,} players, no early feature stands out from the noise."]
-    found = []
+    found: list[str] = []
     for direction, link in (("+", "more"), ("-", "fewer")):
         if names := [each.name for each in clear if each.direction == direction]:
-            found.append(
-                f"In early play, higher {_listed(names)} {_verb(names)} associated with {link} sessions later."
-            )
+            start = "Higher" if found else "In early play, higher"
+            found.append(f"{start} {_listed(names)} {_verb(names)} associated with {link} sessions later.")
     if names := [each.name for each in clear if each.direction == "mixed"]:
         found.append(f"Later play also varies with {_listed(names)}, but not in one direction.")
     if size := _size(clear[0]):
@@ -76,13 +75,15 @@ def _impact(study: ImpactStudy | Missing) -> list[str]:
 
 def _size(feature: FeatureImpact) -> str | None:
     curves = [effect.curve for effect in feature.by_regressor.values()]
-    low, high = (fmean(curve.sessions[end] for curve in curves) for end in (0, -1))
+    values = curves[0].values
+    ends = (1, -2) if len(values) > 4 else (0, -1)  # The very ends are a few extreme players.
+    low, high = (fmean(curve.sessions[end] for curve in curves) for end in ends)
     if feature.direction == "mixed" or f"{low:.1f}" == f"{high:.1f}":
         return None
-    least, most = (f"{x:,.0f}" if abs(x) >= 100 else f"{x:.2g}" for x in (curves[0].values[0], curves[0].values[-1]))
+    least, most = (f"{x:,.0f}" if abs(x) >= 100 else f"{x:.2g}" for x in (values[end] for end in ends))
     return (
-        f"The strongest link is {feature.name}: a typical player is predicted {low:.1f} later sessions at {least}, "
-        f"and {high:.1f} at {most}."
+        f"The strongest link is {feature.name}: as it rises from {least} to {most}, a typical player's predicted "
+        f"sessions go from {low:.1f} to {high:.1f}."
     )
 
 

@@ -6,6 +6,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from schemas.parts import Missing
 from schemas.snapshot import Snapshot
+from schemas.times import parse_span
 from service.dashboard import assets, words
 from service.dashboard.charts import impact, live, network, record
 from service.findings import findings_by_topic
@@ -35,6 +36,7 @@ _templates.filters |= {
         *(words.day, words.moment, words.until, words.span, words.scope, words.prose),
     )
 }
+_templates.filters["microseconds"] = parse_span
 _templates.globals |= {
     "address": address,
     "asset": assets.asset,

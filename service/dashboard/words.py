@@ -73,4 +73,4 @@ def scope(limit: Scope) -> str:
 
 def prose(message: str) -> Markup:
     """A message of the service, with its `commands` set as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(message)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(message))))

@@ -43,7 +43,7 @@ class Chart:
             "xaxis": self.x,
             "yaxis": self.y,
             "height": self.height,
-            "margin": {"l": 8, "r": 12, "t": 10, "b": 8},
+            "margin": {"l": 58, "r": 18, "t": 10, "b": 48},
             "showlegend": False,
             "dragmode": False,
             "paper_bgcolor": "rgba(0,0,0,0)",
@@ -61,9 +61,9 @@ def text(name: str) -> str:
 def axis(title: str, **settings: Any) -> Json:
     return {
         "title": {"text": text(title), "standoff": 10, "font": {"size": 12}},
-        "automargin": True,
         "fixedrange": True,
         "zeroline": False,
+        "ticks": "",
         "gridcolor": "#edf0f4",
         "linecolor": PALE,
         "ticklabelstandoff": 5,
@@ -79,7 +79,9 @@ def across(title: str, **settings: Any) -> Json:
 def named(title: str, names: Sequence[str], **settings: Any) -> Json:
     """An axis with a name at each of 0, 1, 2…, from the top down. Names that look like dates or numbers stay names."""
     short = [name if len(name) <= _LABEL_CHARACTERS else name[: _LABEL_CHARACTERS - 1] + "…" for name in names]
-    ticks = {"tickvals": list(range(len(names))), "ticktext": list(map(text, short)), "showgrid": False}
+    ticks: Json = {"tickvals": list(range(len(names))), "ticktext": list(map(text, short))}
+    # An automatic margin has the chart drawn twice, so other axes do without.
+    ticks |= {"automargin": True, "showgrid": False, "showline": False}
     return axis(title, **ticks | {"range": [len(names) - 0.5, -0.5], "tickfont": {"size": 12, "color": INK}} | settings)
 
 

@@ -64,7 +64,8 @@ def ranking(study: ImpactStudy) -> Chart:
     return Chart(
         "Features, by impact",
         "A longer bar means that predicted play varies more with that feature. Shuffled features reach the dashed line "
-        f"by chance, and whiskers are one standard error.{shown}",
+        "by chance; a grey bar that passes it did not hold up on other players. Whiskers are one standard error."
+        + shown,
         [bars],
         across(_UNITS[study.unit], showgrid=True, rangemode="tozero", nticks=6),
         named("Feature", [each.name for each in features]),
@@ -130,8 +131,8 @@ def predictions(study: ImpactStudy) -> Chart:
 
 
 def win_ratio(mode: str, part: ModePart) -> Chart:
-    early, lifetime = Key("Early play, fitted", BLUE, "solid"), Key("Lifetime, descriptive only", GREY, "dot")
-    observed, best = Key("Early play, observed", BLUE, "point"), Key("Best range", "#cfe5f3", "box")
+    early, lifetime = Key("Early play: a typical player", BLUE, "solid"), Key("Lifetime: descriptive only", GREY, "dot")
+    observed, best = Key("Early play: observed mean", BLUE, "point"), Key("Best range", "#cfe5f3", "box")
     traces = [
         line(key, *_mean_curve(curves), "Winning %{x:.0%}: %{y:.1f} sessions")
         for key, curves in ((lifetime, part.lifetime), (early, part.early))

@@ -3,7 +3,7 @@
 from schemas.answers import PlayerDetails, Risk
 from schemas.campaign import Lift
 from schemas.status import Hour, RiskBand
-from schemas.times import HOUR, format_time, parse_time
+from schemas.times import DAY, HOUR, format_time, parse_time
 from service.dashboard.charts.figure import (
     BLUE,
     GREY,
@@ -24,7 +24,15 @@ from service.dashboard.words import chance
 
 _BANDS_PER_BAR = 5
 _FLOW_HOURS = 7 * 24
-_TIME_AXIS = {"type": "date", "nticks": 6, "hoverformat": "%-d %b, %H:%M"}
+_TIME_AXIS = {
+    "type": "date",
+    "nticks": 6,
+    "hoverformat": "%-d %b, %H:%M",
+    "tickformatstops": [
+        {"dtickrange": [None, DAY // 1000 - 1], "value": "%a %H:%M"},
+        {"dtickrange": [DAY // 1000, None], "value": "%-d %b"},
+    ],
+}
 
 
 def spread(bands: list[RiskBand], churn_after: str) -> Chart:
@@ -42,8 +50,8 @@ def spread(bands: list[RiskBand], churn_after: str) -> Chart:
         f"Active players by the chance that their present silence lasts {churn_after}. Silence moves a player to the "
         "right, and playing moves them back.",
         [bars],
-        across("Churn risk", tickformat=".0%", range=[0, 1], dtick=0.25),
-        axis("Active players", tickformat=",~r"),
+        across("Churn risk", tickformat=".0%", range=[0, 1.001], dtick=0.25),
+        axis("Active players", tickformat="~s"),
         [unlikely, likely],
         layout={"bargap": 0.12},
     )
@@ -67,7 +75,7 @@ def flow(hours: list[Hour]) -> Chart:
         "suggests an outage.",
         [bars],
         across("Time (UTC)", range=span, **_TIME_AXIS),
-        axis("Events per hour", tickformat=",~r"),
+        axis("Events per hour", tickformat="~s"),
         [Key("Applied events", BLUE, "box")],
         layout={"hovermode": "x"},
     )

@@ -36,7 +36,8 @@ from service.dashboard.words import times
 _AGAIN = "play again"
 _STRONGEST = 2.0
 """The weight at which colours are fullest."""
-_BLANK = "#f3f5f8"
+_LESS, _BLANK, _MORE = "#e8802e", "#f3f5f8", "#3d9fd8"
+"""Light enough for dark text."""
 _TYPES: list[tuple[str, Dash]] = [
     (BLUE, "solid"),
     (AMBER, "dash"),
@@ -56,26 +57,27 @@ def influence(network: NetworkPart) -> Chart:
         "z": [[edge and (_turned(edge)[0] if edge.found else 0) for edge in row] for row in grid],
         "text": [[times(_turned(edge)[0]) if edge and edge.found else "" for edge in row] for row in grid],
         "texttemplate": "%{text}",
-        "textfont": {"size": 11},
+        "textfont": {"size": 12, "color": INK},
         "hovertext": [hovering([_described(edge) if edge else "" for edge in row])["hovertext"] for row in grid],
         "hoverinfo": "text",
         "hoverongaps": False,
         "zmin": -_STRONGEST,
         "zmax": _STRONGEST,
-        "colorscale": [[0, ORANGE], [0.43, "#f9dcc4"], [0.5, _BLANK], [0.57, "#c9e2f2"], [1, BLUE]],
+        "colorscale": [[0, _LESS], [0.43, "#f9dcc4"], [0.5, _BLANK], [0.57, "#c9e2f2"], [1, _MORE]],
         "showscale": False,
         "xgap": 2,
         "ygap": 2,
     }
-    columns = named("…the odds of this, in a session", [_AGAIN, *sources], side="top", tickangle=-45)
+    columns = named("Odds of this in a session", [_AGAIN, *sources], side="top", tickangle=-45)
     return Chart(
         "Influence matrix",
         "Read along a row: ×2 means that players who have that activation have twice the odds of what the column "
-        "names. Only links that stand out from chance are filled in. They are associations, not proof of cause.",
+        "names. Only links that are sizeable and stand out from chance are filled in. They are associations, not "
+        "proof of cause.",
         [cells],
         columns | {"range": [-0.5, len(targets) - 0.5]},
-        named("Once a player has…", sources),
-        [Key("More likely", BLUE, "box"), Key("Less likely", ORANGE, "box"), Key("No clear link", "#e4e8ee", "box")],
+        named("Players who have this", sources),
+        [Key("More likely", _MORE, "box"), Key("Less likely", _LESS, "box"), Key("Weak or unclear", "#e4e8ee", "box")],
         height=150 + 30 * max(len(sources), 3),
         min_width=210 + 38 * len(targets),
         layout={"shapes": [upright(0.5, INK, "solid")], "margin": {"l": 8, "r": 40, "t": 10, "b": 4}},
@@ -85,7 +87,7 @@ def influence(network: NetworkPart) -> Chart:
 def staying(network: NetworkPart) -> Chart:
     edges = sorted((e for e in network.edges if e.target == QUIT_NODE and e.sessions), key=lambda edge: edge.weight)
     stay, leave = Key("Associated with staying", BLUE, "point"), Key("Associated with quitting", ORANGE, "point")
-    unclear, tenure = Key("No clear link", GREY, "point"), Key("At equal sessions played", INK, "ring")
+    unclear, tenure = Key("Weak or unclear", GREY, "point"), Key("At equal sessions played", INK, "ring")
     keys = [unclear if not edge.found else stay if edge.weight < 0 else leave for edge in edges]
     traces = []
     for row, (edge, key) in enumerate(zip(edges, keys, strict=True)):
@@ -94,14 +96,16 @@ def staying(network: NetworkPart) -> Chart:
         traces.append(points(key, [value], [row], [_described(edge)]) | {"error_x": interval})
     alike = [-(edge.weight_with_tenure or 0) for edge in edges]
     traces.append(points(tenure, alike, list(range(len(edges))), [f"{tenure.name}: {times(w)}" for w in alike], size=7))
-    ratios = (1 / 16, 1 / 4, 0.5, 1, 2, 4, 16)
-    ticks: Json = {"tickvals": [math.log(each) for each in ratios], "ticktext": [f"×{each:.2g}" for each in ratios]}
+    reached = [-0.1, 0.1, *alike, *(end for edge in edges for end in _turned(edge))]
+    low, high = min(reached) - 0.05, max(reached) + 0.05
+    ratios = (0.25, 0.5, 0.7, 1, 1.5, 2, 3, 5) if high - low < 2 else (0.01, 0.1, 0.3, 1, 3, 10, 100)
+    ticks: Json = {"tickvals": [math.log(each) for each in ratios], "ticktext": [f"×{each:g}" for each in ratios]}
     return Chart(
         "What goes with staying",
         "To the right of the line, players who have the activation play again more often. Whiskers are 95% intervals. "
-        "A link counts only if it also holds among players with as many sessions (the ring).",
+        "A link counts if it is sizeable, and also holds among players with as many sessions (the ring).",
         traces,
-        across("Odds of playing again", showgrid=True, **ticks),
+        across("Odds of playing again", showgrid=True, range=[low, high], **ticks),
         named("Activation", [edge.source for edge in edges]),
         [*(key for key in (stay, leave, unclear) if key in keys), tenure],
         max(rows_high(len(edges)), 300),
@@ -118,14 +122,14 @@ def _described(edge: Edge) -> str:
     link = f"{edge.source} → {_AGAIN if edge.target == QUIT_NODE else edge.target}"
     if not edge.sessions:
         return f"{link}\nNever seen in this order"
-    return f"{link}\nOdds {value} (95% interval {low} to {high}){'' if edge.found else ', no clear link'}"
+    return f"{link}\nOdds {value} (95% interval {low} to {high}){'' if edge.found else ', weak or unclear'}"
 
 
 def retention(part: RetentionPart, churn_after: str, height: int = 300) -> Chart:
     observed, full = Key("Observed", INK, "solid"), Key("Network with tenure, and its quartiles", BLUE, "dash")
     plain, flat = Key("Network alone", AMBER, "dashdot"), Key("Constant quit rate", GREY, "dot")
     # Past the last few players, the observed curve is noise.
-    sessions = part.sessions[: max(sum(seen >= 3 for seen in part.seen), 2)]
+    sessions = part.sessions[: max(sum(seen >= 5 for seen in part.seen), 2)]
     band = part.sdbn_with_tenure
     outline = [max(value, 0.01) for value in [*band.q75[: len(sessions)], *band.q25[: len(sessions)][::-1]]]
     shade = {"x": [*sessions, *sessions[::-1]], "y": outline, "fill": "toself", "fillcolor": "rgba(0,114,178,.16)"}
@@ -142,6 +146,7 @@ def retention(part: RetentionPart, churn_after: str, height: int = 300) -> Chart
         _logarithmic("Players left (log scale)", max(part.observed[len(sessions) - 1] / 3, 0.8), part.observed[0], ","),
         [observed, full, plain, flat],
         height,
+        layout={"margin": {"l": 72, "r": 18, "t": 10, "b": 48}},
     )
 
 
