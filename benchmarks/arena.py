@@ -9,8 +9,11 @@ from pathlib import Path
 
 import msgspec
 
-from benchmarks.job import ROOT, SHARDS, Job, Result
+from benchmarks.job import ROOT, SHARDS, Job, Result, definition
 from consumers.log.kafka import KafkaLog
+from consumers.store.namespace import Namespace, Store
+from consumers.store.server import Server
+from consumers.trainer import Trainer
 from tests.broker import Broker
 from tests.processes import Redis
 
@@ -28,6 +31,18 @@ def durable_redis() -> Iterator[Redis]:
     """With its append-only file on, as in a deployment."""
     with tempfile.TemporaryDirectory() as folder, Redis(Path(folder), "--appendonly", "yes") as server:
         yield server
+
+
+@contextmanager
+def opened(servers: str, game: str, redis: str) -> Iterator[Store]:
+    with closing(KafkaLog(servers, game, SHARDS)) as log, closing(Server(redis)) as server:
+        yield Namespace.open(server, definition(game), log, SHARDS).current()
+
+
+def train(store: Store) -> None:
+    trainer = Trainer(store)
+    while trainer.step():
+        pass
 
 
 def run(contender: str, servers: str, game: str, partitions: Iterable[int] = range(SHARDS), redis: str = "") -> Result:

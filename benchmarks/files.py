@@ -1,20 +1,22 @@
-"""How reading history scales: 500,000 unsorted CSV rows against 5 million, read, checked, sorted and given back.
+"""The whole of `onemore import`: 500,000 unsorted CSV rows against 5 million, then Dodge the Mud.
 
-Each size runs in a process of its own, so that its peak memory is its own.
+Each import has a fresh data folder and a fresh Redis, whose CPU time and memory are given apart.
 """
 
+import json
+import os
 import random
-import resource
+import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
-from schemas.game import Game
-from schemas.times import SECOND
-from service.files.history import read_history
+from benchmarks.arena import durable_redis
+from benchmarks.job import ROOT
+from benchmarks.meters import cpu_seconds, machine, peak_megabytes
+from benchmarks.rows import data_option
+from tests.processes import ONEMORE
 
 SIZES = (500_000, 5_000_000)
 MOST_TIMES_SLOWER = 12
@@ -33,33 +35,37 @@ def write(path: Path, rows: int) -> None:
             file.write(f"p{player},{dice.choice(names)},{moment},{level},{score},{dice.choice(modes)}\n")
 
 
-def measure(path: Path, rows: int) -> tuple[float, float, float]:
-    """Wall seconds, CPU seconds and peak megabytes."""
-    wall, cpu = time.perf_counter(), time.process_time()
-    count = latest = 0
-    with read_history([path], Game(), END * SECOND) as history:
-        for row in history.records():
-            assert row.time >= latest
-            count, latest = count + 1, row.time
-    assert count == rows
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return time.perf_counter() - wall, time.process_time() - cpu, peak / 1e6
+def measure(title: str, *arguments: str | Path) -> tuple[int, float, float]:
+    """Gives the events applied, the wall seconds, and the peak megabytes of the command and of Redis together."""
+    with tempfile.TemporaryDirectory() as folder, durable_redis() as redis:
+        began = time.perf_counter()
+        command = [ONEMORE, "import", *arguments, "--json", "--redis", redis.url]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=folder) as process:
+            applied = json.load(process.stdout)["applied"]
+            used = os.wait4(process.pid, 0)[2]
+        wall, peak, pid = time.perf_counter() - began, used.ru_maxrss * 1024 / 1e6, redis.process.pid
+        print(
+            f"{title:14} {wall:6.1f} s, {used.ru_utime + used.ru_stime:6.1f} s of CPU, {peak:4,.0f} MB; "
+            f"Redis {cpu_seconds(pid):4.1f} s of CPU, {peak_megabytes(pid):3,.0f} MB",
+            flush=True,
+        )
+        return applied, wall, peak + peak_megabytes(pid)
 
 
 def main() -> None:
-    results = []
+    dodge_the_mud, walls = data_option(__doc__), []
+    print(machine())
+    if dodge_the_mud.exists():
+        measure("Dodge the Mud", dodge_the_mud.resolve(), "--game", ROOT / "docs" / "examples" / "dodge-the-mud.toml")
     with tempfile.TemporaryDirectory() as folder:
         for rows in SIZES:
-            path = Path(folder, "events.csv")
-            write(path, rows)
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                wall, cpu, peak = pool.submit(measure, path, rows).result()
-            print(f"{rows:>9,} rows: {wall:6.1f} s, {cpu:6.1f} s of CPU, {rows / cpu:,.0f} rows/CPU-s, {peak:,.0f} MB")
-            results.append((wall, cpu, peak))
-    (small_wall, small_cpu, _), (wall, cpu, peak) = results
-    print(f"Ten times the rows took {cpu / small_cpu:.1f} times the CPU and {wall / small_wall:.1f} times as long.")
-    if cpu / small_cpu > MOST_TIMES_SLOWER or peak > MOST_MEGABYTES:
-        sys.exit(f"The limits are {MOST_TIMES_SLOWER} times the CPU and {MOST_MEGABYTES:,} MB.")
+            write(path := Path(folder, "events.csv"), rows)
+            applied, wall, peak = measure(f"{rows:,} rows", path)
+            assert applied == rows
+            walls.append(wall)
+    print(f"Ten times the rows took {walls[1] / walls[0]:.1f} times as long.")
+    if walls[1] / walls[0] > MOST_TIMES_SLOWER or peak > MOST_MEGABYTES:
+        sys.exit(f"The limits are {MOST_TIMES_SLOWER} times as long and {MOST_MEGABYTES:,} MB.")
 
 
 if __name__ == "__main__":

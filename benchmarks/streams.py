@@ -9,10 +9,12 @@ import numpy as np
 from confluent_kafka import Producer
 
 from benchmarks.job import SHARDS
+from consumers.clock import now
 from consumers.control import Tick, encode
 from consumers.log.kafka import KafkaLog
 from consumers.log.kafka_records import KIND_HEADER
 from schemas.times import DAY, HOUR, MINUTE, SECOND, parse_time
+from service.simulate import football
 
 START = parse_time("2025-01-01T00:00:00Z")
 DAYS = 30
@@ -65,6 +67,22 @@ def puzzle(players: int, seed: int = 1) -> Iterator[Sent | int]:
                 player_id, (name, properties) = f"player-{player}", shapes[kind]
                 yield player_id, (_EVENT % (player_id, name, stamp, _scrambled(number), properties)).encode()
         yield midnight
+
+
+def live(players: int, seed: int) -> Iterator[Sent]:
+    """Endless play that is dated now, each event by a player drawn at random, so that batches share next to nothing."""
+    rng = np.random.default_rng(seed)
+    openers, others = _kinds(rng)
+    shapes = [(name, msgspec.json.encode(properties).decode()) for name, properties in openers[::3] + others]
+    while True:
+        stamp = np.datetime_as_string(np.datetime64(now(), "us"), "ms")
+        for player, kind, number in rng.integers([players, len(shapes), 2**63], size=(1000, 3)).tolist():
+            player_id, (name, properties) = f"player-{player}", shapes[kind]
+            yield player_id, (_EVENT % (player_id, name, stamp, _scrambled(number), properties)).encode()
+
+
+def football_matches(players: int, days: int) -> Iterator[Sent | int]:
+    return with_ticks(football.events(players, START, START + days * DAY, seed=1))
 
 
 def with_ticks(events: Iterable[dict[str, Any]]) -> Iterator[Sent | int]:

@@ -1,0 +1,78 @@
+"""The worker on other traffic than `make bench` gives it, and what the trainer and the ranking cost."""
+
+import json
+
+from benchmarks import arena, streams
+from benchmarks.job import Result, Stopwatch
+from benchmarks.meters import machine
+from consumers.ranker import Ranker
+from consumers.store.models import read_learned
+
+FEW, MANY = 200_000, 2_000_000
+
+
+def report(title: str, result: Result) -> float:
+    print(
+        f"{title:32} {result.events:>10,} events, {result.microseconds:7.2f} µs of CPU each "
+        f"({result.redis_cpu / result.events * 1e6:.2f} in Redis), worker's peak {result.megabytes:.0f} MB",
+        flush=True,
+    )
+    return result.microseconds
+
+
+def football(servers: str) -> None:
+    matches = list(streams.football_matches(2_000, 60))
+    plays = sum(len(json.loads(each[1])["events"]) for each in matches if not isinstance(each, int))
+    streams.publish(servers, "football", matches)
+    result = arena.run("onemore", servers, "football")
+    rate = plays / result.events * 1e6 / report("football summaries", result)
+    print(f"  {plays / result.events:.0f} plays a summary, {rate:,.0f} plays a CPU-second")
+
+
+def keys(servers: str) -> None:
+    """Without ticks, which written in advance would overtake the forwards."""
+    events = [each for each in streams.puzzle(FEW // 4) if not isinstance(each, int)]
+    streams.publish(servers, "puzzle-right", events)
+    streams.publish(servers, "puzzle-wrong", events, keyed_well=False)
+    right, wrong = (arena.run("onemore", servers, game) for game in ("puzzle-right", "puzzle-wrong"))
+    assert right.totals == wrong.totals
+    usual = report("Keyed as Onemore does, no ticks", right)
+    print(f"  {report('Keyed as librdkafka does', wrong) / usual:.1f} times the CPU")
+
+
+def players(servers: str) -> None:
+    streams.publish(servers, "puzzle-few", streams.puzzle(FEW))
+    streams.publish(servers, "puzzle-many", streams.puzzle(MANY))
+    with arena.durable_redis() as redis:
+        few = report(f"{FEW:,} players", arena.run("onemore", servers, "puzzle-few", redis=redis.url))
+        leader(servers, "puzzle-few", redis.url)
+    print(f"  {report(f'{MANY:,} players', arena.run('onemore', servers, 'puzzle-many')) / few:.2f} times the CPU")
+
+
+def leader(servers: str, game: str, redis: str) -> None:
+    with arena.opened(servers, game, redis) as store:
+        stopwatch = Stopwatch()
+        arena.train(store)
+        cpu, learned = stopwatch.read()[1], read_learned(store)
+        print(
+            f"  trainer: {learned.lessons:,} lessons in {learned.version} steps, "
+            f"{cpu / learned.lessons * 1e6:.0f} µs of CPU a lesson"
+        )
+        ranker = Ranker(store)
+        ranker.learn_rows()
+        ranker.rank()  # Later rankings find most predictions of the online regressors made.
+        stopwatch = Stopwatch()
+        active = ranker.rank().players
+        print(f"  ranking: {active:,} active players, {stopwatch.read()[1] / active * 1e6:.0f} µs of CPU each")
+
+
+def main() -> None:
+    print(machine())
+    with arena.kafka() as servers:
+        football(servers)
+        keys(servers)
+        players(servers)
+
+
+if __name__ == "__main__":
+    main()
