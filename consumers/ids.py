@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from struct import unpack
 
+import msgspec
 from xxhash import xxh3_64_intdigest
 
 from schemas.events import Event
@@ -18,6 +19,7 @@ from schemas.times import DAY, MINUTE
 Mark = tuple[int, int, Sequence[int]]
 """The hash of an event's id, the event's day, and the other days under which a copy may be remembered."""
 
+_encode = msgspec.msgpack.Encoder().encode
 _LOAD = 16
 _MIDNIGHT_MARGIN = 10 * MINUTE
 
@@ -41,9 +43,7 @@ class Ids:
             if not isinstance(item, Event) or item.id is None or item.time <= self._oldest:
                 marks.append(None)
                 continue
-            hashed = xxh3_64_intdigest(
-                b"%b\xff%b\xff%b" % (item.player_id.encode(), item.name.encode(), item.id.encode())
-            )
+            hashed = xxh3_64_intdigest(_encode((item.player_id, item.name, item.id)))
             day, time_of_day = divmod(item.time, DAY)
             self._arriving[day].append(hashed)
             plain = item.dated and _MIDNIGHT_MARGIN <= time_of_day < DAY - _MIDNIGHT_MARGIN

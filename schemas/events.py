@@ -63,6 +63,18 @@ class Event(msgspec.Struct, gc=False):
     inner: list[InnerEvent] | None
 
 
+class _Plain(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """The commonest kind of `SentEvent`, which msgspec reads three times as fast. pydantic judges all others."""
+
+    player_id: str | int
+    name: Annotated[str, msgspec.Meta(min_length=1, max_length=limits.ID_CHARACTERS)]
+    time: str | int | float | None = None
+    id: str | int | None = None
+    properties: dict[str, str | int | float | bool | None] | None = None
+
+
+_PLAIN_BYTES = 4000  # The two disagree about numbers of over 4,300 digits.
+_decode_plain = msgspec.json.Decoder(_Plain).decode
 SENT_EVENT = TypeAdapter(SentEvent)
 _validate = SENT_EVENT.validator.validate_json
 
@@ -81,28 +93,45 @@ _EXPECTED = {
 
 def parse_event(record: bytes, received: int) -> Event:
     """Validate one JSON event that was received at the given instant. Raises Rejected."""
+    if len(record) > _PLAIN_BYTES:
+        return _parse_any(record, received)
+    try:
+        plain = _decode_plain(record)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return _parse_any(record, received)
+    return _checked(plain.player_id, plain.name, plain.time, plain.id, plain.properties, received)
+
+
+def _parse_any(record: bytes, received: int) -> Event:
     if len(record) > limits.EVENT_BYTES:
         raise Rejected("too_large", f"The event is {len(record):,} bytes; the limit is {limits.EVENT_BYTES:,}.")
     try:
         sent: SentEvent = _validate(record)
     except ValidationError as error:
         raise _explain(error) from None
-    time, event_id, duration = sent.get("time"), sent.get("id"), sent.get("duration")
+    event = _checked(
+        sent["player_id"], sent["name"], sent.get("time"), sent.get("id"), sent.get("properties"), received
+    )
+    event.summary, event.inner = sent.get("type") == "session", sent.get("events")
+    event.duration = round((sent.get("duration") or 0) * SECOND)
+    return event
+
+
+def _checked(
+    player_id: str | int | float,
+    name: str,
+    time: str | int | float | None,
+    event_id: str | int | None,
+    properties: Properties | None,
+    received: int,
+) -> Event:
     if event_id is not None:
         event_id = str(event_id) or None
         if event_id and len(event_id) > limits.ID_CHARACTERS:
             raise Rejected("too_large", f"id: longer than {limits.ID_CHARACTERS} characters.")
-    return Event(
-        check_player_id(sent["player_id"]),
-        sent["name"],
-        received if time is None else check_time(time, received),
-        time is not None,
-        event_id,
-        sent.get("type") == "session",
-        round(duration * SECOND) if duration else 0,
-        sent.get("properties") or {},
-        sent.get("events"),
-    )
+    player_id = check_player_id(player_id)
+    instant = received if time is None else check_time(time, received)
+    return Event(player_id, name, instant, time is not None, event_id, False, 0, properties or {}, None)
 
 
 def check_player_id(value: str | int | float) -> str:
