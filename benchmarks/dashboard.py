@@ -1,4 +1,4 @@
-"""How long each page takes with a million players, and what it asks of Redis. Needs Chromium and about 2 GB.
+"""How long each page takes with a million players, and what it asks of Redis. Needs Chromium and about 1 GB.
 
 The demo's history gives the model and the snapshot. Then a million players each send one event through the worker,
 spread over the last week, so that all of them are active and ranked. Only the API runs while pages are measured, so
@@ -26,7 +26,7 @@ from service.system import open_system
 from tests.browser import chromium, drawn
 from tests.processes import Redis, Service
 
-PLAYERS, RUNS = 1_000_000, 5
+PLAYERS, RUNS = 1_000_000, 3
 SCANS = ("scan", "zscan", "sscan", "hscan", "keys")
 PAGES = (
     "/",
@@ -82,25 +82,34 @@ def served(service, path):
     return (time.perf_counter() - began) * 1000
 
 
-def opened(page, address):
-    page.goto(address, wait_until="domcontentloaded")
-    return drawn(page)
+class Tab:
+    """Its times are pairs: the wall time until every chart is drawn, and the CPU time of the page's own thread."""
 
+    def __init__(self, context):
+        self.page = context.new_page()
+        self.page.set_default_timeout(120_000)
+        self._tools = context.new_cdp_session(self.page)
+        self._tools.send("Performance.enable", {"timeDomain": "threadTicks"})
 
-def clicked(page, path):
-    began = page.evaluate(FOLLOW_LINK, path)
-    return drawn(page) - began
+    def open(self, address):
+        self.page.goto(address, wait_until="domcontentloaded")
+        return drawn(self.page), self._cpu()
+
+    def click(self, path):
+        spent, began = self._cpu(), self.page.evaluate(FOLLOW_LINK, path)
+        return drawn(self.page) - began, self._cpu() - spent
+
+    def _cpu(self):
+        """Since the document began."""
+        metrics = self._tools.send("Performance.getMetrics")["metrics"]
+        return next(each["value"] for each in metrics if each["name"] == "TaskDuration") * 1000
 
 
 def first_visit(browser, address):
-    """With an empty cache: until the text is painted, until the charts are, and the page's own CPU time."""
+    """With an empty cache. Also gives the wall time until the text is painted."""
     with browser.new_context() as context:
-        page = context.new_page()
-        tools = context.new_cdp_session(page)
-        tools.send("Performance.enable", {"timeDomain": "threadTicks"})
-        charts = opened(page, address)
-        metrics = {each["name"]: each["value"] for each in tools.send("Performance.getMetrics")["metrics"]}
-        return page.evaluate(FIRST_PAINT), charts, metrics["TaskDuration"] * 1000
+        tab = Tab(context)
+        return *tab.open(address), tab.page.evaluate(FIRST_PAINT)
 
 
 def median(way, *given):
@@ -109,28 +118,23 @@ def median(way, *given):
 
 def measure(service, browser, client):
     """Prints a row for each page, and gives what missed its target."""
-    print(f"\nMilliseconds, median of {RUNS}. Click and reload end when every chart is drawn.")
-    print(f"{'':65}{'first visit':^21}{'Redis, one request':>21}")
-    columns = ("server", "click", "reload", "text", "charts", "CPU", "scans", "keys", "kB")
+    print(f"\nMilliseconds, median of {RUNS}. Scans, keys and kB are Redis's work for one request.")
+    columns = ("server", "click", "CPU", "reload", "CPU", "first", "CPU", "text", "scans", "keys", "kB")
     print(" " * 44 + "".join(f"{name:>7}" for name in columns))
-    page, missed = browser.new_page(), []
+    tab, missed = Tab(browser.new_context()), []
     for path in PAGES:
         address = service.url + path
-        server, reload, click = (
-            median(served, service, path),
-            median(opened, page, address),
-            median(clicked, page, path),
-        )
-        page.goto("about:blank")
-        text, charts, cpu = median(first_visit, browser, address)
+        server, reload, click = median(served, service, path), median(tab.open, address), median(tab.click, path)
+        tab.page.goto("about:blank")
+        first = median(first_visit, browser, address)
         client.config_resetstat()
         served(service, path)
         scans, keys, sent = redis_work(client)
-        figures = (server, click, reload, text, charts, cpu, scans, keys, sent / 1000)
+        figures = (server, *click, *reload, *first, scans, keys, sent / 1000)
         print(f"{path:44}" + "".join(f"{figure:7.0f}" for figure in figures), flush=True)
         if scans or keys >= 1000:
             missed.append(f"{path} read too much")
-        times = {"click": click, "reload": reload, "first visit": charts}
+        times = {"click": click[0], "reload": reload[0], "first visit": first[0]}
         missed += [f"{path} took over a second ({name})" for name, took in times.items() if took >= 1000]
     return missed
 

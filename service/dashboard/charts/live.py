@@ -117,7 +117,7 @@ def lift(found: Lift) -> Chart:
         "Lift in return rate",
         "The treated group's return rate less the holdout's. If the line crosses zero, the difference could be chance.",
         [mark | {"error_x": whiskers([value], [low], [high], key.colour) | {"thickness": 3}}],
-        across("Percentage points", range=[-reach, reach], tickformat="+~r", showgrid=True),
+        across("Percentage points", range=[-reach, reach], showgrid=True),
         named("Treated − holdout", [""]),
         [key],
         height=190,

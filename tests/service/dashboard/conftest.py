@@ -1,0 +1,63 @@
+"""One demo and one Chromium for all of these tests, which are in one xdist group.
+
+They end with this package, since Playwright keeps an event loop running in the main thread.
+"""
+
+import pytest
+
+from consumers.snapshots import take_snapshot
+from consumers.store.snapshots import save_snapshot
+from schemas.snapshot import Scope, Snapshot
+from service.settings import Settings
+from service.system import open_system
+from tests.browser import chromium
+from tests.processes import Service
+from tests.service.dashboard.visitor import Visitor
+
+
+@pytest.fixture(scope="package")
+def demo(tmp_path_factory):
+    """With a campaign whose window passes at the next tick, and two snapshots: `now`, the latest, and `before`.
+
+    They are taken here, since the trainer's own runs at a low priority and can take minutes on a busy machine.
+    """
+    folder = tmp_path_factory.mktemp("demo")
+    with Service("demo", env={"TMPDIR": str(folder)}) as service:
+        service.post("/v1/campaigns", json={"id": "brief", "holdout": 0.5, "window": "1s"}).raise_for_status()
+        [data] = [redis.parent for redis in folder.glob("*/redis")]
+        with open_system(Settings(None, data), create=False) as system:
+            store = system.namespace.current()
+            taken = take_snapshot(store, list(system.log.extents()), "now", Scope())
+            save_snapshot(store, before_a_patch(taken))
+        yield service
+
+
+def before_a_patch(snapshot):
+    """When the first feature of early play had a huge impact."""
+    before = snapshot.model_dump() | {"id": "before"}
+    before["impact"]["early"]["features"][0]["impact"] = 6
+    return Snapshot.model_validate(before)
+
+
+@pytest.fixture(scope="package")
+def snapshot(demo):
+    return Snapshot.model_validate(demo.read("/v1/snapshots/latest"))
+
+
+@pytest.fixture(scope="package")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture(scope="package")
+def demo_context(browser):
+    """Shared, so that Plotly is compiled once."""
+    with browser.new_context() as context:
+        yield context
+
+
+@pytest.fixture
+def visitor(demo_context, demo):
+    with Visitor(demo_context, demo.url) as someone:
+        yield someone

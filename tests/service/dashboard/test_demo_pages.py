@@ -1,0 +1,193 @@
+"""Every page of the demo, in Chromium."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.needs import eventually
+from tests.service.dashboard.visitor import Visitor
+
+pytestmark = pytest.mark.xdist_group("dashboard")
+
+CHARTS = {
+    "At risk": set(),
+    "Player": set(),
+    "Campaigns": set(),
+    "Impact": {"Features, by impact", "solve_rate", "Predicted against actual"},
+    "Network": {"Influence matrix", "What goes with staying", "Retention curve"},
+    "Track record": {"Calibration", "Lift"},
+    "Overview": {"Spread of risk", "Event flow"},
+}
+AWKWARD_IDS = [".", "..", "a/../b?c#d&e=%2F", "<script>alert(1)</script>", '"><img src=x onerror=alert(1)>', "=1+1"]
+
+
+def number(locator):
+    return int(locator.inner_text().replace(",", ""))
+
+
+@pytest.mark.parametrize("width", [1366, 360])
+def test_every_page_draws_its_charts_and_fits_the_screen(visitor, width):
+    visitor.page.set_viewport_size({"width": width, "height": 800})
+    visitor.open("/")
+    for name, charts in CHARTS.items():
+        visitor.click(name)
+        expect(visitor.page.locator("h1")).to_have_text(name)
+        assert charts <= set(visitor.charts()), name
+        assert not visitor.overflows(), name
+        assert not re.search(r"None\b(?! moved|\.| have)|\bnan\b|undefined|`|<code>", visitor.page.inner_text("main"))
+    visitor.page.go_back()
+    expect(visitor.page.locator("h1")).to_have_text("Track record")
+
+
+def test_the_overview_counts_the_players_who_began_in_the_last_week(visitor, demo):
+    visitor.open("/")
+    active, new, churned = (number(visitor.tile(name)) for name in ("Active players", "New players", "Churned"))
+    players = demo.read("/v1/status")["players"]
+    assert active + churned == pytest.approx(players, abs=10)
+    assert new == pytest.approx(players * 7 / 60, rel=0.2)  # The demo's sign-ups are even over 60 days.
+    expect(visitor.page.locator("main .banner")).to_have_count(0)
+
+
+def test_the_list_its_totals_and_its_csv_follow_the_filters(visitor):
+    page = visitor.page
+    visitor.open("/risk")
+    for label, value in (("Risk from (%)", "20"), ("Risk up to (%)", "80"), ("Sessions, at least", "2")):
+        page.get_by_label(label).fill(value)
+    page.get_by_label("Segment").select_option("platform:ios")
+    expect(page).to_have_url(re.compile("min_percent=20&max_percent=80&min_sessions=2&segment=platform%3Aios"))
+
+    rows = visitor.download_csv("Download CSV")
+    assert all(0.2 <= float(row["risk"]) <= 0.8 and int(row["sessions"]) >= 2 for row in rows)
+    # The demo plays on, so the CSV may come from the next ranking.
+    assert number(visitor.tile("Players on this list")) == pytest.approx(len(rows), abs=3)
+    assert number(visitor.tile("Expected to churn")) == pytest.approx(sum(float(row["risk"]) for row in rows), abs=3)
+    first = page.locator("td.id").all_inner_texts()
+    assert len(set(first) & {row["player_id"] for row in rows[:25]}) >= 22
+    visitor.sees("Silent for", "#players")
+
+    visitor.click("Next page")
+    second = page.locator("td.id").all_inner_texts()
+    assert second
+    assert not set(first) & set(second)
+    expect(page.get_by_label("Segment")).to_have_value("platform:ios")
+
+
+def test_a_player_is_found_by_id_with_risk_reasons_and_activations(visitor, demo):
+    risk = demo.read("/v1/risk", max_risk=0.6, min_sessions=10, limit=1)["players"][0]
+    visitor.open("/player")
+    visitor.page.get_by_label("Player id").fill(f" {risk['player_id']} ")
+    visitor.click("Find", "button")
+    assert visitor.charts() == ["How risk climbs with silence"]
+    assert int(visitor.tile("Churn risk").inner_text()[:-1]) == pytest.approx(risk["risk"] * 100, abs=2)
+    visitor.sees("of players who return are back sooner", "#reasons")
+    details = demo.read(f"/v1/players/{risk['player_id']}")
+    for name in (*details["activations"], *details["features"]):
+        visitor.sees(name)
+    visitor.sees(details["type"]["name"] if details["type"]["distinct"] else "no distinct types", "#type")
+
+
+def test_a_campaign_is_made_from_the_list_and_its_treated_group_downloaded(visitor, demo):
+    page = visitor.page
+    visitor.open("/risk?min_percent=60&segment=platform:ios")
+    visitor.click("Make a campaign")
+    page.get_by_label("Name").fill("brief")
+    page.get_by_label("Hold out (%)").fill("25")
+    visitor.expected_statuses = {409}
+    visitor.click("Freeze the list", "button")
+    visitor.sees("exists with another plan", "#refusal")
+
+    page.get_by_label("Name").fill("winback-1")
+    visitor.click("Freeze the list", "button")
+    visitor.sees("It is too early to tell.")
+    campaign = demo.read("/v1/campaigns/winback-1")
+    assert campaign["plan"] == {
+        "id": "winback-1",
+        "holdout": 0.25,
+        "window": "7d",
+        "min_risk": 0.6,
+        "max_risk": None,
+        "min_sessions": None,
+        "segment": "platform:ios",
+    }
+    treated = visitor.download_csv("Download the treated group")
+    assert treated == demo.read("/v1/campaigns/winback-1/players", group="treated")["players"]
+    assert len(treated) == number(visitor.tile("Treated")) > 0
+
+
+def test_awkward_ids_and_properties_stay_text(visitor, demo):
+    page, value = visitor.page, "<b onmouseover=alert(1)>"
+    demo.publish(*({"player_id": each, "name": "attempt", "properties": {"platform": value}} for each in AWKWARD_IDS))
+    eventually(lambda: value in demo.read("/v1/overview")["segments"]["platform"], "a ranking with them")
+    visitor.open("/risk?min_percent=0")
+    page.get_by_label("Segment").select_option(f"platform:{value}")
+    expect(page.locator("td.id")).to_have_count(len(AWKWARD_IDS))
+    assert {row["player_id"] for row in visitor.download_csv("Download CSV")} == {*AWKWARD_IDS[:-1], "'=1+1"}
+    for player in AWKWARD_IDS:
+        visitor.click(player)
+        expect(page.locator("h1 bdi")).to_have_text(player)
+        visitor.sees(f"platform: {value}")
+        page.go_back()
+
+
+def test_a_page_updates_by_itself_and_keeps_what_is_typed(browser, demo):
+    with browser.new_context() as context, Visitor(context, demo.url) as visitor:
+        page = visitor.page
+        page.clock.install()
+        visitor.open("/")
+        page.get_by_label("Player id").fill("half-typed")
+        demo.post("/v1/events", json={"player_id": "p1", "name": "<i>late</i>", "time": "1999-01-01T00:00:00Z"})
+        eventually(lambda: demo.read("/v1/status")["counts"]["rejected"], "the rejection to be counted")
+        page.clock.fast_forward(10_000)
+        visitor.sees("<i>late</i>", "#rejections")
+        expect(page.get_by_label("Player id")).to_have_value("half-typed")
+        assert visitor.charts() == ["Spread of risk", "Event flow"]
+
+        page.route("**/*", lambda route: route.fulfill(status=502, body="Bad gateway"))
+        visitor.expected_statuses = {502}
+        page.clock.fast_forward(10_000)
+        expect(page.locator("#offline")).to_be_visible()
+        page.unroute("**/*")
+        page.clock.fast_forward(10_000)
+        expect(page.locator("#offline")).to_be_hidden()
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "text"),
+    [
+        ("/player?id=<nobody>", 404, "No player has the id “<nobody>”"),
+        ("/campaigns/none", 404, "no campaign with this name"),
+        ("/impact?snapshot=gone", 404, "no such snapshot"),
+        ("/risk?min_percent=much", 422, "min_percent"),
+        ("/risk?segment=country:se", 422, "platform"),
+        ("/risk?cursor=0123456789ab-25", 200, "top of the new one"),
+        ("/risk?min_percent=90&max_percent=10", 200, "No active player passes these filters"),
+    ],
+)
+def test_a_wrong_address_gets_a_page_that_explains(visitor, path, status, text):
+    visitor.expected_statuses = {status}
+    assert visitor.open(path).status == status
+    visitor.sees(text)
+
+
+def test_two_snapshots_are_compared_in_either_study(visitor, snapshot):
+    page = visitor.page
+    visitor.open("/impact")
+    page.get_by_label("Compare this snapshot with").select_option("before")
+    visitor.sees(f"Changed by more than noise: {snapshot.impact.early.features[0].name}.", "#comparison")
+    assert "Impact in each snapshot" in visitor.charts()
+    page.get_by_label("Lifetime", exact=True).check()
+    visitor.sees("No feature's impact differs by more than noise.", "#comparison")
+    visitor.sees("Lifetime sessions")
+    assert "Impact in each snapshot" in visitor.charts()
+    assert {row["study"] for row in visitor.download_csv("impact")} == {"early", "lifetime"}
+
+
+def test_a_campaign_shows_its_lift_once_the_window_has_passed(visitor, demo):
+    [campaign] = eventually(
+        lambda: [each for each in demo.read("/v1/campaigns")["campaigns"] if each["lift"]], "a result", timeout=120
+    )
+    visitor.open("/campaigns")
+    visitor.click("brief")
+    visitor.sees(campaign["message"])
+    assert visitor.charts() == ["Lift in return rate"]
