@@ -21,7 +21,7 @@ def place_of(store: Store, player_id: str) -> Place:
 async def read_player(store: Store, player_id: str) -> tuple[Player | None, int]:
     """The player and the clock of their shard, in one round trip."""
     keys = store.shard_keys[home(player_id, store.shards)]
-    value, clock = await store.server.call_async("MGET", keys.player + digest(player_id), keys.clock)
+    value, clock = await store.server.values(keys.player + digest(player_id), keys.clock)
     return _known(value), int(clock or 0)
 
 

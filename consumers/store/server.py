@@ -1,5 +1,6 @@
 """The connection to Redis or Redis Cluster. Nothing is retried here, and every failure becomes a `Problem`."""
 
+import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -48,6 +49,7 @@ class Server:
                 "unix:///PATH, with special characters in a password percent-encoded."
             ) from None
         self._client: Any = redis.Redis.from_pool(pool)
+        self._gathered: tuple[list[str | bytes], asyncio.Task[list[bytes | None]]] | None = None
         self._clustered = False
         self._clustered = bool(self._info()[0].get("cluster_enabled"))
         if self._clustered:
@@ -80,11 +82,14 @@ class Server:
                 pipeline.execute_command(*command)
             return list(pipeline.execute())
 
-    async def call_async(self, *command: str | bytes | int) -> Any:
-        try:
-            return await self._async_client.execute_command(*command)
-        except _FAILURES as error:
-            raise self._explain(error) from error
+    async def values(self, *keys: str | bytes) -> list[bytes | None]:
+        """Those with one hash tag are read at one instant. Callers in one turn of the event loop share a round trip."""
+        if self._gathered is None:
+            self._gathered = [], asyncio.create_task(self._read_gathered())
+        wanted, reading = self._gathered
+        start = len(wanted)
+        wanted += keys
+        return (await asyncio.shield(reading))[start : start + len(keys)]
 
     def scan(self, pattern: str) -> Iterator[bytes]:
         """Keys in no useful order, and now and then one of them twice."""
@@ -97,6 +102,13 @@ class Server:
     async def close_async(self) -> None:
         if client := vars(self).pop("_async_client", None):
             await client.aclose()
+
+    async def _read_gathered(self) -> list[bytes | None]:
+        assert self._gathered
+        (keys, _), self._gathered = self._gathered, None
+        client = self._async_client
+        with self._explained():
+            return list(await (client.mget_nonatomic(keys) if self._clustered else client.mget(keys)))
 
     @cached_property
     def _async_client(self) -> Any:

@@ -3,6 +3,7 @@
 import hmac
 import ipaddress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 from starlette.requests import cookie_parser
@@ -60,6 +61,7 @@ def access(method: str, path: str) -> Access | None:
     return "admin" if method == "DELETE" or (method, path) == ("POST", "/v1/snapshots") else "read"
 
 
+@lru_cache(64)  # asked at every request
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
