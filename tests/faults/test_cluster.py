@@ -101,7 +101,7 @@ def test_every_kind_of_call_fails_while_a_primary_is_dead_and_then_finds_its_rep
         calls = [
             lambda: one.call("GET", key),
             lambda: many.calls([("GET", key)])[0],
-            lambda: loop.run(awaited.call_async("GET", key)),
+            lambda: loop.run(awaited.values(key))[0],
             lambda: checked.check() or b"kept",
         ]
 
