@@ -16,10 +16,10 @@ _DRAWN = """() => new Promise((resolve) => {
 
 
 @contextmanager
-def chromium():
+def chromium(*flags):
     path = program("chromium", "chromium-browser")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=[f"--{flag}" for flag in _QUIET.split()])
+        yield playwright.chromium.launch(executable_path=path, args=[f"--{flag}" for flag in (*_QUIET.split(), *flags)])
 
 
 def drawn(page):

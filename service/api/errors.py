@@ -22,8 +22,10 @@ _MEANINGS = {
     413: "The request is past a limit.",
     415: "The body is packed in an unknown way.",
     422: "A parameter or field is not valid.",
+    429: "Too many of these are waiting already. See `Retry-After`.",
     503: "Redis or the log is out of reach, or the service is overloaded. See `Retry-After`.",
 }
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "10"}, 503: {"Retry-After": "2"}}
 
 
 class Refuse(Exception):
@@ -32,7 +34,7 @@ class Refuse(Exception):
         self.status, self.code, self.message = status, code, message
 
     def response(self) -> Response:
-        headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "2"}}.get(self.status)
+        headers = _HEADERS.get(self.status)
         body = json.dumps({"error": {"code": self.code, "message": self.message}})
         return Response(body, self.status, headers, "application/json")
 

@@ -25,14 +25,14 @@ def snapshot_routes(view: View) -> APIRouter:
     def all_snapshots() -> Snapshots:
         return Snapshots(snapshots=list_snapshots(view.latest.store))
 
-    @router.post("/v1/snapshots", status_code=202, responses=errors(400, 413, 422))
+    @router.post("/v1/snapshots", status_code=202, responses=errors(400, 413, 422, 429))
     def request_snapshot(response: Response, scope: Scope | None = None) -> SnapshotRequest:
         """The trainer takes it, in seconds to a minute. Until then, its address answers 202."""
         store, scope = view.latest.store, scope or Scope()
         if scope.segment:
             find_segment(store.game, scope.segment)
         if sum(each.status == "pending" for each in read_requests(store)) >= limits.SNAPSHOT_REQUESTS:
-            raise Refuse(503, "overloaded", f"{limits.SNAPSHOT_REQUESTS} snapshots are waiting. Is a trainer running?")
+            raise Refuse(429, "too_many", f"{limits.SNAPSHOT_REQUESTS} snapshots are waiting. Is a trainer running?")
         save_request(store, request := new_request(scope))
         response.headers["Location"] = f"/v1/snapshots/{request.id}"
         return request

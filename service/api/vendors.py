@@ -35,7 +35,6 @@ class AmplitudeReply(Part):
 
 
 def vendor_routes(door: Door, keys: Keys) -> APIRouter:
-    body = {"required": True, "content": {"application/json": {"schema": {"type": "object"}}}}
     router = APIRouter(tags=["Vendors"], responses=errors(400, 413, 415))
 
     def authorised(request: Request, raw: bytes) -> dict[str, Any]:
@@ -91,10 +90,32 @@ def vendor_routes(door: Door, keys: Keys) -> APIRouter:
     routes |= {"/amplitude/2/httpapi": amplitude, "/amplitude/batch": amplitude}
     for path, endpoint in routes.items():
         name = path[1:].replace("/v1", "").replace("/2", "").replace("/", " ")
+        body = {"required": True, "content": {"application/json": {"schema": _schema(path)}}}
         router.add_api_route(path, endpoint, methods=["POST"], name=name, openapi_extra={"requestBody": body})
         # Segment's Java client adds a slash, and does not follow redirects.
         router.add_api_route(path + "/", endpoint, methods=["POST"], include_in_schema=False)
     return router
+
+
+def _schema(path: str) -> dict[str, Any]:
+    """The main fields that are read. A message that does not fit is rejected by itself."""
+
+    def fields(texts: str, times: str, objects: str) -> dict[str, Any]:
+        kinds = {texts: "string", times: ["string", "number"], objects: "object"}
+        return {
+            "type": "object",
+            "properties": {name: {"type": kinds[each]} for each in kinds for name in each.split()},
+        }
+
+    if path.startswith("/amplitude/"):
+        field = "events"
+        message = fields("user_id device_id event_type insert_id", "time", "event_properties user_properties")
+    else:
+        field = "batch"
+        message = fields("userId anonymousId type event messageId", "timestamp sentAt", "properties traits context")
+        if path.rpartition("/")[2] in SEGMENT_TYPES:
+            return message
+    return {"type": "object", "required": [field], "properties": {field: {"type": "array", "items": message}}}
 
 
 def _key_in(authorization: str) -> str:

@@ -7,11 +7,10 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from fastapi.routing import iter_route_contexts
-from playwright.sync_api import sync_playwright
 
 from service.api.app import make_app
 from service.api.guard import Keys
-from tests.needs import program
+from tests.browser import chromium
 from tests.processes import Service, onemore
 
 pytestmark = pytest.mark.xdist_group("api")
@@ -122,10 +121,10 @@ ATTEMPTS = """async ([url, player]) => {
 def test_in_a_real_browser_only_the_services_own_origin_reads_and_writes(live, tmp_path):
     handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
     # These names lead to this machine, as one does after DNS rebinding, and no other leads anywhere.
-    arguments = ["--host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
-    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as other, sync_playwright() as playwright:
+    flags = ["host-resolver-rules=MAP *.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "no-proxy-server"]
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as other, chromium(*flags) as browser:
         threading.Thread(target=other.serve_forever, daemon=True).start()
-        page = playwright.chromium.launch(executable_path=program("chromium"), args=arguments).new_page()
+        page = browser.new_page()
         rebound = live.url.replace("127.0.0.1", "rebound.test")
         pages = {
             "own-origin": (f"{live.url}/healthz", live.url),

@@ -182,7 +182,7 @@ def test_queries_have_limits_of_their_own(capped):
     pages = [capped.get("/v1/risk", params={"limit": limits.PLAYERS_PER_PAGE + more}) for more in (0, 1)]
     assert [page.status_code for page in pages] == [200, 422]
     asked = [capped.post("/v1/snapshots").status_code for _ in range(limits.SNAPSHOT_REQUESTS + 1)]
-    assert asked == [202] * limits.SNAPSHOT_REQUESTS + [503]
+    assert asked == [202] * limits.SNAPSHOT_REQUESTS + [429]
 
 
 def test_a_body_that_is_announced_as_too_large_is_refused_before_it_comes(capped):

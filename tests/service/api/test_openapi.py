@@ -58,3 +58,24 @@ def test_no_reply_is_a_server_error_or_contradicts_the_document(serve, tmp_path,
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, env=os.environ | {"NO_PROXY": "*"})
     print(done.stdout)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.xdist_group("api")
+@pytest.mark.parametrize("value", ['"a:\\ud800"', "NaN", "1e999", "-" + "9" * 400, '"0001-01-01T00:00:00+23:59"'])
+def test_values_that_schemathesis_never_sends_are_no_server_error_either(live, value):
+    segment = ("userId", "event", "type", "messageId", "timestamp", "sentAt", "receivedAt", "context", "writeKey")
+    bodies = {
+        "/v1/events": ({"player_id": "odd", "name": "x"}, ("player_id", "name", "time", "id", "duration", "type")),
+        "/segment/v1/track": ({"userId": "odd", "event": "x", "timestamp": "2001-01-01"}, segment),
+        "/segment/v1/identify": ({"userId": "odd", "traits": {"platform": "ios"}}, segment),
+        "/v1/campaigns": ({"id": "odd", "min_sessions": 99}, ("id", "segment", "window", "holdout", "min_risk")),
+        "/v1/snapshots": ({"days": 0}, ("since", "segment")),
+        "/v1/risk": ({}, ("player_ids",)),
+        "/login": ({}, ("key",)),
+    }
+    for path, (plain, fields) in bodies.items():
+        odd = [{field: each} for field in fields for each in ("?", ["?"], {"platform": "?"})] + [{"?": 1}]
+        for body in (json.dumps(plain | each).replace('"?"', value) for each in odd):
+            reply = live.post(path, content=body, headers={"Content-Type": "application/json"})
+            assert reply.status_code < 500, (path, body)
+    live.drained()
