@@ -4,12 +4,17 @@ import json
 import os
 import re
 import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from tests.broker import KAFKA
-from tests.needs import ROOT, program
+from tests.faults.rig import metrics
+from tests.needs import ROOT, eventually, program
+from tests.processes import ONEMORE, Redis, Service
 
 OURS = ["api", "worker", "trainer", "demo"]
 
@@ -70,6 +75,59 @@ def test_kafka_accepts_the_configuration_that_its_container_gets(services, broke
     properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
     broker.java("kafka.tools.StorageTool", "format", "--cluster-id=b25lbW9yZS1jb21wb3NlIQ", "-c", properties)
     assert (tmp_path / "data" / "meta.properties").exists()
+
+
+@pytest.mark.xdist_group("kafka")
+def test_the_services_own_commands_and_environment_run_the_game_and_stop_cleanly(services, broker, tmp_path):
+    """Only what a container would have to itself is replaced: host names, the address to listen on and the mount."""
+    (health,) = re.findall(r'^ +CMD \["python", (.*)\]', (ROOT / "Dockerfile").read_text(), re.M)
+    with ExitStack() as stack:
+        redis = stack.enter_context(Redis(tmp_path, *services["redis"]["command"][1:]))
+
+        def environment(name):
+            (mount,) = services[name]["volumes"]
+            local = {"kafka:19092": broker.servers, "redis://redis:6379": redis.url, mount["target"]: mount["source"]}
+            return {key: local.get(value, value) for key, value in services[name]["environment"].items()}
+
+        def start(name):
+            arguments, env = [*services[name]["command"][1:], "--host", "127.0.0.1"], environment(name)
+            return Service(*arguments, env=env, key=env["ONEMORE_READ_KEY"], cwd=tmp_path)
+
+        # All at once, as Compose does, so that they race to create the topic and the store.
+        with ThreadPoolExecutor(4) as pool:
+            names = ["api", *["worker"] * services["worker"]["deploy"]["replicas"], "trainer"]
+            starts = [pool.submit(start, name) for name in names]
+        running = []
+        for each in sorted(starts, key=lambda each: each.exception() is not None):
+            running.append(stack.push(each.result()))
+        api, worker, *_ = running
+        for service in running:
+            check = json.loads(f"[{health}]".replace("http://127.0.0.1:8000", service.url))
+            subprocess.run([sys.executable, *check], env={}, check=True)
+        assert api.get("/v1/status", headers={"Authorization": ""}).status_code == 401
+        assert worker.get("/v1/status").status_code == 404
+
+        command, env = [ONEMORE, *services["demo"]["command"][1:]], os.environ | environment("demo")
+        demo = stack.enter_context(subprocess.Popen(command, env=env, cwd=tmp_path, stdout=subprocess.PIPE, text=True))
+        stack.callback(demo.kill)
+        applied = int(re.fullmatch(r"Applied ([\d,]+) events.*\n", demo.stdout.readline())[1].replace(",", ""))
+        status = api.read("/v1/status")
+        assert status["counts"]["applied"] >= applied > 50_000
+        assert (status["model"]["status"], status["stale"], status["worker_running"]) == ("ready", False, True)
+        assert 0 < eventually(lambda: api.read("/v1/risk", limit=1)["players"], "a ranking")[0]["risk"] < 1
+
+        ingest = {"Authorization": f"Bearer {environment('api')['ONEMORE_INGEST_KEY']}"}
+        assert api.post("/v1/events", json={"player_id": "null", "name": "x"}, headers=ingest).status_code == 422
+        (reason,) = eventually(lambda: api.read("/v1/status")["rejected_by_reason"], "the rejection")
+        found = metrics(worker)
+        assert found[f"onemore_events_rejected_total:{reason}"] == 1
+        assert found["onemore_lag_records"] < 100
+        assert all(0 <= found[f"onemore_{name}_age_seconds"] < 2 * 86_400 for name in ("clock", "model"))
+
+        for process in (demo, *(service.process for service in running)):
+            process.terminate()
+        assert [demo.wait(30), *(service.process.wait(30) for service in running)] == [0] * 5
+        assert redis.client.keys("*:lease:*") == []
 
 
 def test_the_image_is_built_from_files_that_are_let_in_and_does_not_run_as_root():

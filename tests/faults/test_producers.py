@@ -100,6 +100,7 @@ def test_poison_records_are_counted_and_spoil_nothing(rig, broker):
         (b"\xff", []),
         (None, []),
         (b"[" * 100_000, []),
+        (b'{"player_id": "p1", "name": "attempt", "other": ' + b"[" * 3_000, []),
         (b'{"player_id": "p1", "name": "attempt"}{"player_id": "p1", "name": "attempt"}', []),
         (b'{"player_id": "p1", "name": "attempt", "time": "2569-03-01"}', []),
         (b'{"player_id": "\\ud800", "name": "attempt"}', []),
