@@ -103,9 +103,11 @@ def test_an_empty_service_says_what_to_do_and_then_that_it_is_stale_and_warming_
     visitor.open("/")
     sign_in(visitor, "read-key")
     expect(visitor.page.locator("h1")).to_have_text("Overview")
+    visitor.page.set_viewport_size({"width": 360, "height": 800})
     for path, text in EMPTY.items():
         assert visitor.open(path).status == 200
         visitor.sees(text)
+        assert not visitor.overflows(), path
 
     service.publish({"player_id": "p1", "name": "play", "time": now() - DAY})
     eventually(lambda: service.read("/v1/overview")["active"], "a ranking")
