@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from consumers.clock import now
 from consumers.models.lift import lift
@@ -14,7 +15,7 @@ from consumers.store.ranking import CHUNK, Ranking, places_of, select
 from consumers.totals import read_totals
 from schemas.campaign import Campaign, CampaignPlan, Group, GroupResult
 from schemas.problems import BadInput
-from schemas.times import format_time, parse_time
+from schemas.times import HOUR, format_time, parse_time
 
 GROUPS: tuple[Group, ...] = ("treated", "holdout")
 
@@ -32,15 +33,12 @@ def start_campaign(store: Store, ranking: Ranking, plan: CampaignPlan) -> Campai
     # The latest play, not only the clock, so that nothing from before the list was frozen counts as a return.
     totals = read_totals(store)
     start = -(-max(totals.clock, totals.played) // 1000) * 1000
-    ends = format_time(start + plan.window)
     campaign = Campaign(
         id=plan.id,
         plan=plan,
         created_at=format_time(now()),
-        starts=format_time(start),
-        ends=ends,
         status="too_early",
-        message=f"It is too early to tell: the window stays open until the game's clock reaches {ends}.",
+        **_opened(start, plan),
         treated=GroupResult(players=len(places) - size),
         holdout=GroupResult(players=size),
     )
@@ -61,8 +59,8 @@ def members(store: Store, campaign: Campaign, group: Group) -> Iterator[tuple[by
 def measure(store: Store, campaign: Campaign) -> Campaign:
     """The campaign with its result, if its window has passed."""
     start, end = parse_time(campaign.starts), parse_time(campaign.ends)
-    clock = read_totals(store).clock
-    if campaign.status == "final" or clock < end:
+    totals, created = read_totals(store), parse_time(campaign.created_at)
+    if campaign.status == "final" or totals.clock < end:
         return campaign
     # A session moves from its player to the lessons and on to the noted returns, so they are read in that order.
     groups = [
@@ -72,6 +70,12 @@ def measure(store: Store, campaign: Campaign) -> Campaign:
     settled = {lesson.player for lesson in kept_lessons(store) if start < lesson.past.end <= end}
     settled |= campaigns.read_returns(store, campaign.id)
     treated, holdout = ((sum(back or key in settled for key, back in group.items()), len(group)) for group in groups)
+
+    unplayed = not (treated[0] or holdout[0] or any(start < hour * HOUR < end for hour in totals.hours()))
+    if unplayed and start < created <= totals.clock:
+        # It was made while the clock stood still, as after an import, and the clock has now jumped over its window.
+        campaigns.update_campaign(store, moved := campaign.model_copy(update=_opened(created, campaign.plan)))
+        return measure(store, moved)
 
     found = lift(*treated, *holdout) if treated[1] and holdout[1] else None
     if found is None:
@@ -84,7 +88,7 @@ def measure(store: Store, campaign: Campaign) -> Campaign:
             if verdict
             else f"No effect was detected: the difference of {span} could be chance."
         )
-    status = "final" if clock >= end + store.game.lateness else "provisional"
+    status = "final" if totals.clock >= end + store.game.lateness else "provisional"
     results = {"treated": _result(*treated), "holdout": _result(*holdout), "lift": found}
     campaigns.update_campaign(store, campaign.model_copy(update={"status": status, "message": message, **results}))
     return campaigns.read_campaign(store, campaign.id) or campaign
@@ -94,6 +98,12 @@ def measure_all(store: Store) -> None:
     for name in campaigns.running_campaigns(store):
         if campaign := campaigns.read_campaign(store, name):
             measure(store, campaign)
+
+
+def _opened(start: int, plan: CampaignPlan) -> dict[str, Any]:
+    ends = format_time(start + plan.window)
+    message = f"It is too early to tell: the window stays open until the game's clock reaches {ends}."
+    return {"starts": format_time(start), "ends": ends, "message": message}
 
 
 def _played(player: Player, start: int, end: int) -> bool:

@@ -53,7 +53,7 @@ class Refusal(Struct, frozen=True):
     @classmethod
     def of(cls, error: Rejected, text: bytes, player_id: str | None) -> "Refusal":
         excerpt = text[: 4 * limits.REJECTION_CHARACTERS].decode(errors="backslashreplace")
-        message = error.message.encode(errors="backslashreplace").decode()
+        message = error.message.encode(errors="backslashreplace").decode()[: limits.REJECTION_CHARACTERS]
         return cls(error.code, message, excerpt[: limits.REJECTION_CHARACTERS], player_id)
 
     def entry(self, shards: int) -> Entry:

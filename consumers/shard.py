@@ -88,7 +88,7 @@ class Shard:
         if tick.epoch < state.epoch:
             return Changes()
         state.epoch = tick.epoch
-        if tick.time <= state.clock and not (tick.rewind and not state.settled):
+        if tick.time <= state.clock and not (tick.rewind and not state.sealed):
             return Changes()
         pauses = state.pauses if tick.time > state.clock else []
         if 0 < state.clock < tick.time and state.played_at_tick < tick.fresh_since:
@@ -105,6 +105,7 @@ class Shard:
         expired = [day for day in state.id_days if (day + 1) * DAY <= tick.time - game.horizon]
         for day in expired:
             del state.id_days[day]
+        state.sealed |= bool(state.settled or expired)
         return Changes(expired_days=expired)
 
     def _settle(self, digests: list[bytes], time: int, until: int, pauses: Pauses) -> Changes:

@@ -21,6 +21,7 @@ class Totals:
         self.new = sum(state.new for state in every)
         self.finished = sum(state.finished for state in every)
         self.settled = sum(state.settled for state in every)
+        self.sealed = any(state.sealed for state in every)
         self.erasures = sum(state.erasures for state in every)
         self.epoch = max(state.epoch for state in every)
         self.rejected = _added(state.rejected for state in every)

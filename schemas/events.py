@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NotRequired
 
 import msgspec
 from pydantic import ConfigDict, Field, TypeAdapter, ValidationError, with_config
+from pydantic_core import from_json
 from typing_extensions import TypedDict
 
 from schemas import limits
@@ -37,6 +38,9 @@ class SentEvent(TypedDict):
             Field(description="RFC 3339 (UTC if it has no zone), or an epoch in s, ms, µs or ns. Default: receipt."),
         ]
     ]
+    time_estimated: NotRequired[
+        Annotated[bool | None, Field(description="A retry may have a later `time`, so `id` is sought on earlier days.")]
+    ]
     id: NotRequired[Annotated[str | int | None, Field(description="Makes retries safe. Unique per player and name.")]]
     duration: NotRequired[
         Annotated[
@@ -55,7 +59,7 @@ class Event(msgspec.Struct, gc=False):
     name: str
     time: int
     dated: bool
-    """False where `time` is only the time of receipt."""
+    """False where a copy may have another `time`: it is only the time of receipt, or an estimate."""
     id: str | None
     summary: bool
     duration: int
@@ -113,6 +117,7 @@ def _parse_any(record: bytes, received: int) -> Event:
         sent["player_id"], sent["name"], sent.get("time"), sent.get("id"), sent.get("properties"), received
     )
     event.summary, event.inner = sent.get("type") == "session", sent.get("events")
+    event.dated &= not sent.get("time_estimated")
     event.duration = round((sent.get("duration") or 0) * SECOND)
     return event
 
@@ -156,15 +161,11 @@ def check_time(value: str | int | float, received: int) -> int:
     try:
         time = parse_time(value)
     except (ValueError, OverflowError):
-        raise Rejected(
-            "invalid_time", f"time: {str(value)[:60]!r} is neither RFC 3339 (2026-03-01T12:00:00Z) nor an epoch."
-        ) from None
+        raise _bad_time("invalid_time", value, "is neither RFC 3339 (2026-03-01T12:00:00Z) nor an epoch") from None
     if time < YEAR_2000:
-        raise Rejected("time_out_of_range", f"time: {value!r} is before the year 2000; the sender's clock is unset.")
+        raise _bad_time("time_out_of_range", value, "is before the year 2000; the sender's clock is unset")
     if time > received + HOUR:
-        raise Rejected(
-            "time_out_of_range", f"time: {value!r} is over an hour after its receipt at {format_time(received)}."
-        )
+        raise _bad_time("time_out_of_range", value, f"is over an hour after its receipt at {format_time(received)}")
     return time
 
 
@@ -178,11 +179,21 @@ def too_late(time: int, clock: int, horizon: int) -> Rejected:
 
 def player_named_in(record: bytes) -> str | None:
     """Whom a record that failed validation seems to be about, so that erasing the player also finds it."""
-    found = _PLAYER_IN_TEXT.search(record)
     try:
+        sent = from_json(record[: limits.EVENT_BYTES], allow_partial=True)
+    except ValueError:
+        sent = None
+    try:
+        if isinstance(sent, dict) and isinstance(sent.get("player_id"), str | int):
+            return check_player_id(sent["player_id"])
+        found = _PLAYER_IN_TEXT.search(record)
         return check_player_id(json.loads(found[1])).encode().decode() if found else None
     except (ValueError, Rejected):
         return None
+
+
+def _bad_time(code: str, value: object, cause: str) -> Rejected:
+    return Rejected(code, f"time: {str(value)[:60]!r} {cause}.")
 
 
 def _damaged(text: str) -> Rejected:

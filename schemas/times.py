@@ -86,7 +86,7 @@ Span = Annotated[
     int,
     BeforeValidator(parse_span),
     PlainSerializer(format_span, return_type=str),
-    WithJsonSchema({"type": "string", "pattern": r"^([0-9]{1,3}(\.[0-9]+)?[wdhms])+$", "examples": ["7d"]}),
+    WithJsonSchema({"type": "string", "pattern": r"^([0-9]+(\.[0-9]+)?[wdhms])+$", "examples": ["7d"]}),
 ]
 """Written as "7d", held as microseconds."""
 

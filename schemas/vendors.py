@@ -64,8 +64,9 @@ def from_segment(message: object, received: int, sent_at: SentAt = None) -> list
         return []
     player = _player(fields, "userId", "anonymousId")
     stamp = _first(fields, "timestamp originalTimestamp")
+    skew = 0
     if "receivedAt" not in fields:
-        time = _time(stamp, received, _skew(sent_at or fields.get("sentAt"), received))
+        time = _time(stamp, received, skew := _skew(sent_at or fields.get("sentAt"), received))
     elif fields.get("timestamp"):  # An export, which the vendor has corrected already.
         time = _time(stamp, received)
     else:
@@ -78,7 +79,7 @@ def from_segment(message: object, received: int, sent_at: SentAt = None) -> list
     if name in _SEGMENT_NOT_PLAY:
         return []
     properties = _context(fields, _SEGMENT_CONTEXT) | _values(fields.get("properties"), "properties")
-    return _event(player, name, time, fields.get("messageId"), properties)
+    return _event(player, name, time, fields.get("messageId"), properties, skew)
 
 
 def from_amplitude(message: object, received: int, sent_at: SentAt = None) -> list[Call]:
@@ -88,7 +89,7 @@ def from_amplitude(message: object, received: int, sent_at: SentAt = None) -> li
     if name in _AMPLITUDE_NOT_PLAY:
         return []
     player = _player(fields, "user_id", "device_id")
-    time = _time(_first(fields, "time event_time client_event_time"), received, _skew(sent_at, received))
+    time = _time(_first(fields, "time event_time client_event_time"), received, skew := _skew(sent_at, received))
     user = _values(fields.get("user_properties"), "user_properties")
     # $setOnce, $add and the like depend on a value that only Amplitude holds.
     traits = {key: value for key, value in user.items() if not key.startswith("$")} | _values(user.get("$set"), "$set")
@@ -96,7 +97,7 @@ def from_amplitude(message: object, received: int, sent_at: SentAt = None) -> li
     if name == "$identify":
         return _traits(player, time or received, traits)
     properties = traits | _values(fields.get("event_properties"), "event_properties")
-    return _event(player, name, time, _first(fields, "insert_id $insert_id uuid"), properties)
+    return _event(player, name, time, _first(fields, "insert_id $insert_id uuid"), properties, skew)
 
 
 def from_ga4(message: object, received: int) -> list[Call]:
@@ -110,10 +111,14 @@ def from_ga4(message: object, received: int) -> list[Call]:
     return _event(player, name, _time(fields.get("event_timestamp"), received), None, properties)
 
 
-def _event(player: str, name: str, time: int | None, event_id: object, properties: Properties) -> list[Call]:
+def _event(
+    player: str, name: str, time: int | None, event_id: object, properties: Properties, skew: int = 0
+) -> list[Call]:
     event: dict[str, Any] = {"player_id": player, "name": name}
     if time is not None:
         event["time"] = time
+    if skew:  # A request that waited on its way looks like a slow clock, and each copy of it is moved further.
+        event["time_estimated"] = True
     if type(event_id) in {str, int} and event_id != "":
         event["id"] = str(event_id)
     if properties:

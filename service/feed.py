@@ -69,7 +69,8 @@ def feed(
             writer.finish(end)
             after = pipeline.wait_for_workers(0, writer.report)
             pipeline.wait_for_trainer()
-        pipeline.wait_for_ranking(after.as_of)
+            changed_at = now() if after.counts.applied != before.counts.applied else 0
+        pipeline.wait_for_ranking(after.as_of, changed_at)
     return Fed(before, after, writer.too_late_until)
 
 
@@ -102,10 +103,10 @@ class _Pipeline:
                     return
             self._loops.wait(0.1)
 
-    def wait_for_ranking(self, as_of: int) -> None:
-        began, deadline = now(), time.monotonic() + 30
+    def wait_for_ranking(self, as_of: int, made_after: int) -> None:
+        deadline = time.monotonic() + 30
         while not self._leader.leading and time.monotonic() < deadline:
-            if (ranking := read_ranking(self._store())) and ranking.made >= began and ranking.as_of >= as_of:
+            if (ranking := read_ranking(self._store())) and ranking.made >= made_after and ranking.as_of >= as_of:
                 return
             self._loops.wait(0.05)
         if self._leader.leading:
@@ -116,7 +117,7 @@ class _Writer:
     def __init__(self, system: System, pipeline: _Pipeline, before: Totals, progress: Callable[[int], None]) -> None:
         store = system.namespace.current()
         self.shards, self._horizon = store.shards, store.game.horizon
-        self.too_late_until = before.clock - self._horizon if before.settled else 0
+        self.too_late_until = before.clock - self._horizon if before.sealed else 0
         self._log, self._pipeline, self._before, self._progress = system.log, pipeline, before, progress
         self._entries: list[Entry] = []
         self._bytes = self._written = self._skipped = 0
@@ -169,7 +170,7 @@ class _Writer:
 
     def _tick(self, moment: int, played: int, *, rewind: bool = False) -> None:
         moment = min(moment, now())
-        rewind = rewind and not self._before.settled
+        rewind = rewind and not self._before.sealed
         tick = Tick(moment, min(played, moment), (moment // DAY - 1) * DAY, self.shards, self._before.epoch + 1, rewind)
         self._entries += tick_entries(tick)
 

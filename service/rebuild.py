@@ -36,14 +36,27 @@ def rebuild(
                 f"The log does not hold all that the store was made from: {cause}. A rebuild would forget whatever is "
                 "missing. Add --force if that is what you want."
             )
-        drop_generations(Store(server, old, game))  # what an interrupted rebuild has left
+        live = Store(server, old, game)
+        drop_generations(live)  # what an interrupted rebuild has left
         store = Store(server, new, game)
         _replay(store, log, progress)
+        if not force and (lost := _now_too_late(read_totals(live), read_totals(store))) > 0:
+            drop_generations(live)
+            raise Problem(
+                f"Under this definition {lost:,} events that are counted now would be too late, so it was not used. "
+                "They came, or were imported, more than its churn_after + lateness behind the clock. Raise lateness, "
+                "import the history into a fresh store, or add --force to do without them."
+            )
         if not switch(server, old, new):
             raise Problem("The store changed during the rebuild, and still serves its old state. Run it again.")
         time.sleep(_HANDOVER)
         drop_generations(store)
         return read_totals(store, log.extents())
+
+
+def _now_too_late(old: Totals, new: Totals) -> int:
+    """Either difference alone could come from an old state that is behind, or from erasures."""
+    return min(new.rejected["too_late"] - old.rejected["too_late"], old.counts.applied - new.counts.applied)
 
 
 def _replay(store: Store, log: Log, progress: Callable[[int, int], None]) -> None:

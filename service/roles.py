@@ -102,8 +102,7 @@ class _Reports:
         self._ranked = situation
         self._rest_until = time.monotonic() + (0 if first else max(1, _RANKING_REST * (time.monotonic() - began)))
         if self._system.embedded and totals.erasures != self._erasures:
-            # Redis's append-only file holds an erased player until it is rewritten.
             with suppress(Unavailable):
-                store.server.call("BGREWRITEAOF")
+                store.server.compact()
                 self._erasures = totals.erasures
         return True

@@ -22,6 +22,7 @@ end"""
 _UPDATE = """#!lua
 if redis.call('HEXISTS', KEYS[2], ARGV[1]) == 0 then return end
 redis.call('HSET', KEYS[1], ARGV[1], ARGV[2])
+redis.call('HSET', KEYS[2], ARGV[1], ARGV[4])
 if ARGV[3] == 'final' then
     redis.call('HDEL', KEYS[2], ARGV[1])
     redis.call('UNLINK', KEYS[3])
@@ -32,10 +33,9 @@ def create_campaign(store: Store, campaign: Campaign, groups: Mapping[Group, Seq
     """Gives the campaign that has this id now, which is an earlier one if there was one."""
     keys = store.keys
     members = {keys.campaign_members(campaign.id, name): places for name, places in groups.items()}
-    window = f"{parse_time(campaign.starts)} {parse_time(campaign.ends)}"
     packed = [b"".join(_MEMBER.pack(*place) for place in places) for places in members.values()]
     names = [keys.campaigns, keys.running_campaigns, *members]
-    store.server.call("EVAL", _CREATE, 4, *names, campaign.id, campaign.model_dump_json(), window, *packed)
+    store.server.call("EVAL", _CREATE, 4, *names, campaign.id, campaign.model_dump_json(), _window(campaign), *packed)
     if store.server.call("HLEN", keys.campaigns) > limits.CAMPAIGNS:
         _drop(store, list_campaigns(store)[-1].id, groups)
     return read_campaign(store, campaign.id) or campaign
@@ -45,7 +45,8 @@ def update_campaign(store: Store, campaign: Campaign) -> None:
     """A final result stays as it is."""
     keys = store.keys
     names = [keys.campaigns, keys.running_campaigns, keys.campaign_returns(campaign.id)]
-    store.server.call("EVAL", _UPDATE, 3, *names, campaign.id, campaign.model_dump_json(), campaign.status)
+    values = [campaign.id, campaign.model_dump_json(), campaign.status, _window(campaign)]
+    store.server.call("EVAL", _UPDATE, 3, *names, *values)
 
 
 def read_campaign(store: Store, campaign_id: str) -> Campaign | None:
@@ -78,6 +79,10 @@ def note_returns(store: Store, lessons: Sequence[Lesson]) -> None:
 
 def read_returns(store: Store, campaign_id: str) -> set[bytes]:
     return set(store.server.call("SMEMBERS", store.keys.campaign_returns(campaign_id)))
+
+
+def _window(campaign: Campaign) -> str:
+    return f"{parse_time(campaign.starts)} {parse_time(campaign.ends)}"
 
 
 def _drop(store: Store, campaign_id: str, groups: Iterable[Group]) -> None:

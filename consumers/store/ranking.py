@@ -34,7 +34,7 @@ Entries = NDArray[Any]
 
 
 def entry_type(segments: int) -> np.dtype[Any]:
-    past = [(name, "<i8" if name in ("start", "end") else "<u4") for name in Past.__struct_fields__]
+    past = [(name, "<u4" if name in ("sessions", "days", "lapses") else "<i8") for name in Past.__struct_fields__]
     place = [("shard", "<u2"), ("player", f"V{DIGEST_BYTES}")]
     return np.dtype(
         [*place, ("last_seen", "<i8"), ("state", "<u4"), *past, ("segments", "<u4", (segments,)), ("risk", "<f8")]

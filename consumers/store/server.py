@@ -96,6 +96,10 @@ class Server:
         with self._explained():
             yield from self._client.scan_iter(match=pattern, count=2000)
 
+    def compact(self) -> None:
+        """Start to rewrite the append-only file, which holds deleted values until then."""
+        self.call("BGREWRITEAOF")
+
     def close(self) -> None:
         self._client.close()
 

@@ -47,6 +47,8 @@ class ShardState(Struct):
     new: int = 0
     finished: int = 0
     settled: int = 0
+    sealed: bool = False
+    """A session has settled or ids have been forgotten, so the clock can no longer be set back."""
     erasures: int = 0
 
 

@@ -7,6 +7,7 @@ from consumers.store.namespace import Store
 from consumers.store.server import Command
 from schemas import limits
 from schemas.snapshot import Snapshot, SnapshotRequest, SnapshotSummary
+from schemas.times import parse_time
 
 
 def save_snapshot(store: Store, snapshot: Snapshot) -> None:
@@ -17,9 +18,16 @@ def save_snapshot(store: Store, snapshot: Snapshot) -> None:
         ("HSETNX", keys.snapshot_index, snapshot.id, summary),
         ("HDEL", keys.snapshot_requests, snapshot.id),
     ]
-    for old in list_snapshots(store)[limits.SNAPSHOTS - 1 :]:
+    if len(kept := list_snapshots(store)) >= limits.SNAPSHOTS:
+        old = _least_missed(kept)
         commands += [("HDEL", keys.snapshots, old.id), ("HDEL", keys.snapshot_index, old.id)]
     run(store.server, keys.snapshots, commands)
+
+
+def _least_missed(kept: list[SnapshotSummary]) -> SnapshotSummary:
+    """In the older half, the one that leaves the smallest gap, so that one from before any patch remains."""
+    times = [parse_time(summary.taken_at) for summary in kept]
+    return kept[min(range(len(kept) - 2, len(kept) // 2 - 1, -1), key=lambda at: times[at - 1] - times[at + 1])]
 
 
 def list_snapshots(store: Store) -> list[SnapshotSummary]:

@@ -56,7 +56,7 @@ def access(method: str, path: str) -> Access | None:
     """None where the route is open, or checks a key that comes in its own way."""
     if path in _OPEN or (method == "POST" and (path.startswith(_VENDORS) or path == "/login")):
         return None
-    if path == "/v1/events":
+    if path in ("/v1/events", "/v1/events/schema"):
         return "ingest"
     return "admin" if method == "DELETE" or (method, path) == ("POST", "/v1/snapshots") else "read"
 

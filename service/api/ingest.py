@@ -41,7 +41,7 @@ def ingest_routes(door: Door) -> APIRouter:
     async def publish_events(request: Request) -> JSONResponse:
         """One event, an array or JSON Lines, gzipped or not. Each event is accepted or rejected by itself."""
         receipt = (await door.take(request, _read)).receipt
-        return JSONResponse(receipt, 422 if receipt["rejected"] and not receipt["accepted"] else 200)
+        return JSONResponse(receipt, 200 if receipt["accepted"] else 422)
 
     @router.get("/v1/events/schema")
     async def event_schema() -> dict[str, Any]:

@@ -76,4 +76,4 @@ def find_snapshot(store: Store, snapshot_id: str) -> Snapshot:
         return snapshot
     if snapshot_id == "latest":
         raise Refuse(404, "unknown_snapshot", "No snapshot has been taken yet. Ask for one with POST /v1/snapshots.")
-    raise Refuse(404, "unknown_snapshot", f"There is no such snapshot. The latest {limits.SNAPSHOTS} are kept.")
+    raise Refuse(404, "unknown_snapshot", f"There is no such snapshot. Only {limits.SNAPSHOTS} are kept.")

@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 
 from consumers.campaigns import measure, measure_all, members, start_campaign
+from consumers.clock import now
 from consumers.models.lift import lift
 from consumers.ranker import Ranker
 from consumers.store.campaigns import read_campaign, running_campaigns
 from schemas.campaign import CampaignPlan
-from tests.pipeline import event
+from schemas.times import DAY, parse_time
+from tests.pipeline import START, event
 
 
 def begin(pipeline, players, **plan):
@@ -65,3 +67,12 @@ def test_the_interval_agrees_with_scipys_wilson_intervals():
     found = lift(56, 70, 48, 80)
     assert found.low == pytest.approx(0.2 - np.hypot(0.8 - one.low, other.high - 0.6), abs=1e-4)
     assert found.high == pytest.approx(0.2 + np.hypot(one.high - 0.8, 0.6 - other.low), abs=1e-4)
+
+
+def test_a_campaign_made_on_a_stale_clock_opens_when_play_resumes_after_it(make_pipeline):
+    pipeline = make_pipeline()
+    campaign, treated, _ = begin(pipeline, 10)
+    pipeline.send({"player_id": treated[0], "name": "play"}).tick((now() - START) / DAY, stale_after=1).work()
+    moved = measure(pipeline.store, campaign)
+    assert (moved.status, moved.starts) == ("too_early", campaign.created_at)
+    assert running_campaigns(pipeline.store) == {"c": (parse_time(moved.starts), parse_time(moved.starts) + 7 * DAY)}

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 
 from consumers.worker import Worker
 from schemas.times import DAY, HOUR
+from schemas.vendors import from_segment
 from tests.laws.reference import KINDS_OF_SESSION, LATENESS, PLAY, definition, deliver, expected, observed, on_time
+from tests.pipeline import at
 
 
 @settings(max_examples=20)
@@ -67,3 +69,10 @@ def test_an_id_need_only_be_unique_for_its_player_and_name(make_pipeline):
     same_id = [{"player_id": player, "name": name, "id": 1} for player in ("a", "b") for name in ("x", "y")]
     counts = make_pipeline().send(*same_id, *same_id).work().send(*same_id).work().totals().counts
     assert (counts.applied, counts.duplicate) == (4, 8)
+
+
+def test_a_vendors_request_that_is_sent_again_hours_later_counts_once(make_pipeline):
+    message = {"userId": "a", "event": "x", "messageId": "m", "timestamp": at(0.9), "sentAt": at(0.9)}
+    copies = [from_segment(message, at(received))[0].value for received in (0.9, 1.1, 3)]
+    assert len({copy["time"] // DAY for copy in copies}) == 3
+    assert make_pipeline().send(*copies).work().player("a").events == 1

@@ -68,9 +68,10 @@ def test_a_bad_call_names_its_field(change, code, field):
 @pytest.mark.parametrize("fast_by", [0, 3 * HOUR, -400 * DAY, -NOON + DAY])
 def test_a_wrong_clock_is_corrected_and_a_retry_gives_the_same_event(fast_by):
     call = TRACK | {"timestamp": format_time(NOON + fast_by)}
+    expected = [Call("event", WON | ({"time_estimated": True} if fast_by else {}))]
     for waited, delay in [(5, 0.2), (900, 7.5)]:
         sent = NOON + waited * SECOND
-        assert from_segment(call, sent + int(delay * SECOND), format_time(sent + fast_by)) == [Call("event", WON)]
+        assert from_segment(call, sent + int(delay * SECOND), format_time(sent + fast_by)) == expected
 
 
 def test_a_clock_that_is_off_by_under_a_minute_is_left_alone():

@@ -2,6 +2,7 @@ import json
 
 import redis
 
+from consumers.store.shards import read_rejections
 from tests.needs import eventually
 from tests.pipeline import event
 from tests.processes import onemore
@@ -77,3 +78,10 @@ def test_an_erasure_takes_the_player_out_of_counts_rows_and_lessons_to_come(make
     totals = pipeline.totals()
     assert (totals.players, totals.sessions, totals.rejected) == (1, 1, {"erased": 2})
     assert [lesson.past.sessions for lesson in pipeline.lessons("a")] == [1]
+
+
+def test_a_rejected_summary_is_erased_with_its_player_whoever_its_plays_mention(make_pipeline):
+    plays = [{"name": "play", "properties": {"player_id": "quarterback"}}]
+    pipeline = make_pipeline().send({"events": plays, "name": "match", "player_id": "a", "time": "1999-01-01"}).work()
+    assert len(read_rejections(pipeline.store, [0])) == 1
+    assert read_rejections(pipeline.erase("a", 1).work().store, [0]) == []

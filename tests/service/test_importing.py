@@ -3,9 +3,12 @@
 import pytest
 
 from consumers.clock import now
+from schemas.game import parse_game
+from schemas.problems import Problem
 from schemas.times import DAY, format_time
 from service.files.history import read_history
 from service.importing import import_history
+from service.rebuild import rebuild
 from tests.pipeline import at, event
 
 
@@ -82,3 +85,19 @@ def test_a_tick_from_the_clock_that_an_import_replaced_is_ignored(make_pipeline,
     pipeline = make_pipeline()
     load(pipeline, ("a", 0))
     assert pipeline.send(event("a", 1)).tick(50).work().totals().clock == at(0)
+
+
+def test_a_second_import_counts_nothing_twice_in_a_game_where_nothing_settles(make_pipeline, load):
+    pipeline = make_pipeline('sessions.by = "summaries"')
+    assert [load(pipeline, *daily("a", range(30)))[0].applied for _ in range(2)] == [30, 0]
+
+
+def test_a_rebuild_that_would_find_imported_history_too_late_is_refused(make_pipeline, load):
+    pipeline = make_pipeline()
+    load(pipeline, *daily("a", range(30, 36)), ("b", 30))
+    load(pipeline, *daily("a", range(30)))
+    shorter = parse_game(f'name = "{pipeline.game.name}"\nchurn_after = "3d"')
+    with pytest.raises(Problem, match="30 events that are counted now would be too late"):
+        rebuild(shorter, pipeline.store.server, pipeline.log, shards=None, force=False, progress=lambda *_: None)
+    assert pipeline.namespace.refresh() is pipeline.store
+    assert pipeline.player("a").events == 36

@@ -1,9 +1,11 @@
 import json
+from itertools import pairwise
 
 from consumers.snapshots import take_snapshot
 from consumers.store.snapshots import list_snapshots, read_requests, read_snapshot, save_request, save_snapshot
 from schemas import limits
 from schemas.snapshot import Scope
+from schemas.times import DAY, format_time, parse_time
 from service.schedule import Schedule, new_request
 from tests.needs import eventually
 from tests.pipeline import event
@@ -21,15 +23,18 @@ def test_an_empty_or_tiny_game_gives_a_snapshot_that_says_what_each_part_lacks(m
         pipeline.send(event("x", 0, "a", b=1), event("y", 0)).tick(40).work().train()
 
 
-def test_only_the_latest_snapshots_are_kept_and_none_ever_changes(make_pipeline):
+def test_old_snapshots_are_thinned_evenly_and_none_ever_changes(make_pipeline):
     store = make_pipeline().store
     first = take_snapshot(store, [0], "000", Scope())
     save_snapshot(store, first.model_copy(update={"definition": "other"}))
     assert read_snapshot(store, "000") == first
-    for number in range(1, limits.SNAPSHOTS + 2):
-        save_snapshot(store, first.model_copy(update={"id": f"{number:03}"}))
-    assert len(list_snapshots(store)) == limits.SNAPSHOTS
-    assert (read_snapshot(store, "001"), read_snapshot(store, "002").id) == (None, "002")
+    for day in range(1, 300):
+        taken_at = format_time(parse_time(first.taken_at) + day * DAY)
+        save_snapshot(store, first.model_copy(update={"id": f"{day:03}", "taken_at": taken_at}))
+    kept = sorted(int(each.id) for each in list_snapshots(store))
+    assert (len(kept), kept[0], kept[-60:]) == (limits.SNAPSHOTS, 0, list(range(240, 300)))
+    assert max(later - earlier for earlier, later in pairwise(kept)) <= 8
+    assert sum(read_snapshot(store, f"{day:03}") is not None for day in range(300)) == limits.SNAPSHOTS
 
 
 def test_snapshots_follow_the_clock_and_a_failed_one_harms_nothing(make_pipeline):
