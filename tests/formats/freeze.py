@@ -1,0 +1,70 @@
+"""Writes a small data folder in today's format, with the answers that it gives: `python -m tests.formats.freeze`.
+
+Run it once for each new format, with the oldest supported Redis on PATH. An archive that exists is never made again.
+"""
+
+import json
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from consumers.store.namespace import FORMAT
+from service import simulate
+from tests.needs import eventually
+from tests.pipeline import at, event
+from tests.processes import Service, onemore
+
+HERE = Path(__file__).parent
+PLAYERS, DAYS = 260, 26
+RECENT = event("p1", DAYS - 0.5, "attempt", id="recent", moves=3.25, puzzle="x")
+ERASED = event("p2", DAYS - 1, id="gone")
+_MORE_RULES = """
+[finished]
+event = "world_cleared"
+times = 4
+[features.best_moves]
+max = "moves"
+"""
+
+
+def freeze(folder):
+    (folder / "game.toml").write_text(simulate.definition("puzzle").read_text() + _MORE_RULES)
+    events = [*simulate.events("puzzle", PLAYERS, at(0), at(DAYS), 1), RECENT, ERASED]
+    (folder / "history.jsonl").write_text("\n".join(map(json.dumps, events)))
+    onemore("import", "history.jsonl", cwd=folder)
+    with Service("serve", cwd=folder) as service:
+        service.post("/v1/events", json=[RECENT, {"player_id": "null", "name": "x"}])
+        identify = {"userId": "p3", "timestamp": at(DAYS), "traits": {"platform": "console"}}
+        service.post("/segment/v1/identify", json=identify)
+        service.delete("/v1/players/p2")
+        service.drained()
+        eventually(lambda: service.get("/v1/snapshots/latest").is_success, "a snapshot", timeout=300)
+        service.post("/v1/campaigns", json={"id": "winback", "min_risk": 0.2, "holdout": 0.3})
+        active = [each["player_id"] for each in service.read("/v1/risk", limit=10_000)["players"]][::15]
+        eventually(lambda: service.read(f"/v1/players/{active[0]}")["expected_sessions"], "the online regressors")
+        paths = [
+            *(
+                "/v1/status",
+                "/v1/model",
+                "/v1/overview",
+                "/v1/rejections",
+                "/v1/snapshots/latest",
+                "/v1/risk?limit=1000",
+            ),
+            *("/v1/campaigns/winback", "/v1/campaigns/winback/players?group=holdout"),
+            *(f"/v1/{route}/{player}" for route in ("risk", "players") for player in ("p1", "p3", "p4", *active)),
+        ]
+        answers = {path: service.read(path) for path in paths}
+    (folder / "frozen").mkdir()
+    onemore("backup", "frozen/onemore-data", cwd=folder)
+    (folder / "frozen" / "answers.json").write_text(json.dumps(answers))
+    with tarfile.open(HERE / f"format-{FORMAT}.tar.xz", "x:xz") as archive:
+        archive.add(folder / "frozen", ".")
+
+
+if __name__ == "__main__":
+    if (HERE / f"format-{FORMAT}.tar.xz").exists():
+        sys.exit(f"Format {FORMAT} is frozen already. A change to what is stored needs a new format and a migration.")
+    with tempfile.TemporaryDirectory() as scratch:
+        freeze(Path(scratch))

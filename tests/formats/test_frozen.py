@@ -1,0 +1,51 @@
+"""A data folder of each released format must open, whole. If this fails, write a migration: never change the archive."""
+
+import json
+import tarfile
+
+import pytest
+
+from consumers.store.namespace import FORMAT
+from tests.formats.freeze import DAYS, ERASED, HERE, RECENT
+from tests.pipeline import event
+from tests.processes import onemore, onemore_json
+
+
+def assert_holds(answer, frozen, path):
+    """Answers may have gained fields."""
+    if isinstance(frozen, dict):
+        for key in frozen.keys() - {"worker_running"}:
+            assert_holds(answer[key], frozen[key], f"{path}.{key}")
+    elif isinstance(frozen, list):
+        for index, (new, old) in enumerate(zip(answer, frozen, strict=True)):
+            assert_holds(new, old, f"{path}[{index}]")
+    else:
+        assert answer == (pytest.approx(frozen, abs=2e-6) if isinstance(frozen, float) else frozen), path
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_frozen_store_gives_its_answers_carries_on_and_replays(version, serve, tmp_path):
+    with tarfile.open(HERE / f"format-{version}.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    answers = json.loads((tmp_path / "answers.json").read_text())
+    service = serve("--role", "api", "--role", "worker", cwd=tmp_path)
+    for path, frozen in answers.items():
+        assert_holds(service.read(path), frozen, path)
+
+    before, after = answers["/v1/status"], service.publish(RECENT, ERASED)
+    assert (after["counts"]["duplicate"], after["rejected_by_reason"]["erased"]) == (
+        before["counts"]["duplicate"] + 1,
+        1,
+    )
+    (tmp_path / "more.jsonl").write_text("\n".join(json.dumps(event("p1", DAYS + day)) for day in range(10)))
+    onemore("import", "more.jsonl", cwd=tmp_path)
+    assert service.drained()["model"]["lessons"] > before["model"]["lessons"]
+    assert service.read("/v1/campaigns/winback")["status"] == "final"
+
+    def players():
+        found = (service.read(path) for path in answers if path.startswith("/v1/players/"))
+        return [[each[key] for key in ("events", "sessions", "activations", "features", "segments")] for each in found]
+
+    carried_on = players()
+    assert onemore_json("rebuild", cwd=tmp_path)["counts"]["players"] == before["players"]
+    assert players() == carried_on
