@@ -95,8 +95,9 @@ def measure(store: Store, campaign: Campaign) -> Campaign:
 
 
 def measure_all(store: Store) -> None:
-    for name in campaigns.running_campaigns(store):
-        if campaign := campaigns.read_campaign(store, name):
+    clock = read_totals(store).clock
+    for name, (_, end) in campaigns.running_campaigns(store).items():
+        if end <= clock and (campaign := campaigns.read_campaign(store, name)):
             measure(store, campaign)
 
 

@@ -98,9 +98,9 @@ class _Reports:
             return False
         began = time.monotonic()
         self._ranker.rank()
-        measure_all(store)
         self._ranked = situation
         self._rest_until = time.monotonic() + (0 if first else max(1, _RANKING_REST * (time.monotonic() - began)))
+        measure_all(store)
         if self._system.embedded and totals.erasures != self._erasures:
             with suppress(Unavailable):
                 store.server.compact()

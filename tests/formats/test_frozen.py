@@ -1,4 +1,4 @@
-"""A data folder of each released format must open, whole. If this fails, write a migration: never change the archive."""
+"""A data folder of each released format must open, whole. If this fails, write a migration: never change an archive."""
 
 import json
 import tarfile

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 # From Okabe and Ito's palette for colour-blind readers. Blue stands for staying and orange for leaving.
-BLUE, ORANGE, GREEN, PINK, AMBER, SKY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
+BLUE, ORANGE, GREEN, PINK, AMBER = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00"
 INK, GREY, PALE = "#1b2433", "#778396", "#c3cad6"
 
 Dash = Literal["solid", "dash", "dot", "dashdot", "longdash"]
