@@ -30,13 +30,13 @@ from schemas.snapshot import Impacts, Scope, Snapshot, SnapshotCounts
 from schemas.times import DAY, format_time, parse_time
 
 _SEED = 0
-_STUDIED = 25_000
-_JOURNEYS = 50_000
+_SAMPLED = 50_000
+"""Redis's order differs from one start to the next, so only a game that fits in this always gives the same studies."""
 _SCANNED = 1_000_000
 
 
 def take_snapshot(store: Store, partitions: Sequence[int], snapshot_id: str, scope: Scope) -> Snapshot:
-    """Store it and give it. The same state gives the same studies, as long as all players fit in the samples."""
+    """Store it and give it."""
     game, totals = store.game, read_totals(store, partitions)
     since = _since(scope, totals)
     learned, days = read_learned(store), read_days(store)
@@ -87,16 +87,16 @@ def _sample(store: Store, scope: Scope, since: int) -> tuple[Rows, Rows, Journey
     for (_, key), player in islice(all_players(store), _SCANNED):
         if player.first_seen < since or not player.sessions:
             continue
-        if player.past.sessions and len(journeys) < _JOURNEYS:
+        if player.past.sessions and len(journeys) < _SAMPLED:
             journeys[key] = _journey(player)
         if segment and player.segments[segment[0]][1] != segment[1]:
             continue
-        if len(lifetime) < _STUDIED:
+        if len(lifetime) < _SAMPLED:
             values = rules.features.read(player.tally, player.sessions)
             lifetime[key] = [player.sessions, *(math.nan if value is None else value for value in values)]
-        if (row := player.row) and not row.end and row.sessions is not None and len(early) < _STUDIED:
+        if (row := player.row) and not row.end and row.sessions is not None and len(early) < _SAMPLED:
             early[key] = [row.sessions, *unpack_features(row.features)]
-        if len(early) == _STUDIED and len(journeys) == _JOURNEYS:
+        if len(early) == len(journeys) == _SAMPLED:
             break
 
     first, whole = (_table(rows, 1 + len(rules.features)) for rows in (early, lifetime))
