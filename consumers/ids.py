@@ -25,7 +25,7 @@ _MIDNIGHT_MARGIN = 10 * MINUTE
 
 
 class Ids:
-    """Serves one batch: `mark` its items, read the `wanted` buckets and `load` them, then ask `is_repeat` in order.
+    """Serves one batch: `mark` its items, read the `wanted` buckets and `load` them, then ask `is_repeat`.
 
     `offered` holds each day's count, and is brought up to date.
     """
@@ -36,19 +36,15 @@ class Ids:
         self._sought: defaultdict[int, list[int]] = defaultdict(list)
         self._days: dict[int, _Day] = {}
 
-    def mark(self, items: Iterable[object]) -> list[Mark | None]:
+    def mark(self, item: object) -> Mark | None:
         """None for an item that is no event, has no id or is too late."""
-        marks: list[Mark | None] = []
-        for item in items:
-            if not isinstance(item, Event) or item.id is None or item.time <= self._oldest:
-                marks.append(None)
-                continue
-            hashed = xxh3_64_intdigest(_encode((item.player_id, item.name, item.id)))
-            day, time_of_day = divmod(item.time, DAY)
-            self._arriving[day].append(hashed)
-            plain = item.dated and _MIDNIGHT_MARGIN <= time_of_day < DAY - _MIDNIGHT_MARGIN
-            marks.append((hashed, day, () if plain else self._seek_on_other_days(item, hashed)))
-        return marks
+        if not isinstance(item, Event) or item.id is None or item.time <= self._oldest:
+            return None
+        hashed = xxh3_64_intdigest(_encode((item.player_id, item.name, item.id)))
+        day, time_of_day = divmod(item.time, DAY)
+        self._arriving[day].append(hashed)
+        plain = item.dated and _MIDNIGHT_MARGIN <= time_of_day < DAY - _MIDNIGHT_MARGIN
+        return hashed, day, () if plain else self._seek_on_other_days(item, hashed)
 
     def wanted(self) -> dict[int, list[int]]:
         """The numbers of the buckets to read, by day."""

@@ -2,8 +2,9 @@
 
 from consumers import control
 from consumers.control import ERASED, Erasure, Refusal, Tick
-from consumers.intake import Intake, Parsed, count_players
+from consumers.intake import Intake, Parsed, count_player
 from consumers.log import Batch, Extent, Log, Origin, Record
+from consumers.players.player import pack, unpack_player
 from consumers.players.settle import NEVER, Pauses, cutoff, due, settle
 from consumers.store.namespace import Store
 from consumers.store.shards import Changes, ShardStore, Taught
@@ -109,15 +110,19 @@ class Shard:
         return Changes(expired_days=expired)
 
     def _settle(self, digests: list[bytes], time: int, until: int, pauses: Pauses) -> Changes:
-        players, _ = self._store.read(digests, {})
-        changes, taught = Changes(not_due=[key for key in digests if key not in players]), Taught([], [])
-        for key, player in players.items():
+        values, _ = self._store.read(digests, {})
+        changes, taught = Changes(), Taught([], [])
+        for key, value in zip(digests, values, strict=True):
+            if value is None:
+                changes.not_due.append(key)
+                continue
+            player = unpack_player(value)
             # A stored due time is only a lower bound: the session may have grown since.
             if due(player, self._rules) <= until:
                 before = player.past.sessions
                 lessons, released = settle(player, key, until, pauses, self._rules)
                 self.state.settled += player.past.sessions - before
-                changes.players[key] = player
+                changes.players[key] = pack(player)
                 taught.lessons += lessons
                 taught.rows += [key] * released
             if (next_due := due(player, self._rules)) == NEVER:
@@ -130,14 +135,14 @@ class Shard:
 
     def _erase(self, erasure: Erasure, record: Record) -> Changes:
         key, rules = erasure.player, self._rules
-        players, _ = self._store.read([key], {})
-        count_players(self.state, players.values(), rules, -1)
-        tombstone = rules.new_player("")
-        tombstone.erased = max(erasure.time, players[key].erased if players else 0)
+        [value], _ = self._store.read([key], {})
+        player, tombstone = unpack_player(value) if value else rules.new_player(""), rules.new_player("")
+        count_player(self.state, player, rules, -1)
+        tombstone.erased = max(erasure.time, player.erased)
         self.state.erasures += 1
         self._log.redact(self._partition, key, Extent(0, record.offset), control.encode(ERASED))
         theirs = [kept for kept in self._store.rejections() if kept.player == key]
-        return Changes(players={key: tombstone}, not_due=[key], erased_rejections=theirs)
+        return Changes(players={key: pack(tombstone)}, not_due=[key], erased_rejections=theirs)
 
     def _commit(self, changes: Changes, position: int) -> None:
         self.state.position = position

@@ -8,7 +8,7 @@ from itertools import chain
 import msgspec
 from msgspec import Struct, field
 
-from consumers.players.player import Lesson, Player, pack, unpack_player
+from consumers.players.player import Lesson
 from consumers.store.fence import Fence, split
 from consumers.store.keys import ShardKeys
 from consumers.store.namespace import Store
@@ -70,7 +70,8 @@ class Taught(Struct, array_like=True):
 
 @dataclass
 class Changes:
-    players: dict[bytes, Player] = default(default_factory=dict)
+    players: dict[bytes, bytes] = default(default_factory=dict)
+    """Packed, by digest."""
     due: dict[bytes, int] = default(default_factory=dict)
     not_due: list[bytes] = default(default_factory=list)
     ids: dict[int, dict[int, bytes]] = default(default_factory=dict)
@@ -101,16 +102,15 @@ class ShardStore:
 
     def read(
         self, digests: Sequence[bytes], buckets: Mapping[int, list[int]]
-    ) -> tuple[dict[bytes, Player], dict[int, dict[int, bytes]]]:
-        """The players that exist, and those of these buckets of ids that do, by day."""
+    ) -> tuple[list[bytes | None], dict[int, dict[int, bytes]]]:
+        """Each player, packed, or None; and by day, those of these buckets of ids that exist."""
         if not digests:
-            return {}, {}
+            return [], {}
         keys = self._keys
         commands: list[Command] = [("MGET", *map(keys.player.__add__, digests))]
         commands += [("HMGET", keys.ids(day), *numbers) for day, numbers in buckets.items()]
         values, *days = self._server.calls(commands)
-        players = {digest: unpack_player(value) for digest, value in zip(digests, values, strict=True) if value}
-        return players, {
+        return values, {
             day: {number: bucket for number, bucket in zip(buckets[day], found, strict=True) if bucket}
             for day, found in zip(buckets, days, strict=True)
         }
@@ -127,7 +127,7 @@ class ShardStore:
 
     def _commands(self, state: ShardState, changes: Changes) -> Iterator[Command]:
         keys = self._keys
-        values = [part for digest, player in changes.players.items() for part in (keys.player + digest, pack(player))]
+        values = [part for digest, value in changes.players.items() for part in (keys.player + digest, value)]
         yield from split(["MSET"], values)
         yield from split(["ZADD", keys.due], [part for digest, time in changes.due.items() for part in (time, digest)])
         yield from split(["ZREM", keys.due], changes.not_due)
