@@ -105,7 +105,7 @@ def rebuild(
     redis: Redis = None,
     kafka: Kafka = None,
     shards: Shards = None,
-    force: Annotated[bool, option("force", "Go on though the log no longer holds all of the history.")] = False,
+    force: Annotated[bool, option("force", "Go on though some of the history would be forgotten.")] = False,
     as_json: Json = False,
 ) -> None:
     """Replay the log under a changed definition, then switch to it.
