@@ -39,7 +39,7 @@ def puzzle(players: int, seed: int = 1) -> Iterator[Sent | int]:
     average, 10 seconds to 2 minutes apart. Some events arrive up to six hours late, and some arrive twice.
     """
     rng = np.random.default_rng(seed)
-    sessions = np.minimum(rng.zipf(2.6, players), 200)
+    sessions = np.minimum(rng.zipf(3, players), 200)
     owner = np.repeat(np.arange(players), sessions)
     last_start = DAYS * DAY - 12 * HOUR
     joined = rng.integers(last_start, size=players)[owner]

@@ -25,7 +25,7 @@ RATIOS = {"vs_per_event": "per_event", "vs_quix": "quix", "of_floor": "floor", "
 def play_round(servers: str) -> dict[str, Result]:
     results = {}
     for name, title in TITLES.items():
-        # Three rounds of the per-event loop on every partition would take a quarter of an hour.
+        # One round of the per-event loop on every partition would take five minutes.
         partitions = [0] if name == "per_event" else range(SHARDS)
         result = results[name] = arena.run(name, servers, "puzzle", partitions)
         print(
