@@ -70,7 +70,7 @@ def puzzle(players: int, seed: int = 1) -> Iterator[Sent | int]:
 
 
 def live(players: int, seed: int) -> Iterator[Sent]:
-    """Endless play that is dated now, each event by a player drawn at random, so that batches share next to nothing."""
+    """Endless play that is dated now, each event by a player drawn at random."""
     rng = np.random.default_rng(seed)
     openers, others = _kinds(rng)
     shapes = [(name, msgspec.json.encode(properties).decode()) for name, properties in openers[::3] + others]
