@@ -1,8 +1,8 @@
 """How soon an event shows in its player's answer, at a half and a third of the load that one worker can take.
 
-Full load is the rate at which the worker drains a backlog of the same traffic. A probe is the first event of a new
-player, timed from its hand-over to the producer until `GET /v1/risk/…` knows that player. The broker, the API and the
-load are kept off the worker's core, as they would be in a deployment.
+Full load is the rate at which the worker drains a backlog of the same traffic, with every core free for it. A probe is
+the first event of a new player, timed from its hand-over to the producer until `GET /v1/risk/…` knows that player.
+Meanwhile the worker has one core, and the broker, the API and the load have the others.
 """
 
 import http.client
@@ -81,15 +81,16 @@ def main() -> None:
         redis, folder = stack.enter_context(arena.durable_redis()), stack.enter_context(tempfile.TemporaryDirectory())
         os.sched_setaffinity(0, shared)  # Processes inherit it.
         servers = stack.enter_context(arena.kafka())
-        serve = ["serve", "--kafka", servers, "--redis", redis.url, "--role"]
         streams.publish(servers, "puzzle", islice(streams.live(PLAYERS, seed=1), BACKLOG))
 
-        os.sched_setaffinity(0, [own])
+        os.sched_setaffinity(0, [*shared, own])
         drained = arena.run("onemore", servers, "puzzle", redis=redis.url)
         full = drained.events / drained.wall
         print(f"Full load: {full:,.0f} events a second, {drained.microseconds:.1f} µs of CPU each")
-        stack.enter_context(Service(*serve, "worker", cwd=folder))
 
+        serve = ["serve", "--kafka", servers, "--redis", redis.url, "--role"]
+        os.sched_setaffinity(0, [own])
+        stack.enter_context(Service(*serve, "worker", cwd=folder))
         os.sched_setaffinity(0, shared)
         api = stack.enter_context(Service(*serve, "api", cwd=folder))
         api.publish({"player_id": "first", "name": "game_opened"})  # waits until the worker has its partitions
