@@ -85,7 +85,7 @@ services:
   redis:
     image: redis:7.4
     restart: unless-stopped
-    command: redis-server --appendonly yes --maxmemory-policy noeviction
+    command: redis-server --appendonly yes --maxmemory-policy noeviction --auto-aof-rewrite-min-size 1gb
     volumes: ["redis:/data"]
     healthcheck:
       test: [CMD-SHELL, "redis-cli ping | grep -q PONG"]

@@ -1,8 +1,10 @@
-"""How soon an event shows in its player's answer, at a half and a third of the load that one worker can take.
+"""How soon an event shows in its player's answer, at a share of the load that one worker can take.
 
 Full load is the rate at which the worker drains a backlog of the same traffic, with every core free for it. A probe is
 the first event of a new player, timed from its hand-over to the producer until `GET /v1/risk/…` knows that player.
 Meanwhile the worker has one core, and the broker, the API and the load have the others.
+
+The slowest probes come while Redis rewrites its append-only file, so each run is long enough to hold some rewrites.
 """
 
 import http.client
@@ -23,13 +25,16 @@ from benchmarks.meters import machine
 from tests.needs import eventually
 from tests.processes import Service
 
-PLAYERS, BACKLOG, SECONDS, PROBES_A_SECOND = 200_000, 1_000_000, 60, 25
+PLAYERS, BACKLOG, PROBES_A_SECOND = 200_000, 1_000_000, 25
+SETTING, ADVISED, DEFAULT = "auto-aof-rewrite-min-size", "1gb", "64mb"
+RUNS = ((ADVISED, 2, 300), (DEFAULT, 2, 60), (DEFAULT, 3, 60))
+"""The setting, what full load is divided by, and seconds."""
 TOPIC = "onemore.puzzle.events"
 
 
-def play(servers: str, rate: float, sent: Synchronized) -> None:
+def play(servers: str, rate: float, seconds: int, sent: Synchronized) -> None:
     """The events are made beforehand, to take as little as can be from the processes that are measured."""
-    events = iter(list(islice(streams.live(PLAYERS, seed=int(rate)), int(rate * (SECONDS + 20)))))
+    events = iter(list(islice(streams.live(PLAYERS, seed=int(rate) + seconds), int(rate * (seconds + 20)))))
     producer, began = streams.connect(servers), time.monotonic()
     while True:
         for player_id, value in islice(events, owed := int(rate * (time.monotonic() - began)) - sent.value):
@@ -39,7 +44,7 @@ def play(servers: str, rate: float, sent: Synchronized) -> None:
         time.sleep(0.02)
 
 
-def probe(servers: str, url: str) -> list[float]:
+def probe(servers: str, url: str, seconds: int) -> list[float]:
     """Only the oldest probe is asked for, which can overstate a delay but never understate one."""
     producer, waiting, delays = streams.connect(servers), deque(), []
     producer.list_topics(TOPIC)
@@ -51,8 +56,8 @@ def probe(servers: str, url: str) -> list[float]:
             (reply := api.getresponse()).read()
             return reply.status == 200
 
-        while (elapsed := time.monotonic() - began) < SECONDS or waiting:
-            if len(delays) + len(waiting) < min(elapsed, SECONDS) * PROBES_A_SECOND:
+        while (elapsed := time.monotonic() - began) < seconds or waiting:
+            if len(delays) + len(waiting) < min(elapsed, seconds) * PROBES_A_SECOND:
                 waiting.append((player_id := f"probe-{time.time_ns()}", time.monotonic()))
                 producer.produce(TOPIC, json.dumps({"player_id": player_id, "name": "game_opened"}), player_id)
             while waiting and known(waiting[0][0]):
@@ -61,13 +66,13 @@ def probe(servers: str, url: str) -> list[float]:
     return delays
 
 
-def measure(servers: str, url: str, rate: float) -> None:
+def measure(servers: str, url: str, rate: float, seconds: int) -> None:
     context = multiprocessing.get_context("spawn")
-    players = context.Process(target=play, args=(servers, rate, sent := context.Value("q")), daemon=True)
+    players = context.Process(target=play, args=(servers, rate, seconds, sent := context.Value("q")), daemon=True)
     players.start()
-    eventually(lambda: sent.value > 2 * rate, "two seconds of play")
+    eventually(lambda: sent.value > 2 * rate, "two seconds of play", timeout=120)
     before, began = sent.value, time.monotonic()
-    delays = probe(servers, url)
+    delays = probe(servers, url, seconds)
     reached = (sent.value - before) / (time.monotonic() - began)
     players.kill()
     middle, p99, most = np.percentile(delays, [50, 99, 100]) * 1000
@@ -79,6 +84,7 @@ def main() -> None:
     *shared, own = sorted(os.sched_getaffinity(0))
     with ExitStack() as stack:
         redis, folder = stack.enter_context(arena.durable_redis()), stack.enter_context(tempfile.TemporaryDirectory())
+        redis.client.config_set(SETTING, ADVISED)
         os.sched_setaffinity(0, shared)  # Processes inherit it.
         servers = stack.enter_context(arena.kafka())
         streams.publish(servers, "puzzle", islice(streams.live(PLAYERS, seed=1), BACKLOG))
@@ -94,8 +100,11 @@ def main() -> None:
         os.sched_setaffinity(0, shared)
         api = stack.enter_context(Service(*serve, "api", cwd=folder))
         api.publish({"player_id": "first", "name": "game_opened"})  # waits until the worker has its partitions
-        for share in (2, 3):
-            measure(servers, api.url, full / share)
+        for size, share, seconds in RUNS:
+            redis.client.config_set(SETTING, size)
+            before = redis.client.info()["aof_rewrites"]
+            measure(servers, api.url, full / share, seconds)
+            print(f"  {SETTING} {size}: {redis.client.info()['aof_rewrites'] - before} rewrites in {seconds} s")
 
 
 if __name__ == "__main__":
