@@ -10,11 +10,14 @@ from statistics import median
 from benchmarks import arena, streams
 from benchmarks.job import SHARDS, Result
 from benchmarks.meters import machine
+from consumers.log.homes import home
 
 PLAYERS, ROUNDS = 200_000, 3
+SAMPLE = 4 * SHARDS
+"""The per-event loop gets one player in this many, all from partition 0. A round of them all would take six minutes."""
 TITLES = {
     "onemore": "Onemore's worker",
-    "per_event": "Per-event loop (1 partition)",
+    "per_event": f"Per-event loop (1 in {SAMPLE})",
     "quix": "Quix Streams",
     "floor": "Floor, KafkaConsumer.poll",
     "own_floor": "Floor, Onemore's reader",
@@ -22,18 +25,17 @@ TITLES = {
 RATIOS = {"vs_per_event": "per_event", "vs_quix": "quix", "of_floor": "floor", "of_own_floor": "own_floor"}
 
 
-def play_round(servers: str) -> dict[str, Result]:
+def play_round(servers: str, sampled: Result) -> dict[str, Result]:
     results = {}
     for name, title in TITLES.items():
-        # One round of the per-event loop on every partition would take five minutes.
-        partitions = [0] if name == "per_event" else range(SHARDS)
-        result = results[name] = arena.run(name, servers, "puzzle", partitions)
+        game, partitions = ("puzzle-sample", [0]) if name == "per_event" else ("puzzle", range(SHARDS))
+        result = results[name] = arena.run(name, servers, game, partitions)
         print(
             f"{title:30} {result.events:>10,} {result.wall:7.1f} {result.cpu:7.1f} {result.redis_cpu:8.1f} "
             f"{result.microseconds:9.2f} {1e6 / result.microseconds:13,.0f}",
             flush=True,
         )
-        ours = results["onemore"]
+        ours = sampled if name == "per_event" else results["onemore"]
         expected = [ours.totals[partition] for partition in partitions]
         if result.events != sum(each.applied + each.duplicate + each.rejected for each in expected):
             sys.exit(f"{title} read {result.events:,} events, and Onemore counted {expected}.")
@@ -47,11 +49,15 @@ def main() -> None:
         sys.exit("Quix Streams needs an environment of its own. Run `make bench`, which makes it.")
     print(machine())
     with arena.kafka() as servers:
-        streams.publish(servers, "puzzle", streams.puzzle(PLAYERS))
+        stream = list(streams.puzzle(PLAYERS))
+        streams.publish(servers, "puzzle", stream)
+        sample = (each for each in stream if isinstance(each, int) or not home(each[0], SAMPLE))
+        streams.publish(servers, "puzzle-sample", sample)
+        sampled = arena.run("onemore", servers, "puzzle-sample")
         rounds = []
         for number in range(1, ROUNDS + 1):
             print(f"\nRound {number:<24}     events  wall s   CPU s  Redis s  µs/event  events/CPU-s")
-            rounds.append(play_round(servers))
+            rounds.append(play_round(servers, sampled))
     totals = rounds[0]["onemore"].totals.values()
     counts = (f"{sum(getattr(each, name) for each in totals):,} {name}" for name in ("applied", "duplicate", "players"))
     print(f"\nThe peers' counts and players equal Onemore's: {', '.join(counts)}.")
