@@ -6,9 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
-from consumers.jobs.rebuild import generation
 from consumers.runtime.collector import collect_seldom
-from tests.support.pipeline import Pipeline
 from tests.support.processes import Redis, Service
 
 pytest_plugins = ["tests.support.kafka_fixtures"]
@@ -52,7 +50,8 @@ def redis(tmp_path_factory):
 @pytest.fixture
 def make_pipeline(redis, tmp_path, monkeypatch):
     """Makes a `Pipeline` from the text of a definition, with a store and a log of its own."""
-    monkeypatch.setattr(generation, "HANDOVER", 0.15)
+    from tests.support.pipeline import Pipeline
+
     with ExitStack() as stack:
 
         def make(definition="", **options):
