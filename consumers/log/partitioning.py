@@ -21,6 +21,16 @@ def digest(player_id: str) -> bytes:
     return blake2b(player_id.encode(), digest_size=DIGEST_BYTES).digest()
 
 
+def player_key(player_id: str) -> int:
+    """The number that stands for an id in the archive and in SQL."""
+    return key_of_digest(digest(player_id))
+
+
+def key_of_digest(digested: bytes) -> int:
+    """The first 63 bits of a digest, which fit a signed 64-bit column."""
+    return int.from_bytes(digested[:8]) >> 1
+
+
 @lru_cache(maxsize=2**14)
 def address(player_id: str) -> bytes:
     """Enough to find a player's shard and digest, with any number of shards, but not their id."""
