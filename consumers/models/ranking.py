@@ -66,7 +66,7 @@ def rows_of(players: Iterable[tuple[tuple[int, bytes], Player]], rules: Rules) -
         state = activated if past.end == seen else rules.state(player, past.end)
         places.append(place)
         numbers += seen, player.erased, state, activated, *astuple(past)
-        values += rules.value_at(player, seen), lifetime(player.value)
+        values += rules.recent_value(player), lifetime(player.value)
         codes += [segment_code(text) for _, text in player.segments]
     rows = blank_rows(places, len(rules.segments))
     for (name, kind), column in zip(_WHOLE_NUMBERS, np.reshape(numbers, (-1, len(_WHOLE_NUMBERS))).T, strict=True):

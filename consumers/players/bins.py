@@ -1,4 +1,4 @@
-"""The bins that a wait is cut into, and the few times at which they are released."""
+"""The bins into which the time to return is cut, and the few ages at which they are released for training."""
 
 from functools import cache
 
@@ -23,5 +23,5 @@ def bin_edges(churn_after: int) -> tuple[int, ...]:
 
 
 def release_times(churn_after: int, session_gap: int) -> list[int]:
-    """How long after a session its wait is looked at. Each look costs a read and a write of the player."""
+    """Return the ages at which the trainer receives the next interval of the time to return after a session."""
     return sorted({churn_after, *(time for time in _RELEASES if time > session_gap)})

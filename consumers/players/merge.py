@@ -1,25 +1,24 @@
 """Makes one player of a guest and an account.
 
-While neither has a settled session, the result is just what all of their events would have made of one player. Two
-settled pasts cannot be interleaved: counts add, and what depends on order comes from the id that was seen first.
+The result is what all of their events would have made of one player, as long as neither id has a session that falls
+among the other's folded ones. Two folded pasts cannot be interleaved. Their counts add, and the terms that depend on
+order are approximate until the next rebuild.
 """
 
 import math
 
 from msgspec.structs import replace
 
-from consumers.players import aggregates, early
-from consumers.players.player import EarlyWindow, Player, Session, SessionStats, unpack_aggregates
-from consumers.players.presence import shifted
+from consumers.players import aggregates
+from consumers.players.fold import fold_oldest
+from consumers.players.player import Player, Session, SessionStats
 from consumers.players.rules import Rules
-from consumers.players.settle import close_oldest
-from consumers.players.waits import note_return
 from schemas import limits
-from schemas.times import DAY, HOUR, SECOND
+from schemas.times import DAY, SECOND
 
 
 def merge(account: Player, guest: Player, rules: Rules) -> Player:
-    """The account, with the play of both. Neither argument may be used afterwards."""
+    """Return the account with the play of both. Neither argument may be used afterwards."""
     merged = without_play(account, rules)
     merged.excluded |= guest.excluded
     if merged.excluded:
@@ -28,21 +27,15 @@ def merge(account: Player, guest: Player, rules: Rules) -> Player:
     merged.events = first.events + second.events
     merged.first_seen = _earliest(first.first_seen, second.first_seen)
     merged.last_seen = max(first.last_seen, second.last_seen)
-    for each in (first, second):
-        merged.hours |= shifted(each.hours, merged.last_seen // HOUR - each.last_seen // HOUR)
     merged.segments = list(map(max, first.segments, second.segments))
+    merged.aggregates = aggregates.merge(first.aggregates, second.aggregates)
     if rules.valuation:
         merged.value = rules.valuation.merge(first.value, second.value)
     _merge_pasts(merged, first, second, rules)
     _merge_thresholds(merged, first, second, rules)
     merged.open = sorted(first.open + second.open) if rules.by_summaries else _joined(first.open + second.open, rules)
-    _merge_aggregates(merged, first, second, rules)
-    merged.record = first.record
-    merged.record.absorb(second.record)
-    if merged.record.stopped != merged.last_end:
-        merged.record.stopped = 0
     while len(merged.open) > limits.OPEN_SESSIONS:
-        close_oldest(merged, rules)
+        fold_oldest(merged, rules)
     return merged
 
 
@@ -69,20 +62,12 @@ def _joined(sessions: list[Session], rules: Rules) -> list[Session]:
 
 
 def _merge_pasts(merged: Player, first: Player, second: Player, rules: Rules) -> None:
-    """The second's settled sessions are numbered after the first's."""
+    """The second's folded sessions are numbered after the first's."""
     before = first.past.sessions
     merged.past = _added(first.past, second.past, rules.churn_after) if second.past.sessions else first.past
     merged.activated_in = [
         own or (other and before + other) for own, other in zip(first.activated_in, second.activated_in, strict=True)
     ]
-    merged.lapses = (first.lapses + second.lapses)[: limits.FOLLOWED_LAPSES]
-    for each in (first, second):
-        note_return(merged, each.past.start)
-        note_return(merged, each.past.end)
-    if first.run:
-        merged.run, merged.lapsed = first.run, first.lapsed
-    elif second.run:
-        merged.run, merged.lapsed = before + second.run, second.lapsed
 
 
 def _added(first: SessionStats, second: SessionStats, churn_after: int) -> SessionStats:
@@ -114,22 +99,3 @@ def _merge_thresholds(merged: Player, first: Player, second: Player, rules: Rule
         merged.progress[place] = [one[0] + other[0], *matches]
         if len(matches) == needed:
             merged.reached[threshold] = _earliest(merged.reached[threshold], matches[-1] if needed else merged.past.end)
-
-
-def _merge_aggregates(merged: Player, first: Player, second: Player, rules: Rules) -> None:
-    if window := first.early_window or second.early_window:
-        other = second if window is first.early_window else first
-        if window.end and other.past.sessions and window.sessions is not None:
-            window.sessions += other.past.sessions
-    elif merged.past.sessions >= rules.early_sessions:
-        # Neither past filled the window alone, so nobody knows where it ends, and it teaches nothing.
-        window = EarlyWindow(early.features(first, rules), 0, None)
-    if window:
-        merged.early_window, merged.latest = window, aggregates.merge(first.aggregates, second.aggregates)
-        return
-    for player in (first, second):
-        parts = [*map(unpack_aggregates, player.early_aggregates), player.latest]
-        for time, part in zip(player.early_times, parts, strict=False):
-            early.include(merged, time, time, time, part, rules)
-    for session in merged.open:
-        early.include(merged, session.first, session.first, session.end, None, rules)

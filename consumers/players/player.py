@@ -1,17 +1,14 @@
-"""What is stored about a player, and what a settled session teaches. Times and spans are microseconds.
+"""The state that Redis keeps for one player. Times and spans are microseconds.
 
-These layouts are a stored format: fields are packed by position, so add new ones at the end, with a default.
+These layouts are a stored format. Fields are packed by position, so add a new one at the end, with a default.
 """
 
 import math
-from collections.abc import Iterable
-from functools import reduce
 
 import msgspec
 from msgspec import Struct, field
 
-from consumers.players.aggregates import Aggregates, merge
-from consumers.players.record import PlayRecord
+from consumers.players.aggregates import Aggregates
 from consumers.players.valuation import ValueHistory
 from schemas.times import DAY, SECOND
 
@@ -19,6 +16,8 @@ _LARGEST = 2**62
 
 
 class Session(Struct, array_like=True, gc=False, order=True):
+    """One unbroken stretch of play, or one session summary."""
+
     first: int
     """The time of its first event."""
     end: int
@@ -35,15 +34,11 @@ class Session(Struct, array_like=True, gc=False, order=True):
     scores: int = 0
     score: int = 0
     """The sum of their logs, in thousandths."""
-    released: int = 0
-    """How many parts of the wait that follows it have been."""
 
     def absorb(self, other: "Session") -> None:
         """Become one session with another that touches it."""
         start = min(self.first - self.lead, other.first - other.lead)
-        self.end, self.exit, self.released = max(
-            (self.end, self.exit, self.released), (other.end, other.exit, other.released)
-        )
+        self.end, self.exit = max((self.end, self.exit), (other.end, other.exit))
         self.first = min(self.first, other.first)
         self.lead = self.first - start
         self.size += other.size
@@ -83,6 +78,7 @@ class SessionStats(Struct, array_like=True, gc=False, frozen=True):
     exit: int = 0
 
     def then(self, session: Session, churn_after: int) -> "SessionStats":
+        """Return these statistics as they stand after one more session."""
         first, end, before = session.first, session.end, self.end
         play = (
             self.events + session.size,
@@ -113,64 +109,39 @@ class SessionStats(Struct, array_like=True, gc=False, frozen=True):
         )
 
 
-class Lapse(Struct, array_like=True, gc=False):
-    """A wait that has outlasted `churn_after`, and is still followed."""
+class Player(Struct, array_like=True, gc=False, tag=3):
+    """All that is stored under one id.
 
-    past: SessionStats
-    released: int
-    back: int = 0
-    """When the player returned, once that session has settled."""
-
-
-class EarlyWindow(Struct, array_like=True, gc=False):
-    """A player's frozen early window, for the regressors."""
-
-    features: bytes
-    """Little-endian 32-bit floats; NaN is missing."""
-    end: int
-    """When the early window ended; 0 once the outcome window has closed too."""
-    sessions: int | None = 0
-    """Sessions in the outcome window. None if a gap in the feed spoiled the count."""
-
-
-class Player(Struct, array_like=True, gc=False, tag=1):
-    """One with no `events` is not yet, or no longer, a player: it is an alias, excluded, erased or only traits."""
+    A record with no `events` is not yet, or no longer, a player. It is an alias of an account, an excluded or erased
+    id, or an id for which only traits have been sent.
+    """
 
     id: str
-    latest: Aggregates
-    """The whole tally, other than `early_aggregates`."""
+    aggregates: Aggregates
+    """The sums, peaks and distinct values of all of the player's events, from which features are read."""
     reached: list[int]
     """When each activation, and then `finished`, was first reached; 0 if it has not been."""
     progress: list[list[int]]
-    """For each of those with `times`: how many matches have settled, then the times of the earliest others."""
+    """For each of those with `times`: the number of matches in `past`, then the times of the earliest later ones."""
     activated_in: list[int]
-    """The settled session, counted from 1, in which each activation switched on; 0 if in none."""
+    """The session of `past`, counted from 1, in which each activation switched on; 0 if it did in none."""
     segments: list[tuple[int, str]]
     """The time and text of the latest value of each segment; (0, "") if there is none."""
     events: int = 0
     first_seen: int = 0
     last_seen: int = 0
     open: list[Session] = field(default_factory=list)
+    """The recent sessions, in order. A late event may still extend or join them."""
     past: SessionStats = SessionStats()
-    run: int = 0
-    """The session after which the player first lapsed or was censored; 0 while neither has happened."""
-    lapsed: bool = False
-    early_times: list[int] = field(default_factory=list)
-    """Until the early window settles: the time of each of `early_aggregates`, and then of `latest`."""
-    early_aggregates: list[bytes] = field(default_factory=list)
-    early_window: EarlyWindow | None = None
+    """The statistics of all earlier sessions. See `fold.py`."""
     erased: int = 0
     """Events dated up to this instant are refused."""
     value: ValueHistory | None = None
-    record: PlayRecord = field(default_factory=PlayRecord)
     account: bytes = b""
     """For an alias, the address of its account, which has all of its play."""
     guests: dict[bytes, int] = field(default_factory=dict)
     """The address of each guest id that was sent with this account, and the `LinkState` of their link."""
     excluded: bool = False
-    hours: int = 0
-    """Bit j is set if they played j hours before the hour of `last_seen`."""
-    lapses: list[Lapse] = field(default_factory=list)
 
     @property
     def sessions(self) -> int:
@@ -178,65 +149,26 @@ class Player(Struct, array_like=True, gc=False, tag=1):
 
     @property
     def last_end(self) -> int:
-        """When the last session ended, from which silence counts. 0 without a session."""
+        """When the last session ended, from which silence counts. It is 0 for a player without a session."""
         return max(self.open[-1].end, self.past.end) if self.open else self.past.end
 
-    @property
-    def aggregates(self) -> Aggregates:
-        """Of all events so far."""
-        return merge(total(self.early_aggregates), self.latest) if self.early_aggregates else self.latest
-
     def history(self, churn_after: int) -> SessionStats:
-        """All sessions so far, the open ones too."""
+        """Return the statistics of all sessions so far, the open ones included."""
         past = self.past
         for session in self.open:
             past = past.then(session, churn_after)
         return past
 
 
-class LabeledSession(Struct, array_like=True, gc=False):
-    player: bytes
-    """The digest of the id."""
-    past: SessionStats
-    before: int
-    """Bit j is set if activation j was on before the session."""
-    after: int
-    silence: int | None
-    """How long the player stayed away, up to `churn_after`, which means that they quit. None if they had finished."""
-    value: float = 0.0
-
-
-class Wait(Struct, array_like=True, gc=False):
-    """What was seen from `since` to `until` after a session, of a player who was still away at `since`."""
-
-    player: bytes
-    past: SessionStats
-    state: int
-    """The mask of activations after the session."""
-    since: int
-    until: int
-    silence: int
-    """How long the player stayed away, up to `until`."""
-    censored: bool
-    """A gap began at `until`, so no more of this wait will follow."""
-    segments: list[str]
-    """The values that the wait began with. Only for its first day."""
-
-
 _encode = msgspec.msgpack.Encoder().encode
 unpack_player = msgspec.msgpack.Decoder(Player).decode
-unpack_aggregates = msgspec.msgpack.Decoder(Aggregates).decode
 
 
-def total(parts: Iterable[bytes]) -> Aggregates:
-    return reduce(merge, map(unpack_aggregates, parts))
-
-
-def pack(value: Player | Aggregates) -> bytes:
+def pack(player: Player) -> bytes:
+    """Encode a player for Redis."""
     try:
-        return _encode(value)
+        return _encode(player)
     except OverflowError:
         # Thousands of values near the limit of a number outgrow 64 bits. Such a total sticks at its ceiling.
-        aggregates = value.latest if isinstance(value, Player) else value
-        aggregates.sums = [max(-_LARGEST, min(_LARGEST, cell)) for cell in aggregates.sums]
-        return _encode(value)
+        player.aggregates.sums = [max(-_LARGEST, min(_LARGEST, cell)) for cell in player.aggregates.sums]
+        return _encode(player)

@@ -4,14 +4,12 @@ from itertools import compress
 
 from msgspec import Struct
 
-from consumers.players.bins import release_times
 from consumers.players.conditions import REMEMBERED, Conditions
 from consumers.players.exclusion import Exclusion
 from consumers.players.features import Additions, Features
 from consumers.players.nested import property_names
 from consumers.players.player import Player
 from consumers.players.signals import Signal, Signals
-from consumers.players.steps import StepReader
 from consumers.players.valuation import Valuation
 from schemas.events import Properties
 from schemas.game import Game
@@ -25,8 +23,6 @@ class EventEffect(Struct, frozen=True):
     steps: list[tuple[int, int, int]]
     """Those that it counts towards: the threshold, its place in `Player.progress`, and its `times`."""
     additions: Additions | None
-    completes: bool | None
-    """Whether it completes a step of `[progress]`. None if it is no attempt at one."""
     signal: Signal | None
 
 
@@ -37,21 +33,13 @@ class Rules:
         self.summaries = frozenset(game.sessions.events)
         self.ignored = frozenset(game.ignore)
         self.segments = list(enumerate(game.segments))
-        self.compared = list(enumerate(game.compare))
-        self.traits = frozenset(game.segments + game.compare)
+        self.traits = frozenset(game.segments)
         self.exclusion = Exclusion(game.exclude) if game.exclude else None
         self.nested = [name for name in property_names(game) if "." in name]
         self.timezone = game.timezone
         self.gap = game.sessions.gap
         self.churn_after = game.churn_after
-        self.early_sessions = game.early_sessions
-        self.row_wait = max(game.impact.outcome_window, game.churn_after)
         self.nodes = len(game.activations)
-        self.releases = release_times(game.churn_after, self.gap)
-        self.open_releases = self.releases.index(game.churn_after) + 1
-        """How many of them come while the session is open."""
-        self.open_dues = [*self.releases[: self.open_releases], game.churn_after]
-        """How long after its end an open session is next looked at, by how many releases it has had."""
 
         self._conditions = Conditions()
         thresholds = [*game.activations.values(), *([game.finished] if game.finished else [])]
@@ -62,7 +50,6 @@ class Rules:
         """Each threshold with `times`: its place in `Player.reached`, that in `Player.progress`, and its `times`."""
         self.features = Features(game.all_features().values(), self._conditions)
         self.valuation = Valuation(game, self._conditions) if game.value else None
-        self.progress = StepReader(game.progress, self._conditions) if game.progress else None
         self._signals = Signals(game, self._conditions)
         self._effects: dict[int, EventEffect] = {}
 
@@ -92,9 +79,9 @@ class Rules:
                 state |= 1 << node
         return state
 
-    def value_at(self, player: Player, until: int) -> float:
-        """The player's `value` if their last event was then. 0 in a game without `[value]`."""
-        return self.valuation.recent(player.value, until) if self.valuation else 0.0
+    def recent_value(self, player: Player) -> float:
+        """The player's `value`, over the window that ends with their last day of play. It is 0 without `[value]`."""
+        return self.valuation.recent(player.value, player.last_seen) if self.valuation else 0.0
 
     def _learn(self, met: int) -> EventEffect:
         if len(self._effects) >= 4 * REMEMBERED:
@@ -104,7 +91,6 @@ class Rules:
             [index for index in matched if index not in self._steps],
             [self._steps[index] for index in matched if index in self._steps],
             self.features.additions(met),
-            self.progress.outcome(met) if self.progress else None,
             self._signals.of(met),
         )
         return effect

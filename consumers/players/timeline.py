@@ -79,42 +79,27 @@ class GameTimeline(Struct, frozen=True):
         return min([self.clock, *(gap.start for gap in self.open_gaps() if gap.segment == WHOLE_GAME)])
 
     def clock_of(self, player: Player) -> int:
-        """Earlier than `clock` just when an open gap covers the player."""
-        return next((gap.start for gap in self._covering(player, player.last_end) if gap.end > self.clock), self.clock)
+        """Return the player's watermark, which is earlier than `clock` just when an open gap covers them."""
+        return next((gap.start for gap in self._covering(player) if gap.end > self.clock), self.clock)
 
-    def silence(self, player: Player, since: int, until: int) -> int:
-        """The time between the end of a session and a later instant, without the gaps that cover that wait."""
-        silence, reached = until - since, since
-        for gap in self._covering(player, since):
+    def silence(self, player: Player, until: int) -> int:
+        """Return the time from the player's last session to a later instant, without the gaps that cover them."""
+        reached = player.last_end
+        silence = until - reached
+        for gap in self._covering(player):
             silence -= max(min(gap.end, until) - max(gap.start, reached), 0)
             reached = max(reached, gap.end)
         return silence
 
-    def cutoff_of(self, player: Player, since: int) -> int:
-        """As `cutoff`, for the wait that began then: a gap of its segment holds it back until that gap is final."""
-        if not self.gaps:
-            return self.cutoff
-        return min([self.cutoff, *(gap.start for gap in self._covering(player, since) if not gap.final)])
-
-    def censored_at(self, player: Player, since: int, until: int) -> int | None:
-        """Where a gap cuts this wait off, whatever its outcome. That is `since` for a wait that began in one."""
-        if not self.gaps:
-            return None
-        return next((max(gap.start, since) for gap in self._covering(player, since) if gap.start < until), None)
-
-    def _covering(self, player: Player, since: int) -> Iterator[Gap]:
-        """The gaps that end after a wait began, and cover the values that it began with."""
+    def _covering(self, player: Player) -> Iterator[Gap]:
+        """Yield the gaps that end after the player's last session, and are the whole game's or their segment's."""
         for gap in self.gaps:
-            if gap.end > since and (gap.segment == WHOLE_GAME or _value(player, gap.segment, since) == gap.value):
+            if gap.end > player.last_end and (
+                gap.segment == WHOLE_GAME or player.segments[gap.segment][1] == gap.value
+            ):
                 yield gap
 
 
 def learning_period(game: Game) -> int:
     """History is learned at the start of each of these that has events, however it was cut into imports."""
     return DAY if game.churn_after >= DAY else HOUR
-
-
-def _value(player: Player, segment: int, since: int) -> str:
-    if since >= player.last_end:
-        return player.segments[segment][1]
-    return player.record.segments_at(since, len(player.segments))[segment]

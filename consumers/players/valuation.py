@@ -1,6 +1,6 @@
 """What a player has spent, or whatever else `[value]` adds up. Whole millionths make every sum exact in any order."""
 
-from bisect import bisect_left, insort
+from bisect import bisect_left
 
 from msgspec import Struct, field
 
@@ -20,10 +20,8 @@ class ValueHistory(Struct, array_like=True, gc=False):
     """Part of the stored format of a player."""
 
     total: int = 0
-    latest: list[tuple[int, int]] = field(default_factory=list)
-    """The time and size of the latest amounts, in order."""
     days: list[tuple[int, int]] = field(default_factory=list)
-    """Earlier amounts, added up by day, in order. The oldest are only in `total`."""
+    """The sum for each day with an amount, in order. Days more than a window before the latest are only in `total`."""
 
 
 class Valuation:
@@ -47,35 +45,23 @@ class Valuation:
     def add(self, history: ValueHistory | None, time: int, amount: int) -> ValueHistory:
         history = history or ValueHistory()
         history.total = _held(history.total + amount)
-        insort(history.latest, (time, _held(amount)))
-        self._fold(history)
+        self._add_to_day(history.days, day_of(time, self._zone), amount)
         return history
 
     def merge(self, one: ValueHistory | None, other: ValueHistory | None) -> ValueHistory | None:
         if one is None or other is None:
             return one or other
-        merged = ValueHistory(_held(one.total + other.total), sorted(one.latest + other.latest), list(one.days))
+        merged = ValueHistory(_held(one.total + other.total), list(one.days))
         for day, amount in other.days:
-            _add_to_day(merged.days, day, amount)
-        self._fold(merged)
+            self._add_to_day(merged.days, day, amount)
         return merged
 
-    def recent(self, history: ValueHistory | None, until: int) -> float:
-        """Over the window of whole days that ends with the day of `until`, and no later than that instant."""
+    def recent(self, history: ValueHistory | None, last_seen: int) -> float:
+        """Return the sum over the window of whole days that ends with the day of the player's last event."""
         if history is None:
             return 0.0
-        last = day_of(until, self._zone)
-        first = last - self._days + 1
-        amounts = [amount for time, amount in history.latest if time <= until and day_of(time, self._zone) >= first]
-        return (sum(amounts) + sum(amount for day, amount in history.days if first <= day <= last)) / MILLION
-
-    def between(self, history: ValueHistory | None, start: int, end: int) -> float:
-        """After `start` and up to `end`. Where only a day's sum is left, the day of `end` counts and not `start`'s."""
-        if history is None:
-            return 0.0
-        first, last = day_of(start, self._zone), day_of(end, self._zone)
-        amounts = [amount for time, amount in history.latest if start < time <= end]
-        return (sum(amounts) + sum(amount for day, amount in history.days if first < day <= last)) / MILLION
+        before = day_of(last_seen, self._zone) - self._days
+        return sum(amount for day, amount in history.days if day > before) / MILLION
 
     def _amount(self, name: str, properties: Properties, unusable: dict[str, int]) -> int:
         if self._conditions.met(name, properties) & self._mask != self._mask:
@@ -86,23 +72,17 @@ class Valuation:
             return 0
         return int(value) * MILLION + round((value - int(value)) * MILLION)
 
-    def _fold(self, history: ValueHistory) -> None:
-        while len(history.latest) > limits.TIMED_AMOUNTS:
-            time, amount = history.latest.pop(0)
-            _add_to_day(history.days, day_of(time, self._zone), amount)
+    def _add_to_day(self, days: list[tuple[int, int]], day: int, amount: int) -> None:
+        at = bisect_left(days, (day,))
+        if at < len(days) and days[at][0] == day:
+            days[at] = day, _held(days[at][1] + amount)
+        else:
+            days.insert(at, (day, _held(amount)))
+            del days[: bisect_left(days, (days[-1][0] - self._days + 1,))]
 
 
 def lifetime(history: ValueHistory | None) -> float:
     return history.total / MILLION if history else 0.0
-
-
-def _add_to_day(days: list[tuple[int, int]], day: int, amount: int) -> None:
-    at = bisect_left(days, (day,))
-    if at < len(days) and days[at][0] == day:
-        days[at] = day, _held(days[at][1] + amount)
-    else:
-        days.insert(at, (day, amount))
-        del days[: -limits.VALUE_DAYS]
 
 
 def _held(amount: int) -> int:

@@ -40,7 +40,7 @@ class Scorer:
         rules, timeline = self._rules, self._timeline
         clock, past = timeline.clock_of(player), player.history(rules.churn_after)
         as_of = max(clock, player.last_seen)
-        silence = timeline.silence(player, past.end, as_of)
+        silence = timeline.silence(player, as_of)
         state: State = "active"
         if rules.finished_at(player):
             state = "finished"
@@ -55,7 +55,7 @@ class Scorer:
         if state in ("active", "churned"):
             on = rules.state(player, past.end)
             self.score(answer, self._model, past, on, silence, horizon or rules.churn_after, explained)
-        self.price(answer, rules.value_at(player, player.last_seen), lifetime(player.value))
+        self.price(answer, rules.recent_value(player), lifetime(player.value))
         return answer
 
     def ahead(self, player: Player) -> list[RiskAhead]:
@@ -68,7 +68,7 @@ class Scorer:
         risks = self._model.risk.risks(pasts, states, silences, rules.churn_after).tolist()
         # Gaps in the feed are no silence, so they put each point off.
         as_of = max(self._timeline.clock_of(player), player.last_seen)
-        start = as_of - self._timeline.silence(player, past.end, as_of)
+        start = as_of - self._timeline.silence(player, as_of)
         return [
             RiskAhead(time=format_time(start + at), risk=risk)
             for at, risk in zip(silences.tolist(), risks, strict=True)
