@@ -120,8 +120,8 @@ class RiskModelParameters(Part):
     """`logistic` for any fitted model: see `kind`."""
     weights: dict[str, float]
     """Above 0, a term raises the risk. For the hazard model they are −β, and silence has `hazard.alpha` instead."""
-    kind: str = "logistic"
-    """`hazard`, or `logistic` while an upgraded store still serves the model that it had. More may follow."""
+    kind: str = "hazard"
+    """The kind of model that is served. Later releases may add others."""
     hazard: HazardParameters | None = None
 
 

@@ -19,9 +19,9 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from consumers.models.analytics.counters import WEEK
 from schemas import limits
 
+WEEK = 7
 FALL = 0.2
 THRESHOLD = 4.0
 REFERENCE_DAYS, FEWEST_DAYS = 56, 14
@@ -84,15 +84,16 @@ class RetentionWatch(Struct):
         suspect = GAME in self.series and self.series[GAME].evidence > 0
         return suspect or not all(fall.ended for fall in self.falls)
 
-    def add(self, sessions: Iterable[tuple[int, Sequence[str], bool, float]], time: int) -> None:
-        """Each session is its day, its segments as NAME:VALUE, whether another followed, and the chance of that.
+    def add(self, sessions: Iterable[tuple[int, Sequence[str], int, float]], time: int) -> None:
+        """Add groups of sessions, in each of which either all were followed by another or none was. A group is its
+        day, its segments as NAME:VALUE, the number of returns, and the number that the model expected.
 
         Where churn takes under a day, returns are known sooner than their absence. So it takes a session without one
         to show at once that the days before its own are whole.
         """
         whole_before = 0
         for day, segments, returned, chance in sessions:
-            whole_before = max(whole_before, day - _EARLY_DAYS * returned)
+            whole_before = max(whole_before, day - _EARLY_DAYS * bool(returned))
             if day > self.judged:
                 sums = self.arriving.setdefault(day, {})
                 for segment in (GAME, *segments):

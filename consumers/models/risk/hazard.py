@@ -1,4 +1,6 @@
-"""Risk as a hazard of returning. A wait is cut into bins, and a player who enters bin j returns in it with log-odds
+"""Risk as a hazard of returning.
+
+The time to return is cut into bins, and a player who enters bin j returns in it with log-odds
 
     z_j = α_j + x·(β + γ m_j + δ max(m_j, 0) + ε w_j + ζ f_j),        m_j = ln(the bin's geometric middle, in days) / 3
 
@@ -27,7 +29,6 @@ from consumers.models.risk.baseline import EVERY_ROW, USUAL_RATE, Baseline, bin_
 from consumers.models.risk.batch import TrainingBatch
 from consumers.models.risk.exits import ExitCounts
 from consumers.models.risk.newton import Design, Evidence, Prior
-from consumers.models.risk.protocol import rounded, rounded_all
 from consumers.models.risk.reasons import Contribution, Wording
 from consumers.models.risk.terms import HABIT_TERMS, PLAY_TERMS, habit_terms, is_whole_weeks, play_terms
 from consumers.models.risk.youth import youth
@@ -49,7 +50,9 @@ _GROUPS = np.array(
     float,
 )
 """Sums of terms, for reasons: the last session's size, three single ones, and all."""
-_WAITS_AT_ONCE = 5_000
+_INTERVALS_AT_ONCE = 5_000
+_LEAST = 2e-6
+"""Short of the horizon, a risk is never quite 0 or 1."""
 
 
 class HazardMemory(Struct):
@@ -59,7 +62,13 @@ class HazardMemory(Struct):
     """Players' time while active, in days; then its sums with each term, each activation and each tenure node."""
 
 
-class HazardModel(Struct, frozen=True, dict=True, tag="hazard"):
+class HazardModel(Struct, frozen=True, dict=True):
+    """The model as it is served, in a few kilobytes: it is stored in every checkpoint, and sent to every API process.
+
+    Risk is the probability that a silence lasts until the horizon, for a player with a given past and mask of
+    activations. It never falls with the silence, nor rises with the horizon.
+    """
+
     baseline: Baseline
     weights: list[float]
     """α for each bin, then β to ζ, each for all of TERMS."""
@@ -68,7 +77,7 @@ class HazardModel(Struct, frozen=True, dict=True, tag="hazard"):
     typical: list[float] = field(default_factory=list)
     """Over active players: the mean of each of TERMS, then the share with each activation and each tenure node."""
     sessions: int = 0
-    """Those whose waits it has learned from."""
+    """The sessions that it has learned from."""
     first_end: int = 0
     watched: int = 0
     """How long it has watched players, from `first_end`, the end of the first of those sessions."""
@@ -79,47 +88,51 @@ class HazardModel(Struct, frozen=True, dict=True, tag="hazard"):
         return cls(Baseline.of(churn_after, nothing, nothing, [], 0, 0), _prior(churn_after).mean.tolist())
 
     def learn(self, memory: bytes, batch: TrainingBatch) -> tuple[Self, bytes]:
+        """Return the next model, and the `memory` that its own next step needs. The memory starts empty."""
         known = msgspec.msgpack.decode(memory, type=HazardMemory) if memory else HazardMemory()
-        waits, churn_after, weights = batch.waits, self.baseline.churn_after, np.array(self.weights)
+        intervals, churn_after, weights = batch.intervals, self.baseline.churn_after, np.array(self.weights)
         # These terms come from the network and the exits as they were, which have not seen this batch's outcomes.
-        terms = _terms([(self, EVERY_ROW)], waits.past, waits.after)
+        terms = _terms([(self, EVERY_ROW)], intervals.past, intervals.after)
         known.evidence.fade(batch.fading)
-        for start in range(0, len(waits), _WAITS_AT_ONCE):
-            part = slice(start, start + _WAITS_AT_ONCE)
-            entered, rows = waits.entered[part].T, np.insert(terms[part], 0, 1, axis=1)
+        for start in range(0, len(intervals), _INTERVALS_AT_ONCE):
+            part = slice(start, start + _INTERVALS_AT_ONCE)
+            entered, rows = intervals.entered[part].T, np.insert(terms[part], 0, 1, axis=1)
             inputs = Design([rows[in_bin] for in_bin in entered], _maps(churn_after))
-            weights = known.evidence.add(inputs, waits.returned[part].T[entered], weights, _prior(churn_after))
+            weights = known.evidence.add(inputs, intervals.returned[part].T[entered], weights, _prior(churn_after))
         known.exits.add(batch.labels, batch.fading)
 
-        days = np.maximum(np.minimum(waits.silence, churn_after) - waits.since, 0) / DAY
-        on = waits.after | ((1 << tenure_level(waits.past.sessions)) - 1) << batch.nodes
-        active = days @ np.column_stack([np.ones(len(waits)), terms, unpack(on, batch.nodes + len(TENURES))])
+        days = np.maximum(np.minimum(intervals.silence, churn_after) - intervals.since, 0) / DAY
+        on = intervals.after | ((1 << tenure_level(intervals.past.sessions)) - 1) << batch.nodes
+        active = days @ np.column_stack([np.ones(len(intervals)), terms, unpack(on, batch.nodes + len(TENURES))])
         active += batch.fading * np.array(known.active or 0.0)
         known.active = active.tolist()
-        first_end = self.first_end or (int(waits.ends[0]) if len(waits) else 0)
+        first_end = self.first_end or (int(intervals.ends[0]) if len(intervals) else 0)
         model = replace(
             self,
             baseline=batch.baseline,
             weights=weights.tolist(),
             exits=known.exits.effects(),
             typical=(active[1:] / max(active[0], 1e-12)).tolist(),
-            sessions=self.sessions + int(np.sum((waits.since == 0) & waits.entered.any(1))),
+            sessions=self.sessions + int(np.sum((intervals.since == 0) & intervals.entered.any(1))),
             first_end=first_end,
-            watched=int(np.max(waits.ends + waits.until - first_end, initial=self.watched)),
+            watched=int(np.max(intervals.ends + intervals.until - first_end, initial=self.watched)),
         )
         return model, msgspec.msgpack.encode(known)
 
     def risks(self, past: SessionStats, states: Ints, silences: Ints, horizon: int) -> Floats:
+        """Score columns of players, for whom the fields of `past` are arrays. At or past the horizon, risk is 1."""
         return self.risks_by_era([(self, EVERY_ROW)], past, states, silences, horizon)
 
     @classmethod
     def risks_by_era(
         cls, eras: Sequence[tuple[Self, slice]], past: SessionStats, states: Ints, silences: Ints, horizon: int
     ) -> Floats:
+        """As `risks`, with each run of rows scored by its own model. The track record scores a few rows by each."""
         terms, shares = _terms(eras, past, states), bin_shares(eras[0][0].baseline.churn_after, silences, horizon)
         bins = shares.shape[1]
         z = np.concatenate([each._alpha[:bins] + terms[rows] @ each._slopes[:, :bins] for each, rows in eras])
-        return rounded_all(np.exp(-np.einsum("nj,nj->n", softplus(z), shares)), silences, horizon)
+        risks = np.exp(-np.einsum("nj,nj->n", softplus(z), shares))
+        return np.where(silences < horizon, risks.clip(_LEAST, 1 - _LEAST).round(6), 1.0)
 
     def explain(
         self, past: SessionStats, state: int, silence: int, horizon: int, wording: Wording
@@ -158,7 +171,8 @@ class HazardModel(Struct, frozen=True, dict=True, tag="hazard"):
             (scale * wins, "wins", apart.item(_WINS)),
             (scale * ending, "exit", scale * ending),
         ]
-        return rounded(math.exp(-hazard)), wording.reasons(effects, nodes, past, state, silence)
+        risk = round(max(_LEAST, min(1 - _LEAST, math.exp(-hazard))), 6)
+        return risk, wording.reasons(effects, nodes, past, state, silence)
 
     def young(self, horizon: int) -> str | None:
         return youth(self.sessions, self.watched, self.baseline.churn_after, horizon)

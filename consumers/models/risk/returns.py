@@ -1,39 +1,46 @@
 """Who came back within a day, and how many a model expected to: what the retention alarm compares."""
 
-from itertools import compress
+from collections.abc import Sequence
 
 import msgspec
 import numpy as np
 
 from consumers.models.analytics.alarm import RetentionWatch
-from consumers.models.risk.batch import WaitArrays, as_session_stats
-from consumers.models.risk.registry import AnyRiskModel
-from consumers.players.days import day_of
-from consumers.players.player import Wait
+from consumers.models.risk.batch import IntervalArrays, as_session_stats
+from consumers.models.risk.hazard import HazardModel
+from consumers.players.days import STEP, day_of
 from schemas.game import Game
 from schemas.times import DAY
 
-_decode_model = msgspec.msgpack.Decoder(AnyRiskModel).decode
+_decode_model = msgspec.msgpack.Decoder(HazardModel).decode
 
 
-def watch_returns(watch: RetentionWatch, served: AnyRiskModel, waits: WaitArrays, time: int, game: Game) -> None:
-    """Add the waits that decide their first 24 hours. `served` must not have learned from them yet."""
-    returned = (waits.silence < waits.until) & ~waits.censored
-    decided = (waits.since < DAY) & ((waits.until >= DAY) | returned)
+def watch_returns(
+    watch: RetentionWatch, served: HazardModel, intervals: IntervalArrays, texts: Sequence[str], time: int, game: Game
+) -> None:
+    """Add the intervals that decide a session's first 24 hours. `served` must not have learned from them yet.
+
+    `texts` are the values of segments, by their codes.
+    """
+    returned = (intervals.silence < intervals.until) & ~intervals.censored
+    decided = (intervals.since < DAY) & ((intervals.until >= DAY) | returned)
     if not decided.any():
         return
     if watch.model and watch.holds_model:
         model = _decode_model(watch.model)
     else:
         model, watch.model = served, msgspec.msgpack.encode(served)
-    after = waits.after[decided]
-    chances = 1 - model.risks(as_session_stats(waits.pasts[decided]), after, np.zeros_like(after), DAY)
-    sessions = (
-        (day_of(wait.past.end, game.timezone), _segments(wait, game), wait.silence < DAY, chance)
-        for wait, chance in zip(compress(waits.waits, decided.tolist()), chances.tolist(), strict=True)
-    )
-    watch.add(sessions, time)
+    after = intervals.after[decided]
+    chances = 1 - model.risks(as_session_stats(intervals.pasts[decided]), after, np.zeros_like(after), DAY)
 
-
-def _segments(wait: Wait, game: Game) -> list[str]:
-    return [f"{name}:{value}" for name, value in zip(game.segments, wait.segments, strict=True) if value]
+    steps, step_of = np.unique(intervals.ends[decided] // STEP, return_inverse=True)
+    days = np.array([day_of(step * STEP, game.timezone) for step in steps.tolist()])[step_of]
+    keys = np.column_stack([days, intervals.silence[decided] < DAY, intervals.segments[decided]])
+    groups, group_of, sizes = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
+    expected = np.bincount(group_of, chances)
+    sums = [
+        (day, [f"{name}:{texts[code]}" for name, code in zip(game.segments, codes, strict=True) if code], back * n, due)
+        for (day, back, *codes), n, due in zip(groups.tolist(), sizes.tolist(), expected.tolist(), strict=True)
+    ]
+    # Sorted by text, so that the order of the additions does not depend on how values were numbered.
+    watch.add(sorted(sums), time)

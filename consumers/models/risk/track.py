@@ -4,17 +4,16 @@ Each moment at which a player was active is scored by the last checkpoint before
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby, pairwise
-from typing import Any
+from itertools import pairwise
 
 import numpy as np
 from msgspec import Struct, field
 
 from consumers.models.arrays import Bools, Floats, Ints
-from consumers.models.risk.baseline import Baseline, network_terms, risks_by_silence
-from consumers.models.risk.batch import LabelArrays, Moments, SessionArrays, WaitArrays, as_session_stats, rows_of
-from consumers.models.risk.registry import AnyRiskModel
-from consumers.models.risk.scores import FEWEST, added, loss, outcomes, summarise_table, tabulate, unpack_table
+from consumers.models.risk.baseline import network_terms, risks_by_silence
+from consumers.models.risk.batch import IntervalArrays, LabelArrays, Moments, SessionArrays, as_session_stats
+from consumers.models.risk.hazard import HazardModel
+from consumers.models.risk.scores import FEWEST, added, outcomes, summarise_table, tabulate, unpack_table
 from consumers.models.risk.value_track import ValueTrack
 from consumers.players.bins import release_times
 from consumers.players.player import SessionStats
@@ -28,14 +27,14 @@ _SCORED_AT_ONCE = 10_000
 
 
 class Checkpoint(Struct):
+    """The model that was served from a time on."""
+
     time: int
-    models: list[AnyRiskModel]
-    """The one that was served, then its rivals."""
-    baseline: Baseline
+    model: HazardModel
 
 
-_Eras = list[tuple[Checkpoint, slice]]
-"""Each checkpoint with the rows that it scores."""
+_Eras = list[tuple[HazardModel, slice]]
+"""Each checkpoint's model, with the rows that it scores."""
 
 
 class HorizonTrack(Struct):
@@ -74,45 +73,41 @@ class Track(Struct):
     horizons: dict[int, HorizonTrack] = field(default_factory=dict)
     value: ValueTrack = field(default_factory=ValueTrack)
 
-    def add_churn(self, checkpoints: Sequence[Checkpoint], labels: LabelArrays, churn_after: int) -> dict[type, float]:
-        """Gives each kind of rival's lead in log-loss, over these moments, on the model that is served today."""
+    def add_churn(self, checkpoints: Sequence[Checkpoint], labels: LabelArrays, churn_after: int) -> None:
+        """Score the moments of these sessions at `churn_after`."""
         moments = _in_eras(checkpoints, labels.moments(churn_after))
         churned = labels.silence[moments.session] >= churn_after
-        logits, leads = np.zeros((4, len(churned))), dict[type, float]()
+        logits = np.zeros((4, len(churned)))
         for part, eras, past, states, silences in _parts(checkpoints, labels, moments):
             served, alone = _logit(_risks(eras, past, states, silences, churn_after))
             network = network_terms([(each.baseline, rows) for each, rows in eras], states, np.asarray(past.sessions))
             # The formula is Bayes' rule: the network's odds of quitting, moved by the silence.
             logits[:, part] = served, alone, alone + network, served
-            for checkpoint, rows in (era for era in eras if len(era[0].models) > 1):
-                inputs = rows_of(past, rows), states[rows], silences[rows], churn_after
-                losses = {
-                    type(model): float(loss(_logit(model.risks(*inputs)), churned[part][rows]).sum())
-                    for model in checkpoint.models
-                }
-                if (today := losses.get(type(checkpoints[-1].models[0]))) is not None:
-                    leads |= {kind: leads.get(kind, 0.0) + today - rival for kind, rival in losses.items()}
         if len(churned):
             self.table = added(self.table, tabulate(logits, churned, moments.silences < churn_after // 7))
             self.value.add(moments.times, 1 / (1 + np.exp(-logits[0])), labels.value[moments.session], churned)
-        return leads
 
     def add_horizons(
-        self, checkpoints: Sequence[Checkpoint], labels: LabelArrays, waits: WaitArrays, churn_after: int, reached: int
+        self,
+        checkpoints: Sequence[Checkpoint],
+        labels: LabelArrays,
+        intervals: IntervalArrays,
+        churn_after: int,
+        reached: int,
     ) -> None:
-        """Every wait that ended by `reached` has been released."""
+        """Score them at the other horizons. Every interval that ended by `reached` has been released."""
         for horizon in (each for each in HORIZONS if each != churn_after):
             track = self.horizons.setdefault(horizon, HorizonTrack())
             if horizon < churn_after:
                 logits, lasted, short, _ = _score(checkpoints, labels, True, horizon, horizon)
                 track.table = added(track.table, tabulate(logits, lasted, short)) if len(lasted) else track.table
                 continue
-            lapses = (churn_after <= waits.since) & (waits.since < horizon)
-            cut_short = lapses & waits.censored & (waits.until < horizon)
-            decided = lapses & ~cut_short & ((waits.until >= horizon) | (waits.silence < waits.until))
-            track.pending |= dict.fromkeys((waits.ends[cut_short] // DAY).tolist())
+            lapses = (churn_after <= intervals.since) & (intervals.since < horizon)
+            cut_short = lapses & intervals.censored & (intervals.until < horizon)
+            decided = lapses & ~cut_short & ((intervals.until >= horizon) | (intervals.silence < intervals.until))
+            track.pending |= dict.fromkeys((intervals.ends[cut_short] // DAY).tolist())
             track.hold(*_score(checkpoints, labels, labels.silence < churn_after, churn_after, horizon))
-            track.hold(*_score(checkpoints, waits, decided, churn_after, horizon))
+            track.hold(*_score(checkpoints, intervals, decided, churn_after, horizon))
             track.release(reached - min(time for time in release_times(churn_after, 0) if time >= horizon))
 
     def report(self, game: Game) -> TrackRecord | Missing:
@@ -156,8 +151,7 @@ def _score(
 
 def _risks(eras: _Eras, past: SessionStats, states: Ints, silences: Ints, horizon: int) -> Floats:
     """(2, N): as served, and by silence alone."""
-    models: list[tuple[Any, slice]] = [(checkpoint.models[0], rows) for checkpoint, rows in eras]
-    served = models[0][0].risks_by_era(models, past, states, silences, horizon)
+    served = HazardModel.risks_by_era(eras, past, states, silences, horizon)
     return np.array([served, risks_by_silence([(each.baseline, rows) for each, rows in eras], silences, horizon)])
 
 
@@ -170,16 +164,14 @@ def _in_eras(checkpoints: Sequence[Checkpoint], moments: Moments) -> Moments:
 def _parts(
     checkpoints: Sequence[Checkpoint], sessions: SessionArrays, moments: Moments
 ) -> Iterator[tuple[slice, _Eras, SessionStats, Ints, Ints]]:
-    """Runs of moments that one kind of model served: their places and eras, pasts, activations and silences."""
+    """Yield the moments a few thousand at a time: their places and eras, pasts, activations and silences."""
     edges = [*moments.times.searchsorted([each.time for each in checkpoints], "right").tolist(), len(moments.times)]
     spans = [(each, start, end) for each, (start, end) in zip(checkpoints, pairwise(edges), strict=True) if start < end]
-    for _, group in groupby(spans, lambda span: type(span[0].models[0])):
-        alike = list(group)
-        for first in range(alike[0][1], alike[-1][2], _SCORED_AT_ONCE):
-            part = slice(first, min(first + _SCORED_AT_ONCE, alike[-1][2]))
-            eras = [(each, slice(max(start - first, 0), end - first)) for each, start, end in alike if end > first]
-            rows = moments.session[part]
-            yield part, eras, as_session_stats(sessions.pasts[rows]), sessions.after[rows], moments.silences[part]
+    for first in range(0, len(moments.times), _SCORED_AT_ONCE):
+        part = slice(first, first + _SCORED_AT_ONCE)
+        eras = [(each.model, slice(max(start - first, 0), end - first)) for each, start, end in spans if end > first]
+        rows = moments.session[part]
+        yield part, eras, as_session_stats(sessions.pasts[rows]), sessions.after[rows], moments.silences[part]
 
 
 def _logit(risks: Floats) -> Floats:
