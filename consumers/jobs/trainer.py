@@ -1,100 +1,81 @@
-"""The trainer: learn what each tick released once every shard has passed that tick, and commit the new model."""
+"""The live trainer: it takes each learning step once the watermark and the archive have both passed it."""
 
-from time import monotonic
+import time
+from collections.abc import Iterator
+from contextlib import closing
 
-from consumers.models.analytics.alarm import RetentionWatch
-from consumers.models.network.sdbn import Transitions
-from consumers.models.risk.batch import LabelArrays, WaitArrays
-from consumers.models.risk.learning import TrainerState, learn, publish
-from consumers.models.risk.returns import watch_returns
+from consumers.history.training import TrainingSessions
+from consumers.jobs.learning import take_step
+from consumers.jobs.system import System, record_learned
+from consumers.models.learned import Learned
+from consumers.models.risk.batch import release_windows
+from consumers.players.timeline import learning_period, live_period, step_at
 from consumers.runtime.metrics import note_conflict, timed
-from consumers.store.alarms import read_watch
-from consumers.store.experiments import note_returns
 from consumers.store.fence import Conflict
-from consumers.store.models import ARCHIVE, ModelStore, next_tick, read_days
-from consumers.store.namespace import Store
-from consumers.store.players import PlayerKey
-from consumers.store.shards import LabelBatch
-from schemas import limits
+from consumers.store.models import ModelStore
+from consumers.store.totals import read_totals
+from schemas.game import Game
+
+_SECONDS_BETWEEN_RECORDS = 60
 
 
 class Trainer:
-    """Any number may run: the fence lets only one commit each step. A lease merely spares the others the work."""
+    """Any number may run, because the fence lets only one commit each step. A lease merely spares the others the work."""
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
+    def __init__(self, system: System) -> None:
+        self._system = system
         self._models: ModelStore | None = None
-        self._learned = TrainerState()
-        self._watch = RetentionWatch()
-        self._days: dict[int, Transitions] = {}
-        self._total = Transitions.empty()
+        self._learned = Learned()
+        self._record_after = 0.0
 
-    def step(self, seconds: float = 0) -> bool:
-        """Learn one tick, and say whether there was one. Safe to call again after `Unavailable`.
-
-        Ticks that follow within `seconds` share its commit, which writes the whole model.
-        """
-        # Memory is trusted again only after a step that ended well.
+    def step(self) -> bool:
+        """Take the steps that are due, and say whether there were any. It is safe to call again after `Unavailable`."""
+        # What is in memory is trusted again only after a call that ended well.
         models, self._models = self._models, None
+        store = self._system.namespace.current()
         try:
-            models = models or self._load()
-            start, deadline = self._learned.position, monotonic() + seconds
-            days: dict[int, Transitions | None] = {}
-            rows: list[PlayerKey] = []
-            while (time := next_tick(self.store, self._learned.position)) is not None:
-                self._learn(models.label_batch(time, self._learned.position), time, days, rows)
-                if monotonic() >= deadline:
-                    break
-            if moved := self._learned.position != start:
-                models.commit(self._learned, publish(self._learned), self._watch, days, rows)
+            if models is None or models.store is not store:
+                with timed("trainer", "load"):
+                    models = ModelStore(store)
+                    self._learned = models.load()
+            learned, game, totals = self._learned, store.game, read_totals(store)
+            last = step_at(totals.learnable_until(game), game)
+            if due := last - game.lateness > learned.state.position:
+                learned.timeline = totals.timeline
+                self._learn(last, game)
+                models.commit(learned)
+                self._record(store.identity.generation)
             else:
                 models.check()
         except Conflict:
             note_conflict("trainer")
             return True
         self._models = models
-        return moved
+        return due
 
-    @timed("trainer", "load")
-    def _load(self) -> ModelStore:
-        models = ModelStore(self.store)
-        self._learned = models.load()
-        self._watch = read_watch(self.store)
-        self._days = read_days(self.store)
-        self._total = Transitions.total(self._days.values())
-        return models
+    def _learn(self, last: int, game: Game) -> None:
+        learned = self._learned
+        with closing(TrainingSessions(game)) as sessions:
+            with timed("trainer", "read"), self._system.history() as history:
+                sessions.add_ended_in(history, release_windows(learned.state.position, last - game.lateness, game))
+            with timed("trainer", "learn"):
+                first = max(learned.state.position, min(sessions.first_end, last) // (day := learning_period(game)) * day)
+                for moment in _steps(first + game.lateness, last, game):
+                    take_step(learned, sessions, learned.timeline, moment, game)
 
-    @timed("trainer", "learn")
-    def _learn(
-        self, label_batch: list[LabelBatch], time: int, days: dict[int, Transitions | None], rows: list[PlayerKey]
-    ) -> None:
-        """Adds the days that changed to `days`, and the rows that were released to `rows`."""
-        game, learned = self.store.game, self._learned
-        found = [labeled for shard in label_batch for labeled in shard.labels]
-        waits = [wait for shard in label_batch for wait in shard.waits]
-        if found or waits:
-            # A session that a gap cuts short has a wait and no label, and one that finishes the game has no wait.
-            note_returns(self.store, [*found, *(wait for wait in waits if not wait.since)])
-            labels, wait_arrays = LabelArrays(found, game.churn_after), WaitArrays(waits, game.churn_after)
-            days |= self._count(labels.by_day()) if found else {}
-            if learned.served:
-                watch_returns(self._watch, learned.served, wait_arrays, time, game)
-            learn(learned, labels, wait_arrays, self._total, time, game)
-        released = [(shard, player) for shard, part in enumerate(label_batch) for player in part.rows]
-        rows += sorted(released, key=lambda place: place[1])
-        learned.rows += len(released)
-        learned.position = time
+    def _record(self, generation: int) -> None:
+        """Keep a copy in the archive, so that a restored Redis serves the same model and the same alarms."""
+        if time.monotonic() >= self._record_after:
+            record_learned(self._system.archive, generation, self._learned)
+            self._record_after = time.monotonic() + _SECONDS_BETWEEN_RECORDS
 
-    def _count(self, new: dict[int, Transitions]) -> dict[int, Transitions | None]:
-        """Add to the counts of each day, and give the days that changed."""
-        days = self._days
-        self._total = Transitions.total([self._total, *new.values()])
-        for day, counts in new.items():
-            days[day] = days[day] + counts if day in days else counts
-        changed: dict[int, Transitions | None] = {day: days[day] for day in new}
-        oldest = max(days) - limits.COUNTED_DAYS
-        if old := [day for day in days if ARCHIVE < day <= oldest]:
-            archived = [days.get(ARCHIVE, Transitions.empty()), *map(days.pop, old)]
-            changed |= dict.fromkeys(old)
-            changed[ARCHIVE] = days[ARCHIVE] = Transitions.total(archived)
-        return changed
+
+def _steps(previous: int, last: int, game: Game) -> Iterator[int]:
+    """Yield the times of the steps after `previous`, up to `last`. A backlog is learned as history is, by the day."""
+    period, live = learning_period(game), live_period(game)
+    while previous < last:
+        every = period if last - previous >= period else live
+        previous = (previous // every + 1) * every
+        if previous < last:
+            yield previous
+    yield last

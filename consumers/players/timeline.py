@@ -11,10 +11,13 @@ from msgspec import Struct
 from consumers.players.player import Player
 from schemas import limits
 from schemas.game import Game
-from schemas.times import DAY, HOUR
+from schemas.times import DAY, HOUR, MINUTE, SECOND
 
 NEVER = 2**62
 WHOLE_GAME = -1
+
+_LIVE_PERIODS = (HOUR, 30 * MINUTE, 15 * MINUTE, 5 * MINUTE, MINUTE, 15 * SECOND, 5 * SECOND)
+"""Each divides an hour, so that live steps include the times of the steps over history."""
 
 
 class Gap(Struct, frozen=True, array_like=True):
@@ -44,12 +47,10 @@ class Gap(Struct, frozen=True, array_like=True):
 class GameTimeline(Struct, frozen=True):
     clock: int = 0
     """The time of the latest tick. For the players that an open gap covers, see `clock_of`."""
-    learned_at: int = 0
-    """The time of the latest tick that settled what was due."""
     cutoff: int = 0
-    """Waits that ended by then are over: no late event and no gap of the whole game can touch them any more."""
+    """Rows that were released by then may be learned: no event that is on time, and no new gap, can change them."""
     too_late_until: int = 0
-    """Events dated up to then are rejected, and their ids are forgotten."""
+    """Events dated up to then are too late for the live player, and their deduplication keys are forgotten."""
     gaps: tuple[Gap, ...] = ()
     """In order of their starts."""
 
@@ -58,7 +59,7 @@ class GameTimeline(Struct, frozen=True):
         older = (gap for gap in self.gaps if gap.end < self.too_late_until and gap not in gaps)
         gaps = tuple(sorted([*older, *gaps], key=lambda gap: gap.start))[-limits.GAPS :]
         if not learns:
-            return GameTimeline(time, self.learned_at, self.cutoff, self.too_late_until, gaps)
+            return GameTimeline(time, self.cutoff, self.too_late_until, gaps)
         # An open gap leaves all as an import up to its start would, so one stray event changes no model.
         period = learning_period(game)
         unsettled = (
@@ -69,7 +70,7 @@ class GameTimeline(Struct, frozen=True):
         cutoff = max(self.cutoff, min(time - game.lateness, hold or NEVER, *unsettled))
         awaited = (gap.start - 1 for gap in gaps if gap.end > time - game.horizon)
         too_late_until = max(self.too_late_until, min(cutoff - game.churn_after, NEVER, *awaited))
-        return GameTimeline(time, time, cutoff, too_late_until, gaps)
+        return GameTimeline(time, cutoff, too_late_until, gaps)
 
     def open_gaps(self) -> list[Gap]:
         return [gap for gap in self.gaps if gap.end > self.clock]
@@ -101,5 +102,16 @@ class GameTimeline(Struct, frozen=True):
 
 
 def learning_period(game: Game) -> int:
-    """History is learned at the start of each of these that has events, however it was cut into imports."""
+    """Return the time between learning steps over history."""
     return DAY if game.churn_after >= DAY else HOUR
+
+
+def live_period(game: Game) -> int:
+    """Return the time between live learning steps: an hour, or less in proportion where churn takes under a week."""
+    return next((period for period in _LIVE_PERIODS if period <= game.churn_after // 168), SECOND)
+
+
+def step_at(cutoff: int, game: Game) -> int:
+    """Return the time of the last learning step that needs no row released after `cutoff`."""
+    period = live_period(game)
+    return (cutoff + game.lateness) // period * period

@@ -1,28 +1,33 @@
-"""Players by hour, added up over the shards. Hours and days count from 1970, in UTC."""
+"""How many players were there in each hour, which is the evidence that the feed works.
+
+Hours and days count from 1970, in UTC.
+"""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from consumers.players.presence import EVERYONE, Audience, DayPresence
+from consumers.players.timeline import WHOLE_GAME
+
+Audience = tuple[int, str]
+"""A segment's place in the definition, and one of its values."""
+EVERYONE: Audience = WHOLE_GAME, ""
 
 PRESENT, ARRIVED, MOVED = range(3)
+"""The rows of a day's counts: the players in each hour, those of them who were in no earlier hour of that day, and the
+players who had this value and were seen with another."""
 _LARGE_SHARE = 0.05
 
 
 class DayAttendance:
-    def __init__(self, shards: Iterable[DayPresence]) -> None:
-        self.counts: dict[Audience, NDArray[np.int64]] = {}
-        self.last_play = [0] * 24
-        for shard in shards:
-            self.last_play = list(map(max, self.last_play, shard.last_play))
-            for audience, hours in shard.audiences():
-                counts = np.array([hours.present, hours.arrived, hours.moved])
-                self.counts[audience] = self.counts.get(audience, 0) + counts
-        sizes = {audience: counts[PRESENT].sum() for audience, counts in self.counts.items()}
+    """One day's counts, as an array of shape (3, 24) for each audience, and the time of the last play in each hour."""
+
+    def __init__(self, counts: dict[Audience, NDArray[np.int64]], last_play: list[int]) -> None:
+        self.counts, self.last_play = counts, last_play
+        sizes = {audience: table[PRESENT].sum() for audience, table in counts.items()}
         least = max(_LARGE_SHARE * sizes.pop(EVERYONE, 0), 1)
         self.large_values = {audience for audience, size in sizes.items() if size >= least}
 

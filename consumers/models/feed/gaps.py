@@ -1,12 +1,11 @@
 """What a tick says about the feed: the operator's word, the gaps that are final, and all others judged afresh."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from consumers.models.feed.attendance import DayAttendance
+from consumers.models.feed.attendance import EVERYONE, DayAttendance
 from consumers.models.feed.scan import GameScan, Scan, ValueScan, hours_of
-from consumers.players.presence import EVERYONE, Audience, audience_of
 from consumers.players.timeline import NEVER, WHOLE_GAME, GameTimeline, Gap
 from schemas.game import Game
 from schemas.times import HOUR
@@ -14,7 +13,6 @@ from schemas.times import HOUR
 
 def find_gaps(
     days: Mapping[int, DayAttendance],
-    value_of: Callable[[Audience], str | None],
     timeline: GameTimeline,
     time: int,
     game: Game,
@@ -31,10 +29,10 @@ def find_gaps(
     starts = {value: settled for day, each in days.items() if day >= settled // 24 - 7 for value in each.large_values}
     for gap in timeline.gaps:
         if gap.segment != WHOLE_GAME and not gap.final:
-            audience = audience_of(gap.segment, gap.value)
+            audience = gap.segment, gap.value
             starts[audience] = min(starts.get(audience, settled), gap.start // HOUR)
     for audience, start in sorted(starts.items()):
-        holds.append(ValueScan(days, audience, gaps, game.churn_after, value_of).run(start, until, trusted))
+        holds.append(ValueScan(days, audience, gaps, game.churn_after).run(start, until, trusted))
 
     gaps = [replace(gap, final=True) if learns and gap.end + game.lateness <= time else gap for gap in gaps]
     gaps.sort(key=lambda gap: (gap.start, gap.segment, gap.value))
@@ -53,7 +51,7 @@ def _declared(
             yield replace(final, cause="declared")
         elif gap.start <= time:
             start, end = hours_of(gap)
-            scan = Scan(days, audience_of(segment, value), list(found), game.churn_after)
+            scan = Scan(days, (segment, value), list(found), game.churn_after)
             expected, observed = scan.measured(start, max(min(end, time // HOUR), start))
             yield replace(gap, expected=expected, observed=observed)
 

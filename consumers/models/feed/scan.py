@@ -3,15 +3,14 @@
 import math
 from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from consumers.models.feed.attendance import ARRIVED, MOVED, Attendance, DayAttendance, PlayedHour
+from consumers.models.feed.attendance import ARRIVED, EVERYONE, MOVED, Attendance, Audience, DayAttendance, PlayedHour
 from consumers.models.feed.expectation import REMEMBERED_WEEKS, WEEK, Expectation, Hours, expect
-from consumers.players.presence import EVERYONE, Audience, audience_of
 from consumers.players.timeline import NEVER, Gap
 from schemas.times import HOUR
 
@@ -78,14 +77,11 @@ class Scan:
         """Note the gap, and give the hour at which to go on."""
         end, new_normal = self._end(start, decisive_at, last)
         reached = last if end is None else end
-        if (value := self._value()) is None:
-            return reached
         self._gaps.append(
             Gap(
                 self._instant(start, first, last),
                 NEVER if end is None and latest else reached * HOUR,
-                self._audience[0],
-                value,
+                *self._audience,
                 *self.measured(start, reached),
                 cause="shortfall" if self._expect_on(start // 24) else "silence",
                 new_normal=new_normal,
@@ -124,7 +120,7 @@ class Scan:
         return min(int(np.median(distinct[distinct > 0])), _SEVERAL) if distinct.any() else 1
 
     def _covering(self) -> list[Gap]:
-        return [gap for gap in self._gaps if audience_of(gap.segment, gap.value) in (EVERYONE, self._audience)]
+        return [gap for gap in self._gaps if (gap.segment, gap.value) in (EVERYONE, self._audience)]
 
     def _expectation(self, day: int) -> Expectation | None:
         # A young game's silence of under a week may be its habit, and only its zeros can teach that.
@@ -134,9 +130,6 @@ class Scan:
             if not gap.new_normal and not (gap.cause == "silence" and gap.end - gap.start <= WEEK * HOUR)
         )
         return expect(self._attendance, day, unseen)
-
-    def _value(self) -> str | None:
-        return ""
 
     def _resume(self, start: int) -> int:
         return start
@@ -177,21 +170,7 @@ class GameScan(Scan):
 
 
 class ValueScan(Scan):
-    """Of one value of a segment. `value_of` gives None for a value that no player has any more."""
-
-    def __init__(
-        self,
-        days: Mapping[int, DayAttendance],
-        audience: Audience,
-        gaps: list[Gap],
-        churn_after: int,
-        value_of: Callable[[Audience], str | None],
-    ) -> None:
-        super().__init__(days, audience, gaps, churn_after)
-        self._value_of = value_of
-
-    def _value(self) -> str | None:
-        return self._value_of(self._audience)
+    """The scan of one value of a segment."""
 
     def _expectation(self, day: int) -> Expectation | None:
         """None too if a week without play would not be decisive, as all settling waits while evidence builds."""
