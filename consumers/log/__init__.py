@@ -1,4 +1,4 @@
-"""The log: the one record of what happened, from which all other state follows.
+"""The log, which carries records durably until the workers and the archiver have read them.
 
 Two back ends, `embedded` and `kafka`, keep the contract below. Every method may raise `Unavailable`, and none blocks
 for more than about ten seconds beyond its own timeout.
@@ -61,17 +61,20 @@ class Batch(NamedTuple):
 
 class OffsetRange(NamedTuple):
     start: int
-    """Where a store that has read nothing should begin. Above 0 once Kafka's retention has deleted records."""
+    """Where a store that has read nothing should begin. Above 0 once old records have been deleted."""
     end: int
     """A reader that has been given every record now readable reaches this position."""
 
 
-def outran(partition: int, start: int, position: int) -> Problem:
-    return Problem(
-        f"Partition {partition} of the log now starts at offset {start}, past the stored position {position}: Kafka "
-        "deleted records that the store lacks, because no worker ran for longer than the retention or because Redis "
-        "lost its data. Raise the topic's retention.ms. Then restore a recent backup of Redis, or run "
-        "`onemore rebuild FILE…` with an export of the history, or `onemore rebuild --force` to do without it."
+class LogTrimmed(Problem):
+    """The log has deleted records that a reader has not read."""
+
+
+def outran(partition: int, start: int, position: int) -> LogTrimmed:
+    return LogTrimmed(
+        f"Partition {partition} of the log now starts at offset {start}, past the stored position {position}: its "
+        "retention deleted records that Redis lacks, because no worker ran for that long or because Redis lost its "
+        "data. Run `onemore rebuild` to load them from the archive."
     )
 
 
@@ -82,8 +85,9 @@ class Reader(Protocol):
         """Give up to about `limit` records in all, one batch per partition, or nothing after `timeout` seconds.
 
         Before the first records of a newly owned partition, ask `resume` where to start, on this thread. If `resume`
-        raises, let that through and ask again at the next poll. Raise `Problem` if the log no longer holds that
-        position, or is no longer the same log. After `Unavailable`, the next poll carries on from the same place.
+        raises, let that through and ask again at the next poll. Raise `LogTrimmed` if the log no longer holds that
+        position, and `Problem` if it is no longer the same log. After `Unavailable`, the next poll carries on from the
+        same place.
 
         A rebalance asks `resume` again for every partition, even those that were owned before it.
         """
@@ -108,18 +112,6 @@ class LogWriter(Protocol):
 
         After `Unavailable`, any of them may have been written.
         """
-
-    def redact(self, partition: int, player: bytes, offsets: OffsetRange, replacement: bytes) -> None:
-        """Where the log can be rewritten, turn the records in `offsets` of the player with this digest into rejections
-        with this value, and leave no trace of what they held.
-
-        That covers the events, traits, rejections and link steps that were appended with their `player_id`. It may be
-        repeated, and takes time in proportion to the extent.
-        """
-
-    def rewrite(self, text: bytes, until: int, edit: Callable[[RecordKind, bytes], bytes]) -> None:
-        """Where the log can be rewritten, edit each value that holds `text` and was received by `until`, and leave no
-        trace of the old one. An edit keeps the length. It may be repeated, and searches the whole log."""
 
 
 class Log(LogWriter, Protocol):

@@ -2,6 +2,7 @@
 
 Each partition is a table that only grows at its end, and `redact` overwrites a row with one of the same size. SQLite
 therefore never moves a row, which could leave a copy in the unused part of a page, beyond `secure_delete`'s reach.
+Deleting rows does move their neighbours, so `trim` deletes only rows that are surrounded by blank ones.
 """
 
 import copy
@@ -10,7 +11,7 @@ import threading
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -18,17 +19,21 @@ from typing import Any, NamedTuple, Self
 import msgspec
 from filelock import FileLock, Timeout
 
-from consumers.log import Batch, Entry, OffsetRange, Origin, Record, RecordKind, Source
+from consumers.log import Batch, Entry, OffsetRange, Origin, Record, RecordKind, Source, outran
 from consumers.log.partitioning import digest
 from consumers.runtime.loops import note_progress
 from schemas.problems import Problem, Unavailable
 from schemas.times import MINUTE
 
-FORMAT = 2
+FORMAT = 3
 
 _PATIENCE = 10.0
 _GLANCE = 0.01
 _STANDBY_GLANCE = 0.1
+_QUIET_PER_PAUSE = 20
+_TRIMMED_ROWS, _TRIMMED_BYTES = 20_000, 8 * 2**20  # One transaction of `trim` keeps writers waiting.
+_BLANK_ROWS = 1_000
+"""How many blank rows `trim` leaves before the start. SQLite rebalances three pages, which hold fewer rows."""
 _POLL_BYTES = 8 * 2**20  # Parsed, events of tiny values take forty times their size.
 
 # Stored. SQLite packs 0 and 1 into fewer bytes than other numbers, so they would let `redact` change a row's size.
@@ -40,6 +45,8 @@ _REDACTED = 7
 _CODES = {(kind, source): _KIND_CODES[kind] + _SOURCE_CODES[source] for kind in _KIND_CODES for source in _SOURCE_CODES}
 _MEANINGS = {code: meaning for meaning, code in _CODES.items()}
 _PERSONAL = tuple(code for (kind, _), code in _CODES.items() if kind in ("event", "rejection", "traits", "link"))
+_REJECTIONS = tuple(code for (kind, _), code in _CODES.items() if kind == "rejection")
+_EVENTS = tuple(code for (kind, _), code in _CODES.items() if kind == "event")
 
 _TABLES = (
     "CREATE TABLE log (identity TEXT NOT NULL, received INTEGER NOT NULL)",
@@ -50,6 +57,9 @@ _RECORDS = """CREATE TABLE records_{} (
     position INTEGER PRIMARY KEY, player BLOB, kind INTEGER NOT NULL, received INTEGER NOT NULL, origin BLOB,
     value BLOB NOT NULL
 )"""
+_ADD_STARTS = "ALTER TABLE partitions ADD COLUMN start INTEGER NOT NULL DEFAULT 0"
+_BLANK = f"kind = {_REDACTED}, player = zeroblob(length(player)), value = zeroblob(length(value))"
+"""Overwrites a row with one of the same size."""
 
 _decode_origin = msgspec.msgpack.Decoder(Origin).decode
 
@@ -87,14 +97,14 @@ class EmbeddedLog:
             rows[entry.partition].append((player, _CODES[entry.kind, entry.source], origin, entry.value))
         with self._writing.turn() as db, db:
             db.execute("BEGIN IMMEDIATE")
-            lengths = _lengths(db)
+            ranges = _ranges(db)
             received, latest = time.time_ns() // 1000, db.execute("SELECT received FROM log").fetchone()[0]
             # A clock that is adjusted must not reorder receipts, and one that was far ahead must not hold them there.
             if received < latest < received + MINUTE:
                 received = latest
             db.execute("UPDATE log SET received = ?", (received,))
             for partition, new in rows.items():
-                length = lengths[partition]
+                length = ranges[partition].end
                 db.executemany(
                     f"INSERT INTO records_{partition:d} VALUES (?, ?, ?, {received:d}, ?, ?)",
                     [(offset, *row) for offset, row in enumerate(new, length)],
@@ -103,7 +113,7 @@ class EmbeddedLog:
 
     def offset_ranges(self) -> dict[int, OffsetRange]:
         with self._reading.turn() as db:
-            return {partition: OffsetRange(0, length) for partition, length in _lengths(db).items()}
+            return _ranges(db)
 
     def reader(self, resume: Callable[[int], int], *, shared: bool = True) -> "EmbeddedReader":
         lock = FileLock(self._path.with_name("log.reader.lock"), thread_local=False) if shared else None
@@ -115,40 +125,76 @@ class EmbeddedLog:
         shared._share = share
         return shared
 
-    def redact(self, partition: int, player: bytes, offsets: OffsetRange, replacement: bytes) -> None:
+    def redact(
+        self, ranges: Mapping[int, OffsetRange], players: Collection[bytes], replace: Callable[[Record], bytes | None]
+    ) -> None:
+        """Turn records into rejections, and leave no trace in the file of what they held.
+
+        `replace` is shown each record in the ranges that was appended under an id with one of these digests, and every
+        rejection. It returns the value of the rejection that takes the record's place, or None to keep the record.
+        The call is safe to repeat, and takes time in proportion to the ranges.
+        """
         # The search has a connection of its own, so that a long one holds up nobody.
         with closing(self._connection()) as connection, connection.turn() as db:
-            found = db.execute(
-                f"SELECT position FROM records_{partition:d}"
-                f" WHERE position >= ? AND position < ? AND player = ? AND kind IN {_PERSONAL}",
-                (*offsets, player),
-            ).fetchall()
-            with db:
-                db.execute("BEGIN IMMEDIATE")
-                db.executemany(
-                    f"UPDATE records_{partition:d} SET kind = {_REDACTED},"
-                    " player = zeroblob(length(player)), value = zeroblob(length(value)) WHERE position = ?",
-                    found,
+            db.execute("PRAGMA temp_store = MEMORY")
+            db.execute("CREATE TEMP TABLE wanted (player BLOB PRIMARY KEY) WITHOUT ROWID")
+            db.executemany("INSERT OR IGNORE INTO wanted VALUES (?)", [(player,) for player in players])
+            for partition, offsets in ranges.items():
+                rows = db.execute(
+                    f"SELECT position, received, value, kind, origin FROM records_{partition:d}"
+                    " WHERE position >= ? AND position < ?"
+                    f" AND (kind IN {_REJECTIONS} OR player IN wanted AND kind IN {_PERSONAL})",
+                    offsets,
                 )
-                db.executemany(
-                    "INSERT OR IGNORE INTO replacements VALUES (?, ?, ?)",
-                    [(partition, offset, replacement) for (offset,) in found],
-                )
+                found = [(row[0], value) for row in rows if (value := replace(_record(*row))) is not None]
+                if not found:
+                    continue
+                with db:
+                    db.execute("BEGIN IMMEDIATE")
+                    db.executemany(
+                        f"UPDATE records_{partition:d} SET {_BLANK} WHERE position = ?", [row[:1] for row in found]
+                    )
+                    db.executemany(f"INSERT OR IGNORE INTO replacements VALUES ({partition:d}, ?, ?)", found)
             self._drop_old_pages(db)
 
-    def rewrite(self, text: bytes, until: int, edit: Callable[[RecordKind, bytes], bytes]) -> None:
+    def rewrite(self, ranges: Mapping[int, OffsetRange], text: bytes, edit: Callable[[Record], bytes]) -> None:
+        """Edit each event in the ranges whose value holds `text`, and leave no trace in the file of the old value.
+
+        `edit` returns the new value, which must have the same length. The call is safe to repeat.
+        """
         with closing(self._connection()) as connection, connection.turn() as db:
-            for table in map("records_{:d}".format, _lengths(db)):
-                found = db.execute(
-                    f"SELECT kind, value, position FROM {table} WHERE kind IN {_PERSONAL} AND received <= ?"
-                    " AND instr(value, ?)",
-                    (until, text),
+            for partition, offsets in ranges.items():
+                rows = db.execute(
+                    f"SELECT position, received, value, kind, origin FROM records_{partition:d}"
+                    f" WHERE position >= ? AND position < ? AND kind IN {_EVENTS} AND instr(value, ?)",
+                    (*offsets, text),
                 )
-                if edited := [(new, at) for code, old, at in found if (new := edit(_MEANINGS[code][0], old)) != old]:
+                records = (_record(*row) for row in rows)
+                if edited := [(new, old.offset) for old in records if (new := edit(old)) != old.value]:
                     with db:
                         db.execute("BEGIN IMMEDIATE")
-                        db.executemany(f"UPDATE {table} SET value = ? WHERE position = ?", edited)
+                        # Another process may have redacted the row since it was read.
+                        db.executemany(
+                            f"UPDATE records_{partition:d} SET value = ? WHERE position = ? AND kind <> {_REDACTED}",
+                            edited,
+                        )
             self._drop_old_pages(db)
+
+    def trim(self, positions: Mapping[int, int], received_before: int) -> bool:
+        """Drop the oldest records, as far as they are both before these positions and received before this time.
+
+        One call drops a bounded number from each partition, and returns whether it dropped any. Call it until it
+        returns False: that last call removes the traces that the others left in SQLite's write-ahead log.
+        """
+        dropped = False
+        with closing(self._connection()) as connection, connection.turn() as db:
+            for partition in _ranges(db).keys() & positions.keys():
+                with db:
+                    db.execute("BEGIN IMMEDIATE")
+                    dropped |= _trim(db, partition, positions[partition], received_before)
+            if not dropped:
+                self._drop_old_pages(db)
+        return dropped
 
     def close(self) -> None:
         self._writing.close()
@@ -179,15 +225,19 @@ class EmbeddedReader:
         self._lock = lock
         self._owned: frozenset[int] = frozenset()
         self._positions: dict[int, int] = {}
+        self._last_read = time.monotonic()
 
     def poll(self, timeout: float, limit: int) -> list[Batch]:
         deadline = time.monotonic() + timeout
         while True:
             if (self._owned or self._take_over()) and (batches := self._read(limit)):
+                self._last_read = time.monotonic()
                 return batches
             if (left := deadline - time.monotonic()) <= 0:
                 return []
-            time.sleep(min(left, _GLANCE if self._owned else _STANDBY_GLANCE))
+            # The longer the log has been quiet, the less often it is looked at, so that an idle reader costs little.
+            pause = max(_GLANCE, (time.monotonic() - self._last_read) / _QUIET_PER_PAUSE)
+            time.sleep(min(left, _STANDBY_GLANCE, pause if self._owned else _STANDBY_GLANCE))
 
     def owned(self) -> frozenset[int]:
         return self._owned
@@ -206,7 +256,7 @@ class EmbeddedReader:
 
     def _take_over(self) -> bool:
         with self._connection.turn() as db:
-            partitions = frozenset(each for each in _lengths(db) if each % self._share.of == self._share.remainder)
+            partitions = frozenset(each for each in _ranges(db) if each % self._share.of == self._share.remainder)
             if self._lock is not None:
                 try:
                     self._lock.acquire(blocking=False)
@@ -218,15 +268,18 @@ class EmbeddedReader:
     def _read(self, limit: int) -> list[Batch]:
         for partition in sorted(self._owned - self._positions.keys()):
             self._positions[partition] = self._resume(partition)
-        with self._connection.turn() as db:
+        with self._connection.turn() as db, db:
+            db.execute("BEGIN")  # Nothing may be trimmed between the check of the start and the read.
             waiting = []
-            for partition, length in _lengths(db).items():
+            for partition, (start, length) in _ranges(db).items():
                 if (position := self._positions.get(partition, length)) > length:
                     raise Problem(
                         f"The store has read {position:,} records of shard {partition}, but the log in "
                         f"{self._connection.path.parent} holds only {length:,}. Was an older copy put back? "
                         "Restore the newer log, or run `onemore rebuild`."
                     )
+                if position < start:
+                    raise outran(partition, start, position)
                 if position < length:
                     waiting.append((length - position, partition))
             batches = []
@@ -317,14 +370,46 @@ def _prepare(db: sqlite3.Connection, path: Path, shards: int) -> str:
                 db.execute(table)
             db.execute("INSERT INTO log VALUES (?, 0)", (str(uuid.uuid4()),))
             db.executemany("INSERT INTO partitions VALUES (?, 0)", [(partition,) for partition in range(shards)])
+            db.execute(_ADD_STARTS)
             db.execute(f"PRAGMA user_version = {FORMAT}")
     elif version < FORMAT:
-        db.execute(f"PRAGMA user_version = {FORMAT}")  # Only new codes were added, which older releases cannot read.
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            db.execute(_ADD_STARTS)
+            db.execute(f"PRAGMA user_version = {FORMAT}")
     return str(db.execute("SELECT identity FROM log").fetchone()[0])
 
 
-def _lengths(db: sqlite3.Connection) -> dict[int, int]:
-    return dict(db.execute("SELECT id, length FROM partitions"))
+def _ranges(db: sqlite3.Connection) -> dict[int, OffsetRange]:
+    rows = db.execute("SELECT id, start, length FROM partitions")
+    return {partition: OffsetRange(start, length) for partition, start, length in rows}
+
+
+def _trim(db: sqlite3.Connection, partition: int, position: int, received_before: int) -> bool:
+    """Move a partition's start forward within the caller's transaction, and return whether it moved."""
+    table = f"records_{partition:d}"
+    old_start = start = _ranges(db)[partition].start
+    room = _TRIMMED_BYTES
+    query = f"SELECT position, received, length(value) FROM {table} WHERE position >= ? AND position < ? LIMIT ?"
+    with closing(db.execute(query, (start, position, _TRIMMED_ROWS))) as rows:
+        for offset, received, size in rows:
+            if received >= received_before or room < 0:
+                break
+            start = offset + 1
+            room -= size
+    if start == old_start:
+        return False
+
+    db.execute(f"UPDATE {table} SET {_BLANK} WHERE position >= ? AND position < ?", (old_start, start))
+    db.execute(f"DELETE FROM {table} WHERE position < ?", (start - _BLANK_ROWS,))
+    db.execute("DELETE FROM replacements WHERE part = ? AND position < ?", (partition, start))
+    db.execute("UPDATE partitions SET start = ? WHERE id = ?", (start, partition))
+    return True
+
+
+def _record(offset: int, received: int, value: bytes, code: int, origin: bytes | None) -> Record:
+    kind, source = _MEANINGS[code]
+    return Record(offset, received, value, kind, _decode_origin(origin) if origin else None, source)
 
 
 def _records(db: sqlite3.Connection, partition: int, start: int, count: int, room: int) -> list[Record]:

@@ -17,7 +17,7 @@ def owning_shard(player_id: str, shards: int) -> int:
 
 
 def digest(player_id: str) -> bytes:
-    """How the store and `Log.redact` name a player."""
+    """How the store and the log name a player."""
     return blake2b(player_id.encode(), digest_size=DIGEST_BYTES).digest()
 
 

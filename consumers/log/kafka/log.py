@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from kafka.errors import KafkaTimeoutError, MessageSizeTooLargeError
 
-from consumers.log import Entry, OffsetRange, RecordKind
+from consumers.log import Entry, OffsetRange
 from consumers.log.kafka.clients import Producer
 from consumers.log.kafka.reader import KafkaReader
 from consumers.log.kafka.records import headers
@@ -46,12 +46,6 @@ class KafkaLog:
 
     def reader(self, resume: Callable[[int], int], *, shared: bool = True) -> KafkaReader:
         return KafkaReader(self._topic, resume, shared, self._session_timeout_ms)
-
-    def redact(self, partition: int, player: bytes, offsets: OffsetRange, replacement: bytes) -> None:
-        """A topic cannot be rewritten: its copy lasts until the retention ends."""
-
-    def rewrite(self, text: bytes, until: int, edit: Callable[[RecordKind, bytes], bytes]) -> None:
-        """As for `redact`."""
 
     def close(self) -> None:
         self._abandon(self._producer)

@@ -1,4 +1,5 @@
 import random
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -8,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from consumers.log import Entry, OffsetRange, Origin
+from consumers.log import Entry, LogTrimmed, OffsetRange, Origin
 from consumers.log.embedded import FORMAT, EmbeddedLog
 from consumers.log.partitioning import digest
 from schemas.problems import Problem, Unavailable
@@ -31,6 +32,16 @@ def process(tmp_path, code, *arguments):
 def stored_bytes(tmp_path):
     # Read by another process: closing a file here would drop the locks that SQLite holds on it.
     return subprocess.run(["cat", *(tmp_path / "log").iterdir()], capture_output=True, check=True).stdout
+
+
+def replacing(player):
+    replacement = b"erased, in rather more bytes than some of them had"
+    return lambda record: replacement if record.value.startswith(player.encode()) else None
+
+
+def trim(log, positions, received_before=2**62):
+    while log.trim(positions, received_before):
+        pass
 
 
 def test_processes_create_and_append_at_once(tmp_path, open_embedded, open_reader):
@@ -85,7 +96,7 @@ def test_redaction_leaves_no_trace_in_any_file(tmp_path, open_embedded, open_rea
 
     for player in players[:-1]:
         assert player.encode() in stored_bytes(tmp_path)
-        log.redact(0, digest(player), log.offset_ranges()[0], b"erased, in rather more bytes than some of them had")
+        log.redact(log.offset_ranges(), [digest(player)], replacing(player))
         left = stored_bytes(tmp_path)
         assert player.encode() not in left
         assert digest(player) not in left
@@ -102,10 +113,50 @@ def test_redaction_keeps_to_its_extent_and_spares_control_records_and_origins(op
     early, late = Entry(0, b"early", "p"), Entry(0, b"late", "p")
     log.append([early, Entry(0, b"x", "p", origin=origin), Entry(0, b"erase", "p", "erasure"), late])
     for _ in range(2):
-        log.redact(0, digest("p"), OffsetRange(1, 3), b"gone")
+        log.redact({0: OffsetRange(1, 3)}, [digest("p")], lambda _: b"gone")
     records = read_to_end(log, open_reader(log))[0]
     assert values(records) == [b"early", b"gone", b"erase", b"late"]
     assert records[1].origin == origin
+
+
+def test_trimming_stops_at_the_position_or_at_the_first_record_that_is_too_young(open_embedded, open_reader):
+    log = open_embedded(3)
+    log.append([Entry(partition, b"old") for partition in range(3)] * 5)
+    [old, *_] = read_to_end(log, open_reader(log))[0]
+    log.append([Entry(partition, b"young") for partition in range(3)])
+    trim(log, {0: 2, 1: 6}, old.received + 1)
+    assert log.offset_ranges() == {0: (2, 6), 1: (5, 6), 2: (0, 6)}
+
+
+def test_a_reader_behind_the_start_is_refused_and_offsets_go_on_after_everything_is_trimmed(open_embedded, open_reader):
+    log = open_embedded(1)
+    log.append([Entry(0, b"old")] * 3)
+    trim(log, {0: 3})
+    log.append([Entry(0, b"new")])
+    with pytest.raises(LogTrimmed, match="starts at offset 3, past the stored position 2"):
+        open_reader(log, lambda _: 2).poll(0, 10)
+    [batch] = next_batches(open_reader(open_embedded(), lambda _: 3))
+    assert [(record.offset, record.value) for record in batch.records] == [(3, b"new")]
+
+
+def test_trimming_leaves_no_trace_and_no_copy_of_a_later_record_that_a_redaction_would_miss(tmp_path, open_embedded):
+    chance = random.Random(2)
+    log, names = open_embedded(1), [f"<{number:05}>" for number in range(6000)]
+    log.append([Entry(0, name.encode() * chance.choice([1, 1, 2, 9, 40, 700]), name) for name in names])
+    for start in range(150, 6000, 390):
+        trim(log, {0: start})
+        log.redact(log.offset_ranges(), [digest(name) for name in names[start : start + 200]], lambda _: b"gone")
+        left = set(re.findall(rb"<\d{5}>", stored_bytes(tmp_path)))
+        assert left == {name.encode() for name in names[start + 200 :]}
+
+
+def test_the_file_stops_growing_when_old_records_are_trimmed(tmp_path, open_embedded):
+    log, sizes = open_embedded(1), []
+    for _ in range(8):
+        log.append([Entry(0, bytes(200), "p")] * 3000)
+        trim(log, {0: log.offset_ranges()[0].end - 3000})
+        sizes.append((tmp_path / "log" / "log.sqlite3").stat().st_size)
+    assert sizes[-1] < 1.05 * sizes[2]
 
 
 def test_a_newer_format_is_refused_untouched(tmp_path):
