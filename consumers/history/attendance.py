@@ -1,12 +1,14 @@
 """Counts the players in each hour, for the whole game and for each value of a segment. Gaps are found from these."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from consumers.models.feed.attendance import EVERYONE, Audience, DayAttendance
+from consumers.players.timeline import Gap
 from schemas import limits
 
 if TYPE_CHECKING:
@@ -93,3 +95,12 @@ def _of_values(place: int) -> str:
         FROM by_hour GROUP BY value, day
         QUALIFY row_number() OVER (PARTITION BY day ORDER BY sum(present + moved) DESC, value)
             <= {limits.WATCHED_VALUES}"""
+
+
+def players_added(history: "History", gaps: Sequence[Gap], after_batch: int) -> list[int]:
+    """Return, for each gap, how many players have events in it that were too late and were archived after a batch."""
+    query = """
+        SELECT count(DISTINCT player) FROM player_events
+        WHERE batch > $batch AND time > $start AND time < $end AND epoch_us(received) > time + $horizon"""
+    shared = {"batch": after_batch, "horizon": history.game.horizon}
+    return [history.db.execute(query, shared | {"start": gap.start, "end": gap.end}).fetchall()[0][0] for gap in gaps]

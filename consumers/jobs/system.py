@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Self
 
 import msgspec
 
-from consumers.log import Log, LogAddress
+from consumers.log import Log
+from consumers.log.address import LogAddress
 from consumers.models.learned import Learned
 from consumers.store.namespace import Identity, Namespace
 from consumers.store.server import Server

@@ -16,8 +16,7 @@ SECONDS = 6
 
 _HOLD = """#!lua
 local holder = redis.call('GET', KEYS[1])
-local ours = not holder or holder == ARGV[1]
-if not ours and not (ARGV[3] == 'task' and holder:sub(1, 4) == 'role') then return 0 end
+if holder and holder ~= ARGV[1] then return 0 end
 redis.call('SET', KEYS[1], ARGV[1], 'EX', ARGV[2])
 return 1
 """
@@ -25,17 +24,17 @@ _RELEASE = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS
 
 
 class Lease:
-    """A command's lease (`task`) takes over from a standing role's at once, but not from another command's."""
+    """A lock that runs out. The lease of a `task`, which ends by itself, is logged only for debugging."""
 
     def __init__(self, server: Server, keys: GameKeys, job: str, *, task: bool = False) -> None:
         self._server, self._job, self._held = server, job, False
         self._key = keys.lease(job)
-        self._kind = "task" if task else "role"
-        self._holder = f"{self._kind}:{secrets.token_hex(8)}"
+        self._level = logging.DEBUG if task else logging.INFO
+        self._holder = secrets.token_hex(8)
 
     def hold(self) -> bool:
-        """Take or renew it."""
-        held = bool(self._server.call("EVAL", _HOLD, 1, self._key, self._holder, SECONDS, self._kind))
+        """Take or renew the lease, and say whether this process now holds it."""
+        held = bool(self._server.call("EVAL", _HOLD, 1, self._key, self._holder, SECONDS))
         self._note(held, "took" if held else "lost")
         return held
 
@@ -43,11 +42,6 @@ class Lease:
         self._note(False, "released")
         with suppress(Unavailable):  # it then runs out by itself
             self._server.call("EVAL", _RELEASE, 1, self._key, self._holder)
-
-    def holder(self) -> str | None:
-        """Whether a `role` or a `task` holds it."""
-        holder = self._server.call("GET", self._key)
-        return holder[:4].decode() if holder else None
 
     @contextmanager
     def renewed(self) -> Iterator[None]:
@@ -68,13 +62,12 @@ class Lease:
             thread.join()
 
     @contextmanager
-    def held(self, otherwise: str) -> Iterator[None]:
-        """Hold it throughout. Waits out a holder that was killed, then raises Problem with the given message."""
-        deadline = time.monotonic() + SECONDS + 1
-        while not self.hold():
-            if time.monotonic() > deadline:
-                raise Problem(otherwise)
-            time.sleep(0.1)
+    def held(self, other_holder: str) -> Iterator[None]:
+        """Hold the lease throughout, after waiting for it. `other_holder` says in the log what is waited for."""
+        if not self.hold():
+            logger.info("Waiting for %s to end.", other_holder)
+            while not self.hold():
+                time.sleep(0.1)
         try:
             with self.renewed():
                 yield
@@ -84,9 +77,16 @@ class Lease:
     def _note(self, held: bool, change: str) -> None:
         if held != self._held:
             fields = {"event": "lease", "job": self._job, "change": change}
-            level = logging.INFO if self._kind == "role" else logging.DEBUG
-            logger.log(level, "This process %s the %s lease.", change, self._job, extra=fields)
+            logger.log(self._level, "This process %s the %s lease.", change, self._job, extra=fields)
         self._held = held
+
+
+def rebuild_lease(server: Server, keys: GameKeys) -> Lease:
+    return Lease(server, keys, "rebuild", task=True)
+
+
+def is_rebuilding(server: Server, keys: GameKeys) -> bool:
+    return bool(server.call("EXISTS", keys.lease("rebuild")))
 
 
 def announce_worker(server: Server, keys: GameKeys) -> None:

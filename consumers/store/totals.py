@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from consumers.archive import Progress
 from consumers.log import OffsetRange
-from consumers.players.unknown_fields import capped
+from consumers.players.timeline import step_at
+from consumers.store.archived import archiver_lag, read_progress
 from consumers.store.namespace import Store
 from consumers.store.shards import ShardState, read_states
 from schemas.game import Game
@@ -13,7 +15,9 @@ from schemas.times import format_span
 
 
 class Totals:
-    def __init__(self, states: Mapping[int, ShardState], shards: int) -> None:
+    """The players and the watermark are the workers'. The counts of records are the archiver's."""
+
+    def __init__(self, states: Mapping[int, ShardState], shards: int, archived: Progress) -> None:
         every = states.values()
         self.timeline = min((states[shard].timeline for shard in range(shards)), key=lambda each: each.clock)
         self.clock = self.timeline.game_clock()
@@ -25,46 +29,57 @@ class Totals:
         self.aliases = sum(state.aliases for state in every)
         self.refused_links = sum(state.refused_links for state in every)
         self.excluded = sum(state.excluded for state in every)
-        self.counted_from = max(state.counted_from for state in every)
-        self.settled = sum(state.settled for state in every)
-        self.imported = sum(state.imported for state in every)
-        self.backfill_waiting = sum(state.backfill_waiting for state in every)
-        self.later_mark = max(state.later_mark for state in every)
         self.erasures = sum(state.erasures for state in every)
-        self.epoch = max(state.epoch for state in every)
-        self.rejected = _added(state.rejected for state in every)
-        self.unknown_fields = Counter(capped(_added(state.unknown_fields for state in every)))
-        self.unusable = _added(state.unusable for state in every)
-        self.counts = Counts(
-            received=sum(state.received for state in every),
-            applied=sum(state.applied for state in every),
-            duplicate=sum(state.duplicate for state in every),
-            rejected=self.rejected.total(),
-        )
-        self._states = states
+        self.unusable = sum((Counter(state.unusable) for state in every), Counter[str]())
+        self.archived = archived
+        self.rejected = Counter(archived.rejected)
+        self.unknown_fields = Counter(archived.unknown_fields)
+        self.counts = counts_of(archived)
+        self._states, self._shards = states, shards
 
     @property
     def as_of(self) -> int:
-        """The clock or, before the first tick, the latest play."""
+        """The watermark or, before the first tick, the latest play."""
         return self.clock or self.played
 
-    def is_stale(self, fresh_since: int) -> bool:
-        """Whether the clock has stopped, or the state lacks a rebuild that the log holds."""
-        stopped = 0 < min(self.played, self.as_of) < fresh_since or self.clock < self.timeline.clock
-        return stopped or bool(self.later_mark)
+    def position(self, partition: int) -> int:
+        return self._states[partition].position
 
-    def hours(self) -> dict[int, int]:
-        return dict(sorted(sum((Counter(state.hours) for state in self._states.values()), Counter[int]()).items()))
+    def worker_lag(self, offset_ranges: Mapping[int, OffsetRange]) -> int:
+        """Return how many records the workers have yet to apply."""
+        return sum(max(offsets.end - self.position(each), 0) for each, offsets in offset_ranges.items())
+
+    def archiver_lag(self, offset_ranges: Mapping[int, OffsetRange]) -> int:
+        return sum(archiver_lag(self.archived, offset_ranges).values())
 
     def lag(self, offset_ranges: Mapping[int, OffsetRange]) -> int:
-        return sum(
-            max(offsets.end - self._states[partition].position, 0) for partition, offsets in offset_ranges.items()
-        )
+        """Return how many records have yet to be applied by the workers, or to be archived."""
+        unarchived = archiver_lag(self.archived, offset_ranges)
+        return sum(max(end - self.position(each), unarchived[each]) for each, (_, end) in offset_ranges.items())
+
+    def learnable_until(self, game: Game) -> int:
+        """Return the time up to which released rows may be learned.
+
+        It goes only as far as the last tick that has been archived on every shard, so that a slow archiver can never
+        look like silence.
+        """
+        ticked = min(self.archived.ticked.get(shard, 0) for shard in range(self._shards))
+        return min(self.timeline.cutoff, ticked - game.lateness)
+
+    def trainer_is_behind(self, position: int, game: Game) -> bool:
+        """Say whether a learning step is due for a trainer at this position."""
+        return step_at(self.learnable_until(game), game) - game.lateness > position
 
 
 def read_totals(store: Store, partitions: Iterable[int] = ()) -> Totals:
-    """Counts are whole only with all of the log's partitions. The rest needs only the shards."""
-    return Totals(read_states(store, {*range(store.shards), *partitions}), store.shards)
+    """Read the totals. To ask them for the lag, name all of the log's partitions. Raises StoreLost."""
+    return Totals(read_states(store, {*range(store.shards), *partitions}), store.shards, read_progress(store))
+
+
+def counts_of(archived: Progress) -> Counts:
+    rejected = sum(archived.rejected.values())
+    received = archived.applied + archived.duplicate + rejected
+    return Counts(received=received, applied=archived.applied, duplicate=archived.duplicate, rejected=rejected)
 
 
 def summarise(game: Game) -> GameSummary:
@@ -74,7 +89,3 @@ def summarise(game: Game) -> GameSummary:
         definition=game.fingerprint(),
         churn_after=format_span(game.churn_after),
     )
-
-
-def _added(counts: Iterable[dict[str, int]]) -> Counter[str]:
-    return sum(map(Counter, counts), Counter[str]())

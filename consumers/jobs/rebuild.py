@@ -1,0 +1,185 @@
+"""The one way to load history: compute players and models from the archive, and make them the live generation.
+
+An import, a new definition, an emptied Redis and an upgrade all end in `rebuild`. The old generation keeps answering
+until the new one is whole, so an interrupted rebuild changes nothing.
+"""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+
+from consumers.archive import Archive, Progress
+from consumers.history import History, open_history, update_parts
+from consumers.history.links import settle_claims
+from consumers.history.players import build_players, missing_values, recent_event_ids
+from consumers.history.sessions import Chunk, SessionColumns
+from consumers.jobs.archiver import Archiver, accept_loss
+from consumers.jobs.learning import OnProgress, learn_history
+from consumers.jobs.ranker import Ranker
+from consumers.jobs.system import System, record_identity, record_learned, recorded_identity, recorded_learned
+from consumers.models.learned import Learned
+from consumers.players.timeline import GameTimeline
+from consumers.runtime.wall_clock import now
+from consumers.store.archived import mirror_progress
+from consumers.store.lease import is_worker_running, rebuild_lease
+from consumers.store.models import ModelStore
+from consumers.store.namespace import Identity, Store, StoreLost, drop_generations, name_of, read_identity, switch
+from consumers.store.totals import Totals, read_totals
+from consumers.worker.loading import GenerationLoader
+from consumers.worker.loop import Worker
+from schemas.game import Game
+from schemas.problems import Problem
+
+logger = logging.getLogger("onemore")
+HANDOVER = 2.0
+"""The seconds for which the old generation stays, while running processes notice the switch."""
+
+
+def rebuild(
+    system: System,
+    game: Game | None = None,
+    *,
+    clock: int = 0,
+    force: bool = False,
+    progress: OnProgress | None = None,
+) -> Totals:
+    """Learn all of the archive again and switch to the result. It waits for any other rebuild to end.
+
+    `game` is a new definition. The watermark ends at the last play, at the live watermark or at `clock`, whichever is
+    latest. `force` accepts that the log or the archive is not the one that the store was made from, or has lost records.
+    """
+    with exclusively(system):
+        archive = system.any_archive(create=True) if force else system.archive
+        previous = _latest_identity(system, archive)
+        assert previous, "A store is created before it is rebuilt."
+        if force:
+            accept_loss(archive, system.log)
+        game = game or previous.game
+        with closing(Archiver(archive, system.log, game, previous.shards, system.namespace.server)) as archiver:
+            archiver.drain()
+        return build_generation(system, game, previous.shards, clock=clock, progress=progress)
+
+
+@contextmanager
+def exclusively(system: System) -> Iterator[None]:
+    """Hold the lease that lets one process at a time build a generation."""
+    with rebuild_lease(system.namespace.server, system.namespace.keys).held("another import or rebuild"):
+        yield
+
+
+def build_generation(
+    system: System, game: Game, shards: int, *, clock: int = 0, relearn: bool = True, progress: OnProgress | None = None
+) -> Totals:
+    """Build the next generation from the archive as it stands, and switch to it. The caller is `exclusively` at work.
+
+    Unless it must `relearn`, the models go on from the trainer's recorded state, if that is still valid.
+    """
+    archive, server, log = system.any_archive(), system.namespace.server, system.log
+    live, previous = read_identity(server, game.name), _latest_identity(system, archive)
+    earlier = _earlier_totals(system) if live else None
+    logger.info("Rebuilding from the archive.", extra={"event": "rebuild"})
+    if live:
+        drop_generations(server, game.name, keep=live.generation)  # An interrupted rebuild has left these.
+    else:
+        drop_generations(server, game.name, keep=None)
+
+    # 1. Decide who is who, and summarise the events that have no session parts under this definition yet.
+    settle_claims(archive)
+    update_parts(archive, game)
+
+    # 2. Read one version of the archive: write its players to Redis, and learn its sessions.
+    with open_history(archive, game) as history:
+        archived = history.progress
+        identity = Identity.following(previous, game, shards, log.identity, archive.id, name_of(server), archived)
+        recorded = None
+        if previous and not relearn and (previous.fingerprint, previous.imports) == (game.fingerprint(), archived.imports):
+            recorded = recorded_learned(archive, previous.generation)
+        if previous and recorded:
+            identity = identity.with_models_of(previous)
+        store = Store(server, identity, game)
+        learned = _fill(store, history, _positions(system, archived), _watermark(clock, archived, earlier), recorded, earlier, progress)
+
+    # 3. Apply what the log has gained since that version, and rank the players.
+    mirror_progress(server, store.keys, archive.progress)
+    _catch_up(system, store)
+
+    # 4. Switch. The archive comes first: if this process dies between the two, the trainer sees that Redis trails it.
+    record_learned(archive, identity.generation, learned)
+    record_identity(archive, identity)
+    if not switch(server, read_identity(server, game.name), identity):
+        raise Problem("The store changed during the rebuild, and still serves its old state. Run it again.")
+    system.namespace.refresh()
+    logger.info("The rebuilt state is live.", extra={"event": "rebuilt", "generation": identity.generation})
+    if live:
+        if (earlier and earlier.players) or is_worker_running(server, store.keys):
+            time.sleep(HANDOVER)
+        drop_generations(server, game.name, keep=identity.generation)
+    return read_totals(store, log.offset_ranges())
+
+
+def _fill(
+    store: Store,
+    history: History,
+    positions: dict[int, int],
+    clock: int,
+    recorded: Learned | None,
+    earlier: Totals | None,
+    progress: OnProgress | None,
+) -> Learned:
+    loader = GenerationLoader(store)
+
+    def load_players(chunk: Chunk, sessions: SessionColumns, timeline: GameTimeline) -> None:
+        loader.add_players(build_players(history, chunk, sessions, timeline.too_late_until))
+
+    learned = learn_history(history, clock, progress, load_players, recorded)
+    loader.add_event_ids(recent_event_ids(history, learned.timeline.too_late_until))
+    loader.add_erasures(history.db.execute("SELECT shard, digest, max(time) FROM erasures GROUP BY ALL").fetchall())
+    # This is a Prometheus counter, so it must not fall, though erased players' events are no longer there to count.
+    missing = missing_values(history)
+    for name, count in (earlier.unusable if earlier else {}).items():
+        missing[name] = max(missing.get(name, 0), count)
+    loader.finish(positions, learned.timeline, missing)
+    ModelStore(store).start(learned)
+    return learned
+
+
+def _latest_identity(system: System, archive: Archive) -> Identity | None:
+    """Return the later of Redis's and the archive's. Either may have lost the last generation."""
+    known = [read_identity(system.namespace.server, system.wiring.game), recorded_identity(archive)]
+    return max(filter(None, known), key=lambda each: (each.generation, each.defined_at), default=None)
+
+
+def _earlier_totals(system: System) -> Totals | None:
+    identity = read_identity(system.namespace.server, system.wiring.game)
+    with suppress(StoreLost):
+        if identity:
+            return read_totals(Store(system.namespace.server, identity, identity.game))
+    return None
+
+
+def _positions(system: System, archived: Progress) -> dict[int, int]:
+    """Return where the workers go on in each partition, which is where the archive ends."""
+    return {each: archived.positions.get(each, offsets.start) for each, offsets in system.log.offset_ranges().items()}
+
+
+def _watermark(clock: int, archived: Progress, earlier: Totals | None) -> int:
+    """A tick that is dated in the future came from a machine whose date was wrong, and is passed over."""
+    ticks = [*archived.ticked.values(), earlier.timeline.clock if earlier else 0]
+    return max([clock, *(tick for tick in ticks if tick <= now())])
+
+
+def _catch_up(system: System, store: Store) -> None:
+    """Each round applies what came during the last, so that the switch sets answers back by moments only."""
+    log, worker = system.log, None
+    try:
+        for ranks in (False, True, False):
+            ranges = log.offset_ranges()
+            while read_totals(store, ranges).worker_lag(ranges):
+                worker = worker or Worker(lambda: store, log, shared=False)
+                worker.step()
+            if ranks:
+                Ranker(store).rank()
+    finally:
+        if worker:
+            worker.close()

@@ -1,0 +1,138 @@
+"""Notices when the state in Redis no longer follows from the archive, and rebuilds it without being asked."""
+
+import logging
+import threading
+import time
+
+from msgspec.structs import replace
+
+from consumers.archive import Archive
+from consumers.jobs.runner import JobProcess
+from consumers.jobs.system import System, WrongArchive, record_identity, recorded_identity
+from consumers.runtime.wall_clock import now
+from consumers.store.lease import is_rebuilding
+from consumers.store.models import has_models
+from consumers.store.namespace import Identity, Store, StoreLost, name_of, switch
+from consumers.store.totals import Totals, read_totals
+from schemas.times import HOUR
+
+logger = logging.getLogger("onemore")
+LATE_SHARE = 0.001
+"""Events that were too late for the live players start a rebuild once they are this share of history."""
+_SECONDS_BETWEEN_TRIES = 30
+
+
+class Upkeep:
+    """A loop of the trainer role. The rebuild runs in a process of its own, while the old state keeps answering."""
+
+    def __init__(self, system: System) -> None:
+        self._system = system
+        self._running: JobProcess | None = None
+        self._cause: str | None = None
+        self._not_before = 0.0
+
+    def step(self) -> bool:
+        if self._running:
+            return self._collect(self._running)
+        namespace = self._system.namespace
+        if time.monotonic() < self._not_before or is_rebuilding(namespace.server, namespace.keys):
+            self._cause = None
+            return False
+        # A cause must be seen twice, because an import takes the lease for its rebuild a moment after its commit.
+        seen, self._cause = self._cause, why_rebuild(self._system)
+        if self._cause and seen:
+            self._running = JobProcess(self._system.wiring, _restore_job, None)
+        return False
+
+    def close(self) -> None:
+        if self._running:
+            self._running.close(at_once=True)
+
+    def _collect(self, job: JobProcess) -> bool:
+        if job.running():
+            return False
+        if failure := job.failure():
+            logger.warning("The rebuild failed, and will be tried again. %s", failure)
+            self._not_before = time.monotonic() + _SECONDS_BETWEEN_TRIES
+        job.close()
+        self._running = self._cause = None
+        return True
+
+
+def restore(system: System) -> None:
+    """Rebuild the state if it needs that, and say why. Of several callers, one works while the others wait."""
+    from consumers.jobs.rebuild import build_generation, exclusively
+
+    with exclusively(system):
+        recorded = recorded_identity(system.archive)
+        if recorded and (cause := why_rebuild(system)):
+            logger.warning("%s Onemore rebuilds it from the archive in %s.", cause, system.wiring.archive)
+            build_generation(system, recorded.game, recorded.shards, relearn=cause == _LATE_EVENTS)
+
+
+_LATE_EVENTS = "Events that came too late for the live players change the state."
+
+
+def why_rebuild(system: System) -> str | None:
+    """Return a sentence on why the state in Redis must be rebuilt, or None if it is sound."""
+    archive = system.archive
+    try:
+        store = system.namespace.refresh()
+    except StoreLost:
+        return f"Redis holds no state for the game {system.wiring.game!r}."
+    identity, recorded = store.identity, _agree_on_definition(store, archive)
+    if recorded.generation > identity.generation:
+        if recorded.redis != name_of(store.server):
+            raise WrongArchive(
+                f"The archive in {system.wiring.archive} now serves another Redis, and it can serve only one. Give "
+                "each store its own --archive. To make it serve this Redis again, stop the other store's processes "
+                "and run `onemore rebuild`."
+            )
+        return "The state in Redis is older than the archive's last rebuild."
+    archived = archive.progress()
+    if archived.imports > identity.imports:
+        return "The state in Redis lacks an import that the archive holds."
+    ranges = system.log.offset_ranges()
+    try:
+        totals = read_totals(store, ranges)
+    except StoreLost:
+        return "Redis has lost the state of a shard."
+    if not has_models(store):
+        return "Redis has lost the models."
+    # If the archive lacks those records too, a rebuild cannot help, and the archiver says so.
+    if any(totals.position(each) < start <= archived.positions.get(each, 0) for each, (start, _) in ranges.items()):
+        return "The log no longer holds records that the state in Redis lacks."
+    late = archived.late - identity.late
+    if late and now() >= identity.built_at + HOUR and (late > LATE_SHARE * archived.applied or _fills_gap(system, totals)):
+        return _LATE_EVENTS
+    return None
+
+
+def _restore_job(system: System, _: None, stopping: threading.Event) -> None:
+    restore(system)
+
+
+def _agree_on_definition(store: Store, archive: Archive) -> Identity:
+    """Bring an edit of the definition from whichever of Redis and the archive has it to the other.
+
+    Return the archive's record. These edits shape no state, as a new global holdout does not, so they need no rebuild.
+    """
+    live, recorded = store.identity, recorded_identity(archive)
+    if recorded is None or (recorded.generation, recorded.defined_at) < (live.generation, live.defined_at):
+        record_identity(archive, live)
+        return live
+    if recorded.generation == live.generation and recorded.defined_at > live.defined_at:
+        switch(store.server, live, replace(live, definition=recorded.definition, defined_at=recorded.defined_at))
+    return recorded
+
+
+def _fills_gap(system: System, totals: Totals) -> bool:
+    """Say whether late events have brought play into a gap that is final, and which no tick can withdraw any more."""
+    from consumers.history.attendance import players_added
+
+    gaps = [gap for gap in totals.timeline.gaps if gap.final and gap.cause != "declared"]
+    if not gaps:
+        return False
+    with system.history() as history:
+        added = players_added(history, gaps, system.namespace.current().identity.batch)
+    return any(players >= max(gap.expected // 100, 3) for gap, players in zip(gaps, added, strict=True))
