@@ -16,6 +16,25 @@ from schemas.times import DAY, HOUR, SECOND, YEAR_2000, describe_span, format_ti
 
 Properties = dict[str, Any]
 Name = Annotated[str, Field(min_length=1, max_length=limits.ID_CHARACTERS)]
+Role = Literal["account", "guest", "unknown"]
+"""How an id was sent: as `player_id`, as `guest_id` alone, or as `player_id` with `maybe_guest`."""
+
+TWIN_PREFIX = "~guest:"
+
+
+def guest_twin(guest_id: str) -> str:
+    """Return the id that a guest has once the same spelling has also been sent as an account."""
+    return TWIN_PREFIX + guest_id
+
+
+def spelling_of(player_id: str) -> str:
+    """Return the id as its sender wrote it, which is the same for an account and for its guest twin."""
+    return player_id.removeprefix(TWIN_PREFIX)
+
+
+def qualified_id(player_id: str, role: Role) -> str:
+    """Return an id that tells a guest from an account, whether or not both exist. The log files records under it."""
+    return guest_twin(player_id) if role == "guest" else player_id
 
 
 @with_config(ConfigDict(strict=True))
@@ -44,6 +63,9 @@ class SentEvent(TypedDict):
     ]
     guest_id: NotRequired[
         Annotated[Any, Field(description="The player, without a `player_id`. With one, it becomes an alias of that.")]
+    ]
+    maybe_guest: NotRequired[
+        Annotated[bool | None, Field(description="The `player_id` may be a guest's, so a later link may take it.")]
     ]
     name: NotRequired[Name]
     type: NotRequired[Literal["event", "session", "link"] | None]
@@ -86,7 +108,9 @@ class Event(msgspec.Struct, gc=False):
     properties: Properties
     inner: list[InnerEvent] | None
     guest_id: str | None = None
-    """Another id, which the event links to `player_id`."""
+    """A guest whom the event links to `player_id`. It may have the same spelling as the account."""
+    role: Role = "account"
+    """How the id in `player_id` was sent."""
     link: bool = False
     """It is a link alone, and no play."""
     unknown_fields: tuple[str, ...] = ()
@@ -101,6 +125,7 @@ class _Plain(msgspec.Struct, gc=False, forbid_unknown_fields=True):
     name: Annotated[str, msgspec.Meta(min_length=1, max_length=limits.ID_CHARACTERS)]
     player_id: str | int | msgspec.UnsetType = msgspec.UNSET
     guest_id: str | int | None = None
+    maybe_guest: bool | None = None
     time: str | int | float | None = None
     id: str | int | None = None
     properties: dict[str, str | int | float | bool | None] | None = None
@@ -159,7 +184,8 @@ def parse_event(record: bytes, received: int) -> Event:
         plain = _decode_plain(record)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return _parse_any(record, received)
-    return _checked(plain.player_id, plain.guest_id, plain.name, plain.time, plain.id, plain.properties, received)
+    ids = _checked_ids(plain.player_id, plain.guest_id, plain.maybe_guest)
+    return _checked(ids, plain.name, plain.time, plain.id, plain.properties, received)
 
 
 def _parse_any(record: bytes, received: int) -> Event:
@@ -185,7 +211,8 @@ def _parse_any(record: bytes, received: int) -> Event:
     if (time := sent.get("time")) is None and (time := sent.get("timestamp")) is not None and not _is_time(time):
         time = None  # Games also give that name to such things as the seconds since they started.
         unknown.add("timestamp")
-    event = _checked(player_id, guest_id, sent.get("name", ""), time, sent.get("id"), sent.get("properties"), received)
+    ids = _checked_ids(player_id, guest_id, sent.get("maybe_guest"))
+    event = _checked(ids, sent.get("name", ""), time, sent.get("id"), sent.get("properties"), received)
     event.link, event.unknown_fields = link, tuple(unknown)
     match sent.get("imported_as"):
         case [str(name), str(event_id)]:
@@ -204,8 +231,7 @@ def _is_time(value: object) -> bool:
 
 
 def _checked(
-    player_id: object,
-    guest_id: object,
+    ids: tuple[str, str | None, Role],
     name: str,
     time: str | int | float | None,
     event_id: str | int | None,
@@ -216,23 +242,29 @@ def _checked(
         event_id = str(event_id) or None
         if event_id and len(event_id) > limits.ID_CHARACTERS:
             raise Rejected("too_large", f"id: longer than {limits.ID_CHARACTERS} characters.")
-    player, guest = (_check_id("player_id", player_id), None) if guest_id is None else _both_ids(player_id, guest_id)
+    player, guest, role = ids
     instant = received if time is None else check_time(time, received)
-    return Event(player, name, instant, time is not None, event_id, False, 0, properties or {}, None, guest)
+    return Event(player, name, instant, time is not None, event_id, False, 0, properties or {}, None, guest, role)
 
 
-def _both_ids(player_id: object, guest_id: object) -> tuple[str, str | None]:
-    """Clients fill in an account that they lack with a placeholder. A useless guest id spoils no account's play."""
+def _checked_ids(player_id: object, guest_id: object, maybe_guest: bool | None) -> tuple[str, str | None, Role]:
+    """Return the player, the guest to link to them, and the player's role.
+
+    Clients fill in an account that they lack with a placeholder. A useless guest id spoils no account's play.
+    """
+    role: Role = "unknown" if maybe_guest else "account"
+    if guest_id is None:
+        return _check_id("player_id", player_id), None, role
     if player_id in (None, msgspec.UNSET) or not _PLACEHOLDERS.isdisjoint(
         (text := str(player_id), text.strip().lower())
     ):
-        return _check_id("guest_id", guest_id), None
+        return _check_id("guest_id", guest_id), None, "guest"
     player = _check_id("player_id", player_id)
     try:
         guest = _check_id("guest_id", guest_id)
     except Rejected:
-        return player, None
-    return player, None if guest == player else guest
+        return player, None, role
+    return player, None if maybe_guest and guest == player else guest, role
 
 
 def check_player_id(value: str | int | float) -> str:
@@ -254,6 +286,12 @@ def _check_id(field: str, value: object) -> str:
         value = str(int(value))
     if len(value) > limits.ID_CHARACTERS:
         raise Rejected("too_large", f"{field}: longer than {limits.ID_CHARACTERS} characters.")
+    if value.startswith(TWIN_PREFIX):
+        raise Rejected(
+            "invalid_field",
+            f"{field}: ids that start with {TWIN_PREFIX} are reserved for guests who are spelled like an account. "
+            "Send the rest of the id as guest_id.",
+        )
     plain = value.strip().lower()
     if plain in _PLACEHOLDERS or value in _PLACEHOLDERS:
         raise Rejected("placeholder_player", f"{field}: {value!r} is a placeholder, not a player.")

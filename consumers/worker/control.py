@@ -6,13 +6,13 @@ from typing import Annotated
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from consumers.log import Entry, RecordKind
+from consumers.log import Entry, Record, RecordKind
 from consumers.log.partitioning import DIGEST_BYTES, owning_shard, shard_at
 from consumers.players.timeline import NEVER, WHOLE_GAME, Gap
 from schemas import limits
-from schemas.events import Properties, check_player_id
+from schemas.events import Properties, Role, check_player_id
 from schemas.problems import Rejected
-from schemas.times import YEAR_2000, YEAR_5000, from_datetime
+from schemas.times import MINUTE, SECOND, YEAR_2000, YEAR_5000, format_time, from_datetime
 
 # A backend may mark any record as one of these, so each field is held to what the worker can store and show.
 _StorableTime = Annotated[int, Meta(ge=0, lt=YEAR_5000)]
@@ -21,6 +21,8 @@ _ShardCount = Annotated[int, Meta(ge=1, le=2**20)]
 _Positions = dict[Annotated[int, Meta(ge=0, le=2**20)], Annotated[int, Meta(ge=0, lt=2**62)]]
 _Digest = Annotated[bytes, Meta(min_length=DIGEST_BYTES, max_length=DIGEST_BYTES)]
 _Address = Annotated[bytes, Meta(min_length=4 + DIGEST_BYTES, max_length=4 + DIGEST_BYTES)]
+_OTHER_IDS = Meta(max_length=10 * limits.GUESTS)
+"""Each of a player's ids costs an erasure record that lists all the others, so a long list would flood the log."""
 _FIRST, _LAST = from_datetime(datetime.min), from_datetime(datetime.max)  # noqa: DTZ901
 
 
@@ -69,18 +71,19 @@ class Erasure(Struct, frozen=True, omit_defaults=True):
     player: _Digest
     """The digest of the id, so that the record needs no erasing itself."""
     time: _StorableTime
-    pending: tuple[_Address, ...] = ()
+    pending: Annotated[tuple[_Address, ...], _OTHER_IDS] = ()
     """The addresses of the player's other ids, which are erased next."""
-    done: tuple[_Digest, ...] = ()
+    done: Annotated[tuple[_Digest, ...], _OTHER_IDS] = ()
     """The digests of those that were erased before."""
 
 
-class Traits(Struct, frozen=True):
+class Traits(Struct, frozen=True, omit_defaults=True):
     """Segment values that came without play."""
 
     player_id: str
     time: Annotated[int, Meta(ge=YEAR_2000, lt=YEAR_5000)]
     traits: Properties
+    role: Role = "account"
 
     def __post_init__(self) -> None:
         check_player_id(self.player_id)
@@ -92,7 +95,7 @@ class RejectionRecord(Struct, frozen=True):
     code: Annotated[str, Meta(pattern=r"\A[a-z0-9_]{1,64}\Z")]
     message: str
     text: str = ""
-    player_id: str | None = None
+    player_id: Annotated[str, Meta(max_length=limits.ID_CHARACTERS)] | None = None
     count: Annotated[int, Meta(ge=1, le=2**30)] = 1
 
     @classmethod
@@ -117,10 +120,39 @@ _DECODERS = {kind: msgspec.json.Decoder(shape).decode for kind, shape in _SHAPES
 
 def decode(kind: RecordKind, value: bytes) -> Control:
     """Raises Rejected."""
+    # Compression lets a larger record into the topic, but it could not be forwarded to another shard.
+    if len(value) > limits.EVENT_BYTES:
+        raise Rejected("too_large", f"A record marked as {kind} is over {limits.EVENT_BYTES:,} bytes.")
     try:
         return _DECODERS[kind](value)  # type: ignore[no-any-return]
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise Rejected("invalid_control", f"A record marked as {kind} is not one: {error}.") from None
+
+
+def decode_record(record: Record, partition: int, shards: int) -> Control:
+    """As `decode`, and also raises Rejected for a tick or a mark that no process of this store can have written."""
+    item = decode(record.kind, record.value)
+    if isinstance(item, Tick | RebuildMark) and (fault := _why_not_ours(item, record, partition, shards)):
+        raise Rejected("invalid_control", f"A {record.kind} {fault}")
+    return item
+
+
+def _why_not_ours(item: Tick | RebuildMark, record: Record, partition: int, shards: int) -> str | None:
+    if item.shards != shards:
+        return (
+            f"was written for {item.shards} shards, and this store has {shards}. Find what wrote it. If another "
+            f"machine's store shares this topic, run `onemore rebuild --shards {item.shards}` here."
+        )
+    if not 0 < item.time <= record.received + MINUTE:
+        return f"is dated after its receipt at {format_time(record.received)}. Check the machines' clocks."
+    # Imports and rebuilds count on from the highest epoch. This bound grows with time, so they always have room.
+    if item.epoch > record.received // SECOND:
+        return f"has the epoch {item.epoch}, which no series of imports and rebuilds can have reached."
+    if isinstance(item, Tick):
+        return f"is in partition {partition}, which is not a shard." if partition >= shards else None
+    if any(shard not in item.cut for shard in range(shards)) or item.cut.get(partition, 0) > record.offset:
+        return "does not cut every shard at an offset before its own."
+    return None
 
 
 def erasure_entry(address: bytes, erasure: Erasure, shards: int) -> Entry:

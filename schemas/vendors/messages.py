@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from schemas import limits
-from schemas.events import Properties, check_player_id, check_time
+from schemas.events import Properties, Role, check_player_id, check_time
 from schemas.problems import Rejected
 from schemas.times import HOUR, MINUTE, YEAR_2000, parse_time
 
@@ -27,9 +27,10 @@ _OUTREACH = re.compile(
 class Call(NamedTuple):
     kind: Literal["event", "traits"]
     value: dict[str, Any]
-    """An Onemore event (a link is one), or `player_id`, `time` and `traits`. Times are microseconds, and may be absent.
+    """An Onemore event (a link is one), or traits. Times are microseconds, and may be absent.
 
-    It always has a `player_id`. An event still has to pass `parse_event`, which holds the limits on size.
+    An event names a guest in `guest_id`, and still has to pass `parse_event`, which holds the limits on size. Traits
+    have `player_id`, `time` and `traits`, and a `role` unless they are an account's.
     """
 
 
@@ -38,14 +39,30 @@ class PlayerIds(NamedTuple):
     """The account, or else the guest."""
     guest: str | None = None
     """The guest's id, where the message names an account too."""
+    role: Role = "account"
+
+    def in_doubt(self) -> "PlayerIds":
+        """Return these ids as a format means them that has one field for both accounts and guests."""
+        if self.role != "account":
+            return self
+        return PlayerIds(self.player, None if self.guest == self.player else self.guest, "unknown")
+
+    def fields(self) -> dict[str, Any]:
+        """Return the fields that name these ids in an event."""
+        if self.role == "guest":
+            return {"guest_id": self.player}
+        fields: dict[str, Any] = {"player_id": self.player}
+        if self.guest:
+            fields["guest_id"] = self.guest
+        if self.role == "unknown":
+            fields["maybe_guest"] = True
+        return fields
 
 
 def event_call(
     ids: PlayerIds, name: str, time: int | None, event_id: object, properties: Properties, skew: int = 0
 ) -> list[Call]:
-    event: dict[str, Any] = {"player_id": ids.player, "name": name}
-    if ids.guest:
-        event["guest_id"] = ids.guest
+    event = ids.fields() | {"name": name}
     if time is not None:
         event["time"] = time
     if skew:  # A request that waited on its way looks like a slow clock, and each copy of it is moved further.
@@ -58,12 +75,13 @@ def event_call(
 
 
 def traits_call(ids: PlayerIds, time: int, traits: Properties) -> list[Call]:
-    return [Call("traits", {"player_id": ids.player, "time": time, "traits": traits})] if traits else []
+    role = {} if ids.role == "account" else {"role": ids.role}
+    return [Call("traits", {"player_id": ids.player, "time": time, "traits": traits} | role)] if traits else []
 
 
 def link_call(ids: PlayerIds, time: int | None) -> list[Call]:
     """None unless the message names both an account and a guest."""
-    link = {"type": "link", "player_id": ids.player, "guest_id": ids.guest} | ({} if time is None else {"time": time})
+    link = {"type": "link"} | ids.fields() | ({} if time is None else {"time": time})
     return [Call("event", link)] if ids.guest else []
 
 
@@ -115,10 +133,9 @@ def player_ids(fields: Message, account: str, guest: str = "") -> PlayerIds:
         if (player := _id(fields, guest)) is None:
             wanted = f"{account} or {guest}: one of them" if guest else f"{account}: it"
             raise Rejected("missing_field", f"{wanted} is required.")
-        return PlayerIds(player)
+        return PlayerIds(player, role="guest")
     with suppress(Rejected):  # The play is the account's, whatever stands for the device.
-        if (other := _id(fields, guest)) != player:
-            return PlayerIds(player, other)
+        return PlayerIds(player, _id(fields, guest))
     return PlayerIds(player)
 
 

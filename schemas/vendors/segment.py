@@ -2,8 +2,9 @@
 
 from contextlib import suppress
 
-from schemas.events import check_time
+from schemas.events import Properties, check_time
 from schemas.problems import Rejected
+from schemas.times import YEAR_2000
 from schemas.vendors.messages import (
     Call,
     Message,
@@ -26,6 +27,8 @@ TYPES = frozenset({"track", "identify", "page", "screen", "group", "alias"})
 
 # What SDKs report while nobody plays. Counted as play, an uninstall would be a return.
 _NOT_PLAY = frozenset({"application uninstalled", "application updated"})
+# These clients write `sentAt` when they close a batch's file, and upload the same bytes once they are online.
+_STAMP_BEFORE_UPLOAD = frozenset({"analytics-csharp", "analytics-kotlin", "analytics-swift"})
 CONTEXT = {
     "platform": "context.device.type",
     "os": "context.os.name",
@@ -55,17 +58,34 @@ def convert(message: object, received: int, sent_at: SentAt = None) -> list[Call
     passive = str(first(fields, "context.active")).lower() == "false"
     if passive or is_outreach(name) or name.lower().replace("_", " ") in _NOT_PLAY:
         return []
-    properties = picked(fields, CONTEXT) | values(fields.get("properties"), "properties")
+    properties = _text_context(fields) | picked(fields, CONTEXT) | values(fields.get("properties"), "properties")
     return event_call(ids, name, time, fields.get("messageId"), properties, skew)
+
+
+def _text_context(fields: Message) -> Properties:
+    """Return `os` and `platform` as the C# and Unity client sends them, which is as text directly in the context."""
+    found = {name: first(fields, f"context.{name}") for name in ("platform", "os")}
+    return {name: value for name, value in found.items() if isinstance(value, str)}
+
+
+def _skew(fields: Message, sent_at: SentAt, received: int) -> int:
+    """Return how far the device's clock is known to be behind ours.
+
+    A batch that waited offline looks just like one from a slow clock. For the clients whose `sentAt` does not show
+    the wait, only a time that cannot be true is evidence: one in the future, or one from a clock that was never set.
+    """
+    skew = clock_skew(sent_at, received)
+    may_have_waited = str(first(fields, "context.library.name")).lower() in _STAMP_BEFORE_UPLOAD
+    return 0 if may_have_waited and YEAR_2000 <= received - skew <= received else skew
 
 
 def _time(fields: Message, received: int, sent_at: SentAt) -> tuple[int | None, int]:
     """The message's time, and how far this delivery of it was moved."""
     stamp = first(fields, "timestamp originalTimestamp")
     if "receivedAt" not in fields:
-        skew = clock_skew(sent_at or fields.get("sentAt"), received)
+        skew = _skew(fields, sent_at or fields.get("sentAt"), received)
         return event_time(stamp, received, skew), skew
     if fields.get("timestamp"):  # An export, which the vendor has corrected already.
         return event_time(stamp, received), 0
-    skew = clock_skew(fields.get("sentAt"), check_time(str(fields["receivedAt"]), received))
+    skew = _skew(fields, fields.get("sentAt"), check_time(str(fields["receivedAt"]), received))
     return event_time(stamp, received, skew), 0

@@ -9,7 +9,7 @@ from fastapi import Request
 
 from schemas.events import check_player_id
 from schemas.problems import Rejected
-from schemas.vendors import Call, SentAt
+from schemas.vendors.messages import Call, SentAt
 from service.ingest.ingestor import IngestResult, check_count, check_shared, dump, load
 from service.web.access import Keys, bearer
 from service.web.errors import RequestError

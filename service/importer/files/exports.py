@@ -81,7 +81,8 @@ class _ExportReader:
             return []
         row, readings = self._row(record), []
         for kind, fields in self._vendor.convert(row, self._now):
-            player, time = fields.pop("player_id"), fields.pop("time", None)
+            player = fields.pop("player_id", None) or fields.pop("guest_id")
+            time = fields.pop("time", None)
             if time is None or (kind == "traits" and time == self._now):  # Undated traits get the time of receipt.
                 raise Rejected("missing_field", "time: a row in a file must have one.")
             if kind == "traits" or fields.get("type") == "link":
