@@ -281,10 +281,10 @@ def parse_game(text: str, source: str = "game.toml") -> Game:
     except tomllib.TOMLDecodeError as error:
         raise BadInput(f"{source} is not valid TOML: {error}") from None
     except ValidationError as error:
-        raise BadInput(describe_mistakes(error, source)) from None
+        raise BadInput(*describe_mistakes(error, source)) from None
 
 
-def describe_mistakes(error: ValidationError, source: str) -> str:
+def describe_mistakes(error: ValidationError, source: str) -> list[str]:
     """One line per key at fault, without the branches of unions that pydantic lists."""
     mistakes: dict[str, str] = {}
     for found in error.errors(include_url=False):
@@ -292,4 +292,4 @@ def describe_mistakes(error: ValidationError, source: str) -> str:
         if "[value]" in path:
             path, message = path[: path.index("[value]")], "give a value, a list of values, or a table of bounds"
         mistakes.setdefault(".".join(part for part in path if part != "[table]"), message)
-    return "\n".join(f"{source}: {key + ': ' if key else ''}{message}." for key, message in mistakes.items())
+    return [f"{source}: {key + ': ' if key else ''}{message}." for key, message in mistakes.items()]

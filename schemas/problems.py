@@ -2,7 +2,17 @@
 
 
 class Problem(Exception):
-    """Something that only the user can put right. Shown as a message, never as a traceback."""
+    """Something that only the user can put right. Shown as a message, never as a traceback.
+
+    Each argument is one line of the message. A newline inside an argument is taken for users' text, and is escaped.
+    """
+
+    @property
+    def lines(self) -> list[str]:
+        return [str(each) for each in self.args] or [""]
+
+    def __str__(self) -> str:
+        return "\n".join(self.lines)
 
 
 class BadInput(Problem):

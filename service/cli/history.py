@@ -1,7 +1,6 @@
 """Commands that read files: import, analyze and init."""
 
 import json
-import sys
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -26,7 +25,7 @@ from service.cli.options import (
     option,
     span,
 )
-from service.cli.output import by_reason, progress, say, say_table
+from service.cli.output import by_reason, progress, say, say_json, say_table, say_toml
 
 if TYPE_CHECKING:
     from schemas.game import Game
@@ -83,7 +82,7 @@ def import_(
         if rejected:
             write_rejected(rejected, rows)
     if as_json:
-        say(report.model_dump_json(indent=2))
+        say_json(report.model_dump_json(indent=2))
     else:
         _show(report, history.notes, "" if rejected else "Add --rejected FILE to list them all.")
     if not history.size:
@@ -125,7 +124,7 @@ def analyze(
     states = Counter(each["state"] for each in found.players)
     if as_json:
         summary = {"import": found.imported.model_dump(), "states": states, "findings": findings(found.snapshot)}
-        return say(json.dumps(summary | {"files": [str(out / name) for name in results]}, indent=2))
+        return say_json(json.dumps(summary | {"files": [str(out / name) for name in results]}, indent=2))
     _show(found.imported, history.notes, f"All are in {out / 'rejected.csv'}.")
     say("", *(f"- {sentence}" for sentence in findings(found.snapshot)))
     say(f"- Players now: {', '.join(f'{count:,} {state}' for state, count in states.items())}.")
@@ -146,7 +145,7 @@ def init(
     length = span("churn-after", churn_after) if churn_after else None
     proposal = propose_game(files, now(), length, given=read_game(game) if game else None, traits=traits or ())
     say(*proposal.notes, aside=True)
-    sys.stdout.buffer.write(proposal.toml.encode())
+    say_toml(proposal.toml)
 
 
 @contextmanager

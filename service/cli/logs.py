@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import sys
 from collections.abc import Callable
 from functools import wraps
 from typing import Annotated, Any
@@ -13,6 +12,7 @@ from consumers.runtime.logs import LogFormat, LogLevel, configure_logging
 from schemas.problems import BadInput, Problem, Unavailable
 from service.cli.environment import check_address_space, service_link
 from service.cli.options import option
+from service.cli.output import say
 
 
 def with_logging(command: Callable[..., None]) -> Callable[..., None]:
@@ -36,7 +36,8 @@ def with_logging(command: Callable[..., None]) -> Callable[..., None]:
             if log_format == "json":
                 logging.getLogger("onemore").error("%s", problem, extra={"event": "failed"})
             else:
-                sys.stderr.write(f"onemore: {problem}\n")
+                first, *others = problem.lines
+                say(f"onemore: {first}", *others, aside=True)
             raise typer.Exit(
                 2 if isinstance(problem, BadInput) else 3 if isinstance(problem, Unavailable) else 1
             ) from None

@@ -1,21 +1,35 @@
 """What commands show while they work and when they are done. Users' text is never taken for markup or control codes."""
 
+import json
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+# Control codes, Unicode's line separators, and the marks that reverse the direction of the text after them.
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_NOT_ASCII = re.compile(r"[^\x00-\x7e]")
 
 
 def say(*lines: str, aside: bool = False) -> None:
-    """An aside goes to standard error, so that standard output can be piped."""
+    """Write each argument as exactly one line. An aside goes to standard error, so that the output can be piped."""
     for line in lines:
         text = _CONTROL.sub(lambda found: repr(found[0])[1:-1], line)
         stream = sys.stderr if aside else sys.stdout
         # Unbuffered, `print` writes the line's end by itself, and another thread's log line can come before it.
         stream.write(f"{text}\n".encode(stream.encoding, "backslashreplace").decode(stream.encoding))
         stream.flush()
+
+
+def say_json(document: str) -> None:
+    """Write a JSON document in ASCII, using JSON's own escapes, so that it parses to the same values anywhere."""
+    say(*_NOT_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], document).split("\n"))
+
+
+def say_toml(document: str) -> None:
+    """Write a TOML document in UTF-8, using TOML's own escapes for the control codes in its strings."""
+    lines = (_CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", line) for line in document.split("\n"))
+    sys.stdout.buffer.write("\n".join(lines).encode())
 
 
 def say_table(rows: Mapping[str, object]) -> None:

@@ -230,10 +230,10 @@ class _DefinitionWriter:
             self._table.comment(remark)
 
     def _set(self, key: str, value: Any, remark: str = "") -> None:
-        self._table[key] = _inline(value).comment(remark) if remark else _inline(value)
+        self._table[key] = _inline(value).comment(_printable(remark)) if remark else _inline(value)
 
     def _comment(self, text: str) -> None:
-        for line in textwrap.wrap("".join(filter(str.isprintable, text)), 110):
+        for line in textwrap.wrap(_printable(text), 110):
             self._table.add(tomlkit.comment(line))
 
     def _explain(self, text: str) -> None:
@@ -246,6 +246,11 @@ def _span(history: History) -> int:
     shares = np.cumsum([day.events for day in history.days]) / history.events
     first, last = np.searchsorted(shares, [0.01, 0.99])
     return history.days[int(last)].last - history.days[int(first)].first
+
+
+def _printable(text: str) -> str:
+    """A comment has no escapes, and a newline in users' text would start a line of the definition."""
+    return "".join(filter(str.isprintable, text))
 
 
 def _listed(names: list[str]) -> str:

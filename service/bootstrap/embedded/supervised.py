@@ -63,9 +63,7 @@ class SupervisedServer:
             )
         else:
             remedy = "Check that this user may write there, that the disk has free space, and that it is a local one."
-        return Problem(
-            "\n".join([f"The embedded Redis ({self._program}) did not start in {self._folder}.", *said, remedy])
-        )
+        return Problem(f"The embedded Redis ({self._program}) did not start in {self._folder}.", *said, remedy)
 
 
 def _has_users(folder: Path) -> bool:
