@@ -1,10 +1,13 @@
 """Campaigns: making one, fetching a group to contact, and reading the result."""
 
+from contextlib import suppress
+
 from fastapi import APIRouter, Response
 
 from consumers.jobs.campaigns import follows, measure, preview_campaign, start_campaign
 from consumers.store.campaigns import TooManyCampaigns, campaign_ids, delete_campaign, list_campaigns, read_campaign
 from schemas.campaign import Campaign, CampaignPlan, CampaignPreview, Campaigns, Group, Members
+from schemas.problems import Unavailable
 from service.api.members import members_reply
 from service.api.replies import PLAYERS, REPLAYED, PlayersFormat, refuse_lookalike
 from service.queries.campaigns import find_campaign, ranking_for
@@ -24,7 +27,10 @@ def campaign_routes(states: GameStateCache) -> APIRouter:
 
     @router.post("/v1/campaigns", responses=errors(400, 409, 413, 422))
     def make_campaign(plan: CampaignPlan, response: Response) -> Campaign:
-        """Freezes those who pass the filters, and holds out some. The same plan again gives the same campaign."""
+        """Freezes those who pass the filters, and holds out some. The same plan again gives the same campaign.
+
+        It needs the campaign key or the admin key.
+        """
         game_state = states.latest
         store = game_state.store
         if campaign := read_campaign(store, plan.id):
@@ -51,8 +57,10 @@ def campaign_routes(states: GameStateCache) -> APIRouter:
     def one_campaign(campaign_id: str) -> Campaign:
         store = states.latest.store
         campaign = find_campaign(store, campaign_id)
-        small = campaign.treated.players + campaign.holdout.players <= _MEASURED_ON_REQUEST
-        return measure(store, campaign) if small else campaign
+        if campaign.treated.players + campaign.holdout.players <= _MEASURED_ON_REQUEST:
+            with suppress(Unavailable):  # A full Redis cannot store a measurement, so the last one is served.
+                return measure(store, campaign)
+        return campaign
 
     @router.delete("/v1/campaigns/{campaign_id}", status_code=204, responses=errors(404, 422))
     def remove_campaign(campaign_id: str) -> None:

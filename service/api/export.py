@@ -24,7 +24,8 @@ def export_routes(states: GameStateCache) -> APIRouter:
     def export_players(format: Format = "json") -> Response:  # noqa: A002
         """Every player, in no order. If Redis fails on the way, the connection is cut before the body's end."""
         game_state = states.latest
-        game_state.store.server.call("PING")  # Once the body has begun, it is too late to answer 503.
+        # Once the body has begun, it is too late to answer 503. This is no PING, which Redis refuses on a full disk.
+        game_state.store.server.call("EXISTS", game_state.store.keys.identity)
         players = exported_players(game_state)
         if format == "csv":
             return csv_reply(export_rows(game_state.store.game, players), "players")

@@ -1,4 +1,4 @@
-"""Liveness, readiness and Prometheus metrics. Every role serves them."""
+"""Liveness, readiness and Prometheus metrics. Every role serves them, but only the API has the probe for ingest."""
 
 from collections.abc import Iterator
 
@@ -48,6 +48,21 @@ def probe_routes(states: GameStateCache, loops: Loops) -> APIRouter:
         return Response(
             generate_latest(REGISTRY) + generate_latest(_GameMetrics(states)), media_type=CONTENT_TYPE_LATEST
         )
+
+    return router
+
+
+def ingest_probe_routes(states: GameStateCache) -> APIRouter:
+    router = APIRouter(tags=["Service"])
+
+    @router.get("/readyz/ingest", openapi_extra={"security": []})
+    def ingest_readiness() -> Fine:
+        """Fails while the log is out of reach. It passes while Redis is down, because events are still accepted."""
+        try:
+            states.system.log.offset_ranges()
+        except Problem:
+            raise RequestError(503, "unavailable", "The log is out of reach.") from None
+        return Fine()
 
     return router
 

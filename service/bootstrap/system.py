@@ -14,6 +14,7 @@ from consumers.store.shards import read_states
 from schemas.game import Game
 from schemas.problems import BadInput, Problem
 from service.bootstrap.embedded.server import embedded_redis
+from service.bootstrap.key_file import KEY_FILE
 from service.bootstrap.settings import Settings, read_game
 
 logger = logging.getLogger("onemore")
@@ -82,7 +83,7 @@ def open_parts(
 def _make_private(data: Path) -> None:
     """Release 1.0 left the log open to other users. A folder that holds other things too stays as it is."""
     with suppress(OSError):
-        own = {data / "logs", data / "redis"}
+        own = {data / "logs", data / "redis", data / KEY_FILE}
         for folder in {log.parent for log in data.glob("logs/*/log.sqlite3")}:
             for path in (*folder.iterdir(), folder, folder.parent, *[data] * own.issuperset(data.iterdir())):
                 if (mode := path.stat().st_mode) & 0o077:

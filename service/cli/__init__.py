@@ -20,7 +20,7 @@ app = typer.Typer(
 )
 for _command in (
     *(running.demo, running.serve, history.import_, history.analyze, history.init),
-    *(running.simulate, operations.status, operations.snapshot, operations.rebuild),
+    *(running.simulate, operations.keys, operations.status, operations.snapshot, operations.rebuild),
     *(export.export, operations.backup, operations.schema),
 ):
     app.command(_command.__name__.rstrip("_"))(with_logging(_command))

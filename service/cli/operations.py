@@ -1,7 +1,8 @@
-"""Commands on a store that exists: status, snapshot, rebuild and backup. Also the schemas."""
+"""Commands on a store that exists: status, keys, snapshot, rebuild and backup. Also the schemas."""
 
 import json
 from contextlib import ExitStack
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,32 @@ import typer
 
 from schemas.problems import BadInput
 from service.cli.options import DATA, Data, GameFile, Json, Kafka, Redis, Shards, instant, option
-from service.cli.output import by_reason, progress, say, say_table
+from service.cli.output import by_reason, progress, say, say_json, say_table
+
+
+class KeyKind(StrEnum):
+    ingest = "ingest"
+    read = "read"
+    admin = "admin"
+
+
+def keys(
+    kind: Annotated[KeyKind | None, typer.Argument(metavar="[ingest|read|admin]", help="Print only this key.")] = None,
+    data: Data = DATA,
+) -> None:
+    """Print the keys that `serve` made in the data folder."""
+    from service.bootstrap.key_file import read_keys
+
+    made = read_keys(data)
+    if made is None:
+        raise BadInput(
+            f"There are no keys in {data}. `onemore serve` makes them when it first starts, unless it is given keys "
+            "or --no-keys. Start it, or name its data folder with --data."
+        )
+    if kind:
+        say(getattr(made, kind))
+    else:
+        say_table({each: getattr(made, each) for each in KeyKind})
 
 
 def status(
@@ -24,7 +50,7 @@ def status(
     with open_system(Settings(game, data, redis, kafka), create=False) as system:
         found = answers.status(GameStateCache(system).latest)
     if as_json:
-        return say(found.model_dump_json(indent=2))
+        return say_json(found.model_dump_json(indent=2))
     model = found.model
     say(*(gap.message for gap in found.gaps), *found.notes, aside=True)
     return say_table(
@@ -78,7 +104,7 @@ def snapshot(
     try:
         scope = Scope(segment=tuple(segment or ()), since=since, days=days)
     except ValidationError as error:
-        raise BadInput(describe_mistakes(error, "snapshot")) from None
+        raise BadInput(*describe_mistakes(error, "snapshot")) from None
     if snapshot_id and scope != Scope():
         raise BadInput("A snapshot never changes, so --segment, --since and --last-days go only with a new one.")
     with open_system(Settings(game, data, redis, kafka), create=False) as system:
@@ -98,7 +124,7 @@ def snapshot(
 
         write_snapshot(out, found)
     if as_json:
-        say(found.model_dump_json(indent=1))
+        say_json(found.model_dump_json(indent=1))
     else:
         say(f"Snapshot {found.id}", *(f"- {sentence}" for sentence in findings(found)))
 
@@ -149,7 +175,7 @@ def rebuild(
             totals = replay(*parts, shards=shards, force=force, progress=advance, history=history, cut=until)
     figures = dict(totals.counts) | {"players": totals.players, "sessions": totals.sessions}
     if as_json:
-        say(json.dumps({"definition": parts[0].fingerprint(), "counts": figures}, indent=2))
+        say_json(json.dumps({"definition": parts[0].fingerprint(), "counts": figures}, indent=2))
     else:
         say("The rebuilt state is live.")
         say_table({name.capitalize(): value for name, value in figures.items()})
@@ -174,4 +200,4 @@ def schema() -> None:
     """Print the JSON Schema of an event, for producers."""
     from schemas.events import SENT_EVENT
 
-    say(json.dumps(SENT_EVENT.json_schema(), indent=2))
+    say_json(json.dumps(SENT_EVENT.json_schema(), indent=2))

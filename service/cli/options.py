@@ -24,7 +24,7 @@ Kafka = Annotated[str | None, option("kafka", "Use Kafka at these HOST:PORT, not
 Shards = Annotated[
     int | None, option("shards", "Of a new store. Default: 1 embedded, 8 on a new topic.", "N", min=1, max=1024)
 ]
-Host = Annotated[str, option("host", "The address to listen on. Any but loopback needs keys.", "HOST")]
+Host = Annotated[str, option("host", "The address to listen on.", "HOST")]
 Port = Annotated[int, option("port", "The port to listen on; 0 takes a free one.", "PORT", min=0, max=65535)]
 Json = Annotated[bool, option("json", "Report as JSON.")]
 FILES = typer.Argument(metavar="FILE...", help="CSV, TSV, JSON, Parquet or xlsx; gzip or zip.")

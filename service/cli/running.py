@@ -1,5 +1,6 @@
 """Commands that keep running: serve, demo and simulate."""
 
+import logging
 import os
 import sys
 from contextlib import suppress
@@ -9,13 +10,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from schemas.problems import BadInput
+from schemas.problems import BadInput, Unavailable
 from service.cli.options import DATA, Data, GameFile, Host, Kafka, Port, Redis, Shards, instant, option, span
 from service.cli.output import progress, say
 from service.simulate import Simulated, definition, events
 
 if TYPE_CHECKING:
     from consumers.runtime.loops import Loops
+    from service.web.access import Keys
 
 _DEMO_PLAYERS, _DEMO_DAYS = 4_000, 60
 
@@ -26,11 +28,12 @@ class Role(StrEnum):
     trainer = "trainer"
 
 
-IngestKey = Annotated[str | None, option("ingest-key", "The key that publishes events.", "KEY")]
-ReadKey = Annotated[str | None, option("read-key", "The key that reads answers and makes campaigns.", "KEY")]
-AdminKey = Annotated[
-    str | None, option("admin-key", "The key that also erases, takes snapshots and makes triggers.", "KEY")
+IngestKey = Annotated[list[str] | None, option("ingest-key", "A key that publishes events; may be repeated.", "KEY")]
+ReadKey = Annotated[list[str] | None, option("read-key", "A key that only reads; may be repeated.", "KEY")]
+CampaignKey = Annotated[
+    list[str] | None, option("campaign-key", "A key that reads and makes campaigns; may be repeated.", "KEY")
 ]
+AdminKey = Annotated[list[str] | None, option("admin-key", "A key that opens every route; may be repeated.", "KEY")]
 
 
 def serve(
@@ -47,7 +50,9 @@ def serve(
     ] = None,
     ingest_key: IngestKey = None,
     read_key: ReadKey = None,
+    campaign_key: CampaignKey = None,
     admin_key: AdminKey = None,
+    no_keys: Annotated[bool, option("no-keys", "Let any program on this machine in, without a key.")] = False,
     cors_origin: Annotated[
         list[str] | None, option("cors-origin", "Take events from pages of this origin; may be repeated.", "ORIGIN")
     ] = None,
@@ -63,34 +68,50 @@ def serve(
     tls_cert: Annotated[Path | None, option("tls-cert", "Serve HTTPS, with this PEM certificate.", "FILE")] = None,
     tls_key: Annotated[Path | None, option("tls-key", "The certificate's private key.", "FILE")] = None,
 ) -> None:
-    """Run the service: the API, a worker and the trainer."""
+    """Run the service: the API, a worker and the trainer.
+
+    Unless it is given keys, it makes them in the data folder. `onemore keys` prints them.
+    """
     from consumers.destinations.settings import DestinationSettings
     from service.bootstrap.settings import Settings
     from service.bootstrap.system import open_system
     from service.server import serving
+    from service.server.credentials import complete_keys
     from service.server.tls import tls_context
-    from service.web.access import Keys
     from service.web.cors import parse_origin
 
-    roles, keys = role or list(Role), Keys(ingest_key, read_key, admin_key)
+    roles = role or list(Role)
+    settings = Settings(game, data, redis, kafka, shards)
+    keys = _given_keys(ingest_key, read_key, campaign_key, admin_key)
+    keyless = no_keys and not keys
+    if no_keys and keys:
+        logging.getLogger("onemore").warning("--no-keys is ignored, because keys were given too.")
     every = span("tick-every", tick_every) if tick_every else None
     origins, tls = [parse_origin(each) for each in cors_origin or ()], tls_context(tls_cert, tls_key)
-    secret = os.environ.get("ONEMORE_WEBHOOK_SECRET", "")
-    destinations = DestinationSettings.parse(destination or (), secret, kafka, alarms_to)
+    destinations = DestinationSettings.parse(destination or (), os.environ, kafka, alarms_to)
     with (
         suppress(KeyboardInterrupt),
-        serving.listening(host, port, keys) as listener,
-        open_system(Settings(game, data, redis, kafka, shards)) as system,
+        serving.listening(host, port, keyless=keyless) as listener,
+        open_system(settings) as system,
     ):
-        name = system.namespace.current().game.name
-        running = f"Onemore serves {name} ({', '.join(roles)}) at {serving.address_of(listener, tls)}"
+        if not keyless:
+            keys = complete_keys(keys, settings, system, serves_api=Role.api in roles)
+
+        def started(_: "Loops") -> None:
+            address = serving.address_of(listener, tls)
+            say(f"Onemore serves {system.namespace.current().game.name} ({', '.join(roles)}) at {address}")
+            # Any output but a terminal may be a log, which more people read than may sign in.
+            if Role.api in roles and keys.readers and sys.stdout.isatty():
+                with suppress(Unavailable):  # A full Redis must not keep the service from answering.
+                    say(f"Sign in with this link, which works once: {serving.sign_in_link(system, keys, address)}")
+
         serving.serve(
             system,
             listener,
             roles,
             keys,
             every,
-            lambda _: say(running),
+            started,
             cors_origins=origins,
             destinations=destinations,
             tls=tls,
@@ -102,6 +123,7 @@ def demo(
     port: Port = 8000,
     ingest_key: IngestKey = None,
     read_key: ReadKey = None,
+    campaign_key: CampaignKey = None,
     admin_key: AdminKey = None,
 ) -> None:
     """Run everything with a simulated game that keeps playing.
@@ -121,13 +143,12 @@ def demo(
     from service.server import serving
     from service.simulate.crm import HEAD_START, PLAN, Crm
     from service.simulate.sender import Sender
-    from service.web.access import Keys
 
-    keys, end = Keys(ingest_key, read_key, admin_key), now()
+    keys, end = _given_keys(ingest_key, read_key, campaign_key, admin_key), now()
     sender = Sender("showcase", _DEMO_PLAYERS, _DEMO_DAYS, 1, end, follow=True)
     with (
         suppress(KeyboardInterrupt),
-        serving.listening(host, port, keys) as listener,
+        serving.listening(host, port, keyless=not keys) as listener,
         tempfile.TemporaryDirectory(prefix="onemore-") as data,
         open_system(Settings(definition("showcase"), Path(data))) as system,
         Crm(sender.nudge) as crm,
@@ -155,6 +176,15 @@ def demo(
             )
 
         serving.serve(system, listener, list(Role), keys, 10 * SECOND, started, destinations=crm.destinations)
+
+
+def _given_keys(
+    ingest: list[str] | None, read: list[str] | None, campaign: list[str] | None, admin: list[str] | None
+) -> "Keys":
+    """An empty value, which a script passes for a variable that is not set, is no key."""
+    from service.web.access import Keys
+
+    return Keys(*([key for key in given or () if key] for given in (ingest, read, campaign, admin)))
 
 
 def simulate(

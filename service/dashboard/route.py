@@ -62,7 +62,7 @@ class PageRoute(APIRoute):
                 except (RequestError, Problem, RequestValidationError) as error:
                     blamed = {name: why for name, why in _blamed(error) if name in dict(given) and name not in wrong}
                     if not blamed:
-                        return _problem_page(request_error(error), path)
+                        return problem_page(request_error(error), path)
                     wrong |= blamed
 
         return explained
@@ -81,13 +81,13 @@ def explain_unknown_addresses(app: FastAPI, pages: APIRouter) -> None:
             if any(route.path_regex.fullmatch(meant) for route in routes):
                 return RedirectResponse(f"{quote(meant)}?{request.url.query}".removesuffix("?"))
         near = get_close_matches(path, [route.path for route in routes if not route.param_convertors], 1)
-        return _problem_page(RequestError(404, "not_found", f"There is no page at {path[:200]}."), path, *near)
+        return problem_page(RequestError(404, "not_found", f"There is no page at {path[:200]}."), path, *near)
 
     for status in (404, 405):
         app.add_exception_handler(status, answer)
 
 
-def _problem_page(failure: RequestError, path: str, near: str | None = None) -> Response:
+def problem_page(failure: RequestError, path: str, near: str | None = None) -> Response:
     html = render("problem", failure=failure, near=near, status=None, guarded=False, mistakes=None, here=path)
     return HTMLResponse(
         html, failure.status, headers(policy()) | ({"Retry-After": "2"} if failure.status == 503 else {})

@@ -15,7 +15,7 @@ from service.api.export import export_routes
 from service.api.ingest import event_schemas, ingest_routes
 from service.api.lists import list_routes
 from service.api.players import player_routes
-from service.api.probes import probe_routes
+from service.api.probes import ingest_probe_routes, probe_routes
 from service.api.risk import risk_routes
 from service.api.snapshots import snapshot_routes
 from service.api.status import status_routes
@@ -24,12 +24,13 @@ from service.api.vendors import vendor_routes
 from service.dashboard.files import file_routes
 from service.dashboard.pages import page_routes
 from service.dashboard.route import explain_unknown_addresses
-from service.dashboard.sign_in import describe_sign_in, sign_in_page, sign_in_routes
+from service.dashboard.sign_in import describe_sign_in, refusal_page, sign_in_routes
 from service.ingest.ingestor import Ingestor
 from service.queries.game_state import GameStateCache
 from service.web.access import AccessControl, Keys
 from service.web.cors import IngestCors
 from service.web.errors import errors, install_errors
+from service.web.sessions import Sessions
 
 
 class _App(FastAPI):
@@ -73,6 +74,7 @@ def make_app(
         telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
     )
     install_errors(app)
+    sessions = Sessions(keys.readers, lambda: states.system.namespace)
     if whole:
         ingestor, pages = Ingestor(states), page_routes(states, keys, destinations)
         explain_unknown_addresses(app, pages)
@@ -91,11 +93,12 @@ def make_app(
             vendor_routes(ingestor, keys),
             pages,
             file_routes(states),
-            sign_in_routes(keys),
+            sign_in_routes(keys, sessions),
+            ingest_probe_routes(states),
         ):
             app.include_router(router)
     app.include_router(probe_routes(states, loops))
-    app.add_middleware(AccessControl, keys=keys, routes=app.routes, sign_in=sign_in_page(), cors_origins=cors_origins)
+    app.add_middleware(AccessControl, keys, sessions, app.routes, refusal_page, cors_origins)
     if cors_origins:
         app.add_middleware(IngestCors, origins=cors_origins)
     return app

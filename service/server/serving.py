@@ -18,27 +18,22 @@ from service.bootstrap.roles import start_recovery, start_trainer, start_worker
 from service.bootstrap.system import System
 from service.queries.game_state import GameStateCache
 from service.server.app import make_app
+from service.server.credentials import warn_of_missing_keys
 from service.server.protocol import StoppableServer
 from service.web.access import Keys, is_loopback
+from service.web.sessions import Sessions
 
 logger = logging.getLogger("onemore")
 
 
 @contextmanager
-def listening(host: str, port: int, keys: Keys) -> Iterator[socket.socket]:
+def listening(host: str, port: int, *, keyless: bool) -> Iterator[socket.socket]:
     """Comes first, so that a port that is taken is reported before anything is started."""
-    if not keys and not is_loopback(host):
+    if keyless and not is_loopback(host):
         raise BadInput(
-            f"Without keys, Onemore listens on loopback only. To serve on {host}, set ONEMORE_INGEST_KEY, "
-            "ONEMORE_READ_KEY and ONEMORE_ADMIN_KEY."
+            f"Without keys, Onemore listens on loopback only. To serve on {host}, leave out --no-keys, or set "
+            "ONEMORE_INGEST_KEY, ONEMORE_READ_KEY and ONEMORE_ADMIN_KEY."
         )
-    if keys and not keys.read and not keys.admin:
-        logger.warning(
-            "Only the ingest key is set, so nobody can sign in to the dashboard or read an answer or a metric here. "
-            "Set ONEMORE_READ_KEY and ONEMORE_ADMIN_KEY too, unless this process only takes events."
-        )
-    elif keys and not keys.ingest and not keys.admin:
-        logger.warning("Only the read key is set, so nobody can send events here by HTTP. Set ONEMORE_INGEST_KEY too.")
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
@@ -54,6 +49,13 @@ def address_of(listener: socket.socket, tls: ssl.SSLContext | None = None) -> st
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
+def sign_in_link(system: System, keys: Keys, address: str) -> str:
+    """Make a link that signs in one browser. Raises Unavailable if Redis cannot store it."""
+    token = Sessions(keys.readers, lambda: system.namespace).make_link()
+    local = address.replace("//0.0.0.0:", "//127.0.0.1:").replace("//[::]:", "//[::1]:")
+    return f"{local}/sign-in?token={token}"
+
+
 def serve(
     system: System,
     listener: socket.socket,
@@ -67,11 +69,12 @@ def serve(
     tls: ssl.SSLContext | None = None,
 ) -> None:
     """Returns after SIGINT or SIGTERM, and raises what any role has failed with."""
-    system.namespace.keep_definition()
+    system.namespace.publish_definition()
     store = system.namespace.current()
     fields = {"version": version("onemore"), "game": store.game.name, "shards": store.shards, "roles": " ".join(roles)}
     text = "Starting Onemore %(version)s: game %(game)s, shards %(shards)d, roles %(roles)s."
     logger.info(text, fields, extra={"event": "start", **fields})
+    warn_of_missing_keys(keys)
     with Loops() as loops:
         states = GameStateCache(system)
         app = make_app(states, loops, keys, whole="api" in roles, cors_origins=cors_origins, destinations=destinations)

@@ -10,7 +10,7 @@ from starlette.routing import BaseRoute
 
 from service.web.paths import SEGMENT_ROOTS, is_ingest_path
 
-Access = Literal["ingest", "read", "admin"]
+Access = Literal["ingest", "read", "campaign", "admin"]
 Requirement = Access | Literal["none", "checked by the route"]
 
 _READ_PATHS = """
@@ -29,17 +29,18 @@ _READ_PATHS = """
 _SEGMENT_CALLS = ("batch", "import", "track", "identify", "page", "screen", "group", "alias")
 
 ROUTES: dict[Requirement, list[str]] = {
-    "none": ["GET /healthz", "GET /readyz"],
+    "none": ["GET /healthz", "GET /readyz", "GET /readyz/ingest"],
     "ingest": ["POST /v1/events", "GET /v1/events/schema"],
+    # Nothing that changes players, campaigns, triggers or snapshots belongs here.
     "read": [
         *(f"GET {path}" for path in _READ_PATHS.split()),
         "HEAD /openapi.json",
         "POST /logout",
         "POST /v1/risk",
-        "POST /v1/campaigns",
         "POST /v1/campaigns/preview",
         "POST /v1/triggers/preview",
     ],
+    "campaign": ["POST /v1/campaigns"],
     "admin": [
         "DELETE /v1/players/{player_id}",
         "POST /v1/snapshots",
@@ -48,10 +49,12 @@ ROUTES: dict[Requirement, list[str]] = {
         "PATCH /v1/triggers/{trigger_id}",
         "DELETE /v1/triggers/{trigger_id}",
         "POST /v1/destinations/{name}/test",
+        "POST /v1/destinations/{name}/enable",
     ],
-    # Their key may come in the body or the path: the read key to sign in, and the ingest key from vendors' clients.
+    # Their secret may come in the body or the address: a key or a link to sign in, or a vendor's client's ingest key.
     "checked by the route": [
         "POST /login",
+        "GET /sign-in",
         *(f"POST {root}/{call}{end}" for root in SEGMENT_ROOTS for call in _SEGMENT_CALLS for end in ("", "/")),
         *(f"POST {root}/{letter}" for root in SEGMENT_ROOTS for letter in "btipsga"),
         *(f"GET {root}/projects/{{key}}/settings" for root in SEGMENT_ROOTS),

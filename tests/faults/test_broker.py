@@ -36,7 +36,9 @@ def test_ingest_answers_503_while_the_broker_is_dead_and_nothing_acknowledged_is
 
     with ThreadPoolExecutor(10) as pool:
         ready, erasure = pool.submit(service.get, "/readyz"), pool.submit(service.delete, "/v1/players/p1")
-        for reply in [*pool.map(post_later, [0, 0, 0.1, 0.5, 1, 2]), ready.result(), erasure.result()]:
+        ingest = pool.submit(service.get, "/readyz/ingest")
+        replies = pool.map(post_later, [0, 0, 0.1, 0.5, 1, 2])
+        for reply in [*replies, ready.result(), ingest.result(), erasure.result()]:
             assert (reply.status_code, reply.json()["error"]["code"]) == (503, "unavailable")
             assert reply.headers["Retry-After"]
     says(service, "The worker is waiting: Kafka at")

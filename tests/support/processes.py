@@ -16,6 +16,7 @@ from service.bootstrap.embedded.server import find_server
 from tests.support.needs import eventually
 
 ONEMORE = str(Path(sys.executable).with_name("onemore"))
+MADE_KEYS = {"ONEMORE_NO_KEYS": ""}
 
 
 def free_port():
@@ -82,7 +83,10 @@ class Redis:
 
 
 class Service(httpx.Client):
-    """`onemore serve` or `onemore demo` on a free port, and a client of it."""
+    """`onemore serve` or `onemore demo` on a free port, and a client of it.
+
+    It runs without keys unless it is given some. `env=MADE_KEYS` lets it make its own, as it does by default.
+    """
 
     def __init__(self, *arguments, env=None, key=None, cwd=None, program=(ONEMORE,), verify=True):
         self._output = tempfile.NamedTemporaryFile()  # noqa: SIM115
@@ -90,7 +94,7 @@ class Service(httpx.Client):
             [*program, *map(str, arguments), "--port", "0"],
             stdout=self._output,
             stderr=subprocess.STDOUT,
-            env=os.environ | (env or {}),
+            env=os.environ | {"ONEMORE_NO_KEYS": "1"} | (env or {}),
             cwd=cwd,
         )
         try:

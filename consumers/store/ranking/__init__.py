@@ -5,6 +5,7 @@ Everyone reads it through `select`. It holds digests and no ids, so an erased pl
 
 import threading
 from collections import Counter
+from contextlib import suppress
 from functools import cached_property, lru_cache
 
 import msgspec
@@ -32,6 +33,7 @@ from consumers.store.ranking.layout import (
 )
 from consumers.store.server import Command
 from schemas.filters import Filters, Sort
+from schemas.problems import Unavailable
 
 _SEGMENT_VALUES = 20
 _KEPT_SCORINGS = 4
@@ -73,10 +75,12 @@ class Ranking(Struct, frozen=True, dict=True):
 
 
 def read_ranking(store: Store, ranking: str | None = None) -> Ranking | None:
-    """The one with this id if it is still kept, or else the latest. None until every shard has been ranked."""
+    """The one with this id if it is kept or still the latest, or else the latest. None if there is no such ranking."""
     if ranking:
-        kept = store.server.call("GET", store.ranking_keys.kept(ranking))
-        return msgspec.msgpack.decode(kept, type=Ranking) if kept else None
+        if kept := store.server.call("GET", store.ranking_keys.kept(ranking)):
+            return msgspec.msgpack.decode(kept, type=Ranking)
+        latest = read_ranking(store)
+        return latest if latest and latest.id == ranking else None
     stored = store.server.calls([("MGET", keys.ranking, keys.scoring) for keys in store.shard_keys])
     if not all(header for header, _ in stored):
         return None
@@ -87,14 +91,19 @@ def read_ranking(store: Store, ranking: str | None = None) -> Ranking | None:
 
 
 def keep_ranking(store: Store, ranking: Ranking) -> None:
-    """Keep it for the next page, even if its logs are compacted."""
+    """Keep it for the next page, even if its logs are compacted.
+
+    A Redis that is full refuses this write, and the list is served all the same. Such a Redis takes no newer ranking
+    either, so the next page finds this one as the latest.
+    """
     commands: list[Command] = []
     for keys, *logs in zip(store.shard_keys, ranking.recent, ranking.archives, strict=True):
         for log in logs:
             commands.append(("SET", keys.paged(log.id), 1, "EX", CURSOR_SECONDS))
             commands.append(("EXPIRE", keys.ranked_rows(log.id), CURSOR_SECONDS, "GT"))
     commands.append(("SET", store.ranking_keys.kept(ranking.id), msgspec.msgpack.encode(ranking), "EX", CURSOR_SECONDS))
-    store.server.calls(commands)
+    with suppress(Unavailable):
+        store.server.calls(commands)
 
 
 def select(

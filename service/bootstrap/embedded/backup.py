@@ -11,6 +11,7 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 from schemas.problems import BadInput, Problem
+from service.bootstrap.key_file import KEY_FILE
 
 _FILES = Path("redis", "appendonlydir")
 _MANIFEST = "appendonly.aof.manifest"
@@ -31,6 +32,8 @@ def back_up(data: Path, target: Path) -> list[str]:
                 _copy_redis(data / _FILES, copy / _FILES)
             for log in logs:
                 _copy_log(log, copy / log.relative_to(data))
+            if (data / KEY_FILE).exists():  # A restored service must accept the key that game clients hold.
+                _copy_keys(data / KEY_FILE, copy / KEY_FILE)
             copy.rename(target)
     except (OSError, sqlite3.Error) as error:
         raise Problem(f"{data} could not be copied to {target} ({error}). No backup was made.") from None
@@ -58,6 +61,14 @@ def _copy_redis(source: Path, target: Path) -> None:
                     copy.flush()
                     os.fsync(copy.fileno())
             return
+
+
+def _copy_keys(source: Path, target: Path) -> None:
+    target.touch(mode=0o600)
+    with target.open("wb") as copy:
+        copy.write(source.read_bytes())
+        copy.flush()
+        os.fsync(copy.fileno())
 
 
 def _copy_log(source: Path, target: Path) -> None:

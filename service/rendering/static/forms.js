@@ -32,7 +32,8 @@ async function send(form, method, body) {
     return answer ?? {};
   } else {
     const wrongKey = key && [401, 403].includes(reply?.status);
-    refusal.textContent = wrongKey ? "That is not the admin key." : answer?.error?.message ?? "Onemore did not answer. It is safe to try again.";
+    const wanted = one("[name=admin_key]", form)?.labels[0].textContent.toLowerCase();
+    refusal.textContent = wrongKey ? `That is not the ${wanted}.` : answer?.error?.message ?? "Onemore did not answer. It is safe to try again.";
   }
   refusal.hidden = false;
 }
@@ -79,6 +80,10 @@ async function testDestination(form) {
   banner.hidden = false;
 }
 
+async function enableDestination(form) {
+  if (await send(form, "POST")) show(location.href, "visit");
+}
+
 async function takeSnapshot(form) {
   const typed = Object.fromEntries(new FormData(form));
   const asked = await send(form, "POST", { since: typed.since || null, days: Number(typed.days) || null, segment: typed.segment || null });
@@ -95,6 +100,7 @@ const SENDERS = {
   pause: (form) => setPaused(form, true),
   resume: (form) => setPaused(form, false),
   test: testDestination,
+  enable: enableDestination,
   snapshot: takeSnapshot,
   delete: remove,
 };

@@ -14,22 +14,24 @@ from tests.support.browser import chromium
 from tests.support.processes import Service, onemore
 
 pytestmark = pytest.mark.xdist_group("api")
-KEYS = {"ingest": "i-key", "read": "r-key", "admin": "a-key"}
+KEYS = {"ingest": "i-key", "read": "r-key", "campaign": "c-key", "admin": "a-key"}
 ROUTES = sorted(
     (method, re.sub(r"\{.*?\}", "x", route.path))
     for route in iter_route_contexts(make_app(None, None, Keys(), whole=True).routes)
     for method in route.methods
 )
-PROBES = [("GET", "/healthz"), ("GET", "/readyz")]
-GUARDED = [route for route in ROUTES if route not in PROBES]
+PROBES = [("GET", "/healthz"), ("GET", "/readyz"), ("GET", "/readyz/ingest")]
+LINK = ("GET", "/sign-in")
+GUARDED = [route for route in ROUTES if route not in (*PROBES, LINK)]
 # Reading needs the read key. Any other route fails the tests until it is listed here.
 WRITERS = {
     "ingest": r"POST /(v1/events|segment/.*|amplitude.*|v1/(batch|import|track|identify|page|screen|group|alias|\w)/?)"
     r"|GET (/v1/events/schema|(/segment)?/v1/projects/x/settings)",
     "read": r"(GET|HEAD) (?!/v1/events/schema).*"
-    r"|POST /(v1/risk|v1/campaigns|v1/(campaigns|triggers)/preview|login|logout)",
+    r"|POST /(v1/risk|v1/(campaigns|triggers)/preview|login|logout)",
+    "campaign": r"POST /v1/campaigns",
     "admin": r"DELETE /v1/(players|campaigns|triggers)/x|PATCH /v1/triggers/x"
-    r"|POST /v1/(snapshots|triggers|destinations/x/test)",
+    r"|POST /v1/(snapshots|triggers|destinations/x/(test|enable))",
 }
 
 
@@ -58,17 +60,19 @@ def test_the_routes_that_openapi_leaves_out_are_found_too():
 def test_each_key_opens_only_its_own_routes_and_the_admin_key_opens_all(locked):
     for method, path in GUARDED:
         statuses = {name: call(locked, method, path, key) for name, key in (KEYS | {"no": None, "bad": "x"}).items()}
-        wanted = {name: 403 for name in KEYS if name not in (owner(method, path), "admin")} | {"no": 401, "bad": 401}
+        needed = owner(method, path)
+        allowed = {needed, "admin", "campaign"} if needed == "read" else {needed, "admin"}
+        wanted = {name: 403 for name in KEYS if name not in allowed} | {"no": 401, "bad": 401}
         assert {name: each for name, each in statuses.items() if each in (401, 403)} == wanted, (method, path)
-    assert [call(locked, *probe) for probe in PROBES] == [200, 200]
+    assert [call(locked, *probe) for probe in PROBES] == [200, 200, 200]
 
 
 def test_the_cookie_opens_what_the_read_key_does_and_only_from_this_origin(locked):
-    cookie = {"Cookie": locked.post("/login", json={"key": KEYS["read"]}).headers["set-cookie"].partition(";")[0]}
     for method, path in (route for route in GUARDED if route[1] != "/login"):
+        cookie = {"Cookie": locked.post("/login", json={"key": KEYS["admin"]}).headers["set-cookie"].partition(";")[0]}
+        assert call(locked, method, path, headers=cookie | {"Sec-Fetch-Site": "same-site"}) in (401, 403)
         own = call(locked, method, path, headers=cookie | {"Sec-Fetch-Site": "same-origin"})
         assert (own not in (401, 403)) == (owner(method, path) == "read"), (method, path)
-        assert call(locked, method, path, headers=cookie | {"Sec-Fetch-Site": "same-site"}) in (401, 403)
 
 
 @pytest.mark.parametrize("name", KEYS)
@@ -76,7 +80,7 @@ def test_one_key_is_enough_to_close_the_routes_of_those_that_are_not_set(name):
     for other in KEYS.keys() - {name}:
         for given in ("", "None"):
             with pytest.raises(Exception, match="Send the"):
-                Keys(**{name: "key"}).check(given, other)
+                Keys(**{name: ["key"]}).check(given, other)
 
 
 @pytest.mark.parametrize(
@@ -92,10 +96,15 @@ def test_one_key_is_enough_to_close_the_routes_of_those_that_are_not_set(name):
         {"Host": "127.0.0.1.example", "Sec-Fetch-Site": "same-origin"},
         {"Host": "localhost.example"},
         {"Host": "0.0.0.0:8000"},
+        {"X-Forwarded-For": "203.0.113.7"},
+        {"X-Forwarded-Proto": "https"},
+        {"Forwarded": "for=203.0.113.7"},
+        {"X-Real-IP": "203.0.113.8"},
+        {"Via": "1.1 proxy"},
     ],
     ids=lambda headers: " ".join(headers.values()),
 )
-def test_without_keys_another_origin_or_host_is_refused_on_every_route(live, headers):
+def test_without_keys_another_origin_or_host_or_a_proxy_is_refused_on_every_route(live, headers):
     assert {call(live, method, path, headers=headers) for method, path in [*GUARDED, ("OPTIONS", "/v1/risk")]} == {403}
 
 
@@ -108,7 +117,7 @@ def test_without_keys_any_name_of_loopback_works_and_so_does_a_link_from_elsewhe
 
 
 def test_without_keys_it_will_not_listen_beyond_loopback(tmp_path):
-    said = onemore("serve", "--host", "0.0.0.0", "--port", 0, cwd=tmp_path, expect=2).stderr
+    said = onemore("serve", "--no-keys", "--host", "0.0.0.0", "--port", 0, cwd=tmp_path, expect=2).stderr
     assert "ONEMORE_READ_KEY" in said
     assert list(tmp_path.iterdir()) == []
 

@@ -20,7 +20,9 @@ def test_the_tables_have_each_command_with_its_options_and_explain_each_option()
     }
     commands, meanings = MANUAL.partition("## Commands")[2].partition("| Exit code")[0].split("| Option | Default")
     rows = re.findall(
-        r"^\| `(\w+).*\|(.*)\|$", commands.replace("the keys", "--ingest-key --read-key --admin-key"), re.M
+        r"^\| `(\w+).*\|(.*)\|$",
+        commands.replace("the keys", "--ingest-key --read-key --campaign-key --admin-key"),
+        re.M,
     )
     assert {name: flags(cell) for name, cell in rows} == {name: own - COMMON for name, own in options.items()}
     assert flags(" ".join(re.findall(r"^\|([^|]*)", meanings, re.M))) == set().union(*options.values())

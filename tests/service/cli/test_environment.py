@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from service.cli.environment import ADDRESS_SPACE
-from service.server.serving import listening
+from service.server.credentials import warn_of_missing_keys
 from service.web.access import Keys
 from tests.support.processes import ONEMORE, Service, onemore
 
@@ -40,16 +40,16 @@ def test_the_port_that_kubernetes_sets_is_ignored_with_a_note(tmp_path):
 @pytest.mark.parametrize(
     ("keys", "warning"),
     [
-        (Keys(ingest="i"), "nobody can sign in"),
-        (Keys(read="r"), "nobody can send events"),
-        (Keys(ingest="i", read="r"), None),
-        (Keys(admin="a"), None),
+        (Keys(ingest=["i"]), "nobody can sign in"),
+        (Keys(read=["r"]), "nobody can send events"),
+        (Keys(ingest=["i"], read=["r"]), None),
+        (Keys(admin=["a"]), None),
         (Keys(), None),
     ],
 )
 def test_keys_that_shut_everyone_out_are_pointed_out_at_the_start(keys, warning, caplog):
-    with listening("127.0.0.1", 0, keys):
-        assert [warning in message for message in caplog.messages] == [True] * bool(warning)
+    warn_of_missing_keys(keys)
+    assert [warning in message for message in caplog.messages] == [True] * bool(warning)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")

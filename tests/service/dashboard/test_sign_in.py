@@ -37,6 +37,14 @@ def test_no_address_ends_on_raw_json(visitor, typed, heading, reached):
         expect(visitor.page.locator("h1")).to_have_text("At risk")
 
 
+def test_a_link_that_no_longer_works_leads_to_the_form_and_says_why(visitor):
+    visitor.open("/sign-in?token=used")
+    visitor.sees("has been used or has expired", "[role=alert]")
+    visitor.sign_in("read-key")
+    expect(visitor.page.locator("h1")).to_have_text("Overview")
+    assert visitor.page.url == f"{visitor.origin}/"
+
+
 def test_programs_still_get_json_for_an_unknown_address(guarded):
     assert guarded.get("/risk/").json()["error"]["code"] == "not_found"
     assert guarded.get("/v1/rsik", headers={"Accept": "text/html, */*"}).json()["error"]["code"] == "not_found"

@@ -71,3 +71,23 @@ def test_a_trigger_is_previewed_and_then_made_paused_and_deleted_with_the_admin_
         press("Delete")
         expect(page.locator("h1")).to_have_text("Triggers")
         assert demo.get("/v1/triggers/few").status_code == 404
+
+
+def test_a_campaign_is_made_with_the_campaign_key_and_not_with_the_read_key(browser, demo):
+    with (
+        Service("serve", "--role", "api", "--data", demo.data, "--campaign-key", "campaign-key", env=KEYS) as guarded,
+        browser.new_context() as context,
+        Visitor(context, guarded.url) as visitor,
+    ):
+        page, visitor.expected_statuses = visitor.page, {401, 403}
+        visitor.open("/campaigns?limit=10&overlap=allowed")
+        visitor.sign_in("read-key")
+        page.get_by_label("Name", exact=True).fill("keyed")
+        page.get_by_label("Campaign or admin key").fill("read-key")
+        visitor.click("Freeze the list", "button")
+        visitor.sees("That is not the campaign or admin key.", "#plan")
+        page.get_by_label("Campaign or admin key").fill("campaign-key")
+        visitor.click("Freeze the list", "button")
+        expect(page.locator("h1")).to_contain_text("keyed")
+        assert not any("-key" in address for address in visitor.addresses)
+    demo.delete("/v1/campaigns/keyed").raise_for_status()

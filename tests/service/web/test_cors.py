@@ -24,7 +24,7 @@ def test_what_no_browser_would_send_is_refused(typed):
 
 @pytest.mark.parametrize(("allowed", "others_status"), [(GAME, 403), ("*", 200)])
 def test_without_keys_an_origin_gets_the_ingest_routes_and_no_others(allowed, others_status):
-    app = IngestCors(AccessControl(Response(), Keys(), [], cors_origins=[allowed]), [allowed])
+    app = IngestCors(AccessControl(Response(), Keys(), None, [], None, cors_origins=[allowed]), [allowed])
     client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://localhost")
 
     def post(path, origin=GAME):

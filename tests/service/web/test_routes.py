@@ -19,7 +19,7 @@ def test_each_route_is_listed_once_and_nothing_else_is():
     assert sorted(served) == sorted(route for listed in ROUTES.values() for route in listed)
 
 
-@pytest.mark.parametrize("keys", [Keys(), Keys("i", "r", "a")], ids=["no keys", "keys"])
+@pytest.mark.parametrize("keys", [Keys(), Keys(ingest=["i"], read=["r"], admin=["a"])], ids=["no keys", "keys"])
 def test_a_route_that_names_no_key_is_refused_to_all(keys):
     app, calls = make_app(None, None, keys, whole=True), []
     added = [("POST", "/v1/new"), ("GET", "/v1/new"), ("PUT", "/v1/events"), ("POST", "/segment/v1/new")]

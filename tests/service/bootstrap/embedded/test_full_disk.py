@@ -48,6 +48,8 @@ def test_a_full_disk_gives_errors_loses_nothing_and_needs_only_space_even_after_
     names, data = count(), disk / "data"
     with Service("serve", "--data", data) as service:
         service.publish({"player_id": "first", "name": "x"})
+        service.publish(*({"player_id": f"ranked{each}", "name": "x"} for each in range(3)))
+        eventually(lambda: service.read("/v1/risk", limit=1)["next_cursor"], "a list")
         (disk / "spare").write_bytes(bytes(2**19))
         fill(disk)
         (disk / "spare").unlink()
@@ -57,6 +59,9 @@ def test_a_full_disk_gives_errors_loses_nothing_and_needs_only_space_even_after_
         assert "free space" in refusal.json()["error"]["message"]
         eventually(lambda: "cannot write to its disk" in service.output, "Redis to be full too")
         assert service.get("/v1/risk/first").status_code == service.get("/healthz").status_code == 200
+        assert service.read("/v1/risk", limit=1, cursor=service.read("/v1/risk", limit=1)["next_cursor"])["players"]
+        assert service.read("/v1/export/players")["players"]
+        assert service.get("/risk").status_code == 200
 
         (disk / "ballast").unlink()
         service.publish({"player_id": "second", "name": "x"})
@@ -69,7 +74,7 @@ def test_a_full_disk_gives_errors_loses_nothing_and_needs_only_space_even_after_
     (disk / "ballast").unlink()
     with Service("serve", "--data", data) as service:
         assert_holds(service, ["first", "second", *acknowledged])
-        assert service.drained()["counts"]["applied"] == len(acknowledged) + 2
+        assert service.drained()["counts"]["applied"] == len(acknowledged) + 5
 
 
 def test_starting_on_a_full_disk_or_backing_up_to_one_gives_a_message_and_leaves_no_obstacle(disk, tmp_path):
