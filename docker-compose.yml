@@ -13,11 +13,19 @@ x-onemore: &onemore
     ONEMORE_KAFKA: kafka:19092
     ONEMORE_REDIS: redis://redis:6379
     ONEMORE_SHARDS: ${ONEMORE_SHARDS:-8}
-    # These defaults are no secret. Set your own in .env before you publish a port beyond loopback.
-    ONEMORE_INGEST_KEY: ${ONEMORE_INGEST_KEY:-local-only-ingest-key}
-    ONEMORE_READ_KEY: ${ONEMORE_READ_KEY:-local-only-read-key}
-    ONEMORE_ADMIN_KEY: ${ONEMORE_ADMIN_KEY:-local-only-admin-key}
+    # Without these, the first container to start makes keys in the shared volume: docker compose exec api onemore keys
+    ONEMORE_INGEST_KEY: ${ONEMORE_INGEST_KEY:-}
+    ONEMORE_READ_KEY: ${ONEMORE_READ_KEY:-}
+    ONEMORE_CAMPAIGN_KEY: ${ONEMORE_CAMPAIGN_KEY:-}
+    ONEMORE_ADMIN_KEY: ${ONEMORE_ADMIN_KEY:-}
+    ONEMORE_DESTINATION: ${ONEMORE_DESTINATION:-}
+    ONEMORE_ALARMS_TO: ${ONEMORE_ALARMS_TO:-}
+    ONEMORE_WEBHOOK_SECRET: ${ONEMORE_WEBHOOK_SECRET:-}
+  # Every other setting in .env is passed on too, such as a destination's own ONEMORE_WEBHOOK_SECRET_<NAME>.
+  env_file:
+    - {path: .env, required: false}
   volumes:
+    - data:/data
     - type: bind
       source: ${ONEMORE_GAME:-./service/simulate/puzzle.toml}
       target: /etc/onemore/game.toml
@@ -94,5 +102,6 @@ services:
       start_period: 60s
 
 volumes:
+  data:
   kafka:
   redis:
