@@ -37,7 +37,7 @@ DIGESTS = {
         "uvicorn:Server.on_tick": "d9e7ab302991",
     },
 }
-PUBLIC = {"kafka", "kafka.admin", "kafka.codec", "kafka.errors", "kafka.record.util", "uvicorn"}
+PUBLIC = {"kafka", "kafka.admin", "kafka.errors", "kafka.record.util", "uvicorn"}
 
 
 @pytest.mark.parametrize(("user", "part"), [(user, part) for user, parts in DIGESTS.items() for part in parts])

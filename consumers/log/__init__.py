@@ -1,7 +1,7 @@
 """The log: the one record of what happened, from which all other state follows.
 
 Two back ends, `embedded` and `kafka`, keep the contract below. Every method may raise `Unavailable`, and none blocks
-for more than about ten seconds beyond its own timeout.
+for more than about ten seconds beyond its own timeout, unless the operator has raised Kafka's request timeout.
 """
 
 from collections.abc import Callable, Sequence
@@ -35,6 +35,7 @@ class Entry(msgspec.Struct, gc=False):
     partition: int
     value: bytes
     player_id: str | None = None
+    """The `qualified_id` under which `redact` finds the record. Kafka's key is its plain spelling."""
     kind: RecordKind = "event"
     origin: Origin | None = None
     source: Source = "live"

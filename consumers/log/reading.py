@@ -1,5 +1,6 @@
 """Reads a log once through, outside any consumer group."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from typing import Annotated
@@ -8,9 +9,15 @@ import msgspec
 
 from consumers.log import Batch, Log, OffsetRange
 
+_AGREEING = 3
+
 
 class _Sharded(msgspec.Struct):
     shards: Annotated[int, msgspec.Meta(ge=1, le=2**20)]
+
+
+class _KnowsRoles(msgspec.Struct):
+    roles_since: Annotated[int, msgspec.Meta(ge=0, lt=2**62)] | None = None
 
 
 def read_ranges(log: Log, ranges: Mapping[int, OffsetRange]) -> Iterator[Batch]:
@@ -30,9 +37,36 @@ def read_ranges(log: Log, ranges: Mapping[int, OffsetRange]) -> Iterator[Batch]:
 
 
 def logged_shards(log: Log) -> int | None:
-    """How many shards the log was written for, if it holds a tick or a mark. A topic may have grown since."""
+    """How many shards the log was written for, if it holds a tick or a mark. A topic may have grown since.
+
+    It is the number that the first few agree on, so that one forged record cannot decide it.
+    """
+    ranges, votes = log.offset_ranges(), Counter[int]()
+    for shards in _stated_shards(log, ranges[0]):
+        if shards <= len(ranges):
+            votes[shards] += 1
+            if votes[shards] == _AGREEING:
+                break
+    return max(votes, key=lambda shards: (votes[shards], shards), default=None)
+
+
+def _stated_shards(log: Log, offsets: OffsetRange) -> Iterator[int]:
+    for batch in read_ranges(log, {0: offsets}):
+        for record in (record for record in batch.records if record.kind in ("tick", "mark")):
+            with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                yield msgspec.json.decode(record.value, type=_Sharded).shards
+
+
+def logged_roles_since(log: Log, now: int) -> int:
+    """Return `Identity.roles_since` for a new store, from the first tick or mark that states it.
+
+    Those of releases before 2.0 do not. If the log holds only such ones, the upgrade is happening now.
+    """
+    since = 0
     for batch in read_ranges(log, {0: log.offset_ranges()[0]}):
         for record in (record for record in batch.records if record.kind in ("tick", "mark")):
             with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-                return msgspec.json.decode(record.value, type=_Sharded).shards
-    return None
+                if (stated := msgspec.json.decode(record.value, type=_KnowsRoles).roles_since) is not None:
+                    return stated
+                since = now
+    return since

@@ -1,6 +1,7 @@
 """The connection to Redis or Redis Cluster. Nothing is retried here, and every failure becomes a `Problem`."""
 
 import asyncio
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
@@ -20,6 +21,7 @@ Command = Sequence[str | bytes | int]
 
 _OPTIONS: dict[str, Any] = {"protocol": 2, "socket_timeout": 10, "socket_connect_timeout": 3}
 _POOL: dict[str, Any] = {"max_connections": 64, "timeout": 10}
+_STATED_POLICY = "ONEMORE_REDIS_EVICTION_POLICY"
 _FAILURES = (exceptions.RedisError, exceptions.RedisClusterException)
 
 
@@ -48,7 +50,7 @@ class Server:
             ) from None
         self._gathered: tuple[list[str | bytes], asyncio.Task[list[bytes | None]]] | None = None
         self.clustered = self._async_is_outdated = False
-        self.clustered = bool(self._info()[0].get("cluster_enabled"))
+        self.clustered = bool(self._info()[0][1].get("cluster_enabled"))
         if self.clustered:
             self._client.connection_pool.disconnect()
             with self._explained():
@@ -56,11 +58,11 @@ class Server:
         self.check()
 
     def check(self) -> None:
-        """Raises Problem for a server that is too old or may drop keys."""
-        for info in self._info():
+        """Raises Problem for a server that is too old, may drop keys, or will not say whether it may."""
+        for node, info in self._info():
             if int(str(info["redis_version"]).partition(".")[0]) < 7:
                 raise Problem(f"Redis at {self.address} is version {info['redis_version']}. Onemore needs 7 or later.")
-            if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
+            if (policy := self._eviction_policy(node, info)) != "noeviction":
                 raise Problem(
                     f"Redis at {self.address} evicts keys (maxmemory-policy is {policy}), which would silently drop "
                     "players. Set it to noeviction."
@@ -131,12 +133,31 @@ class Server:
             redis.asyncio.BlockingConnectionPool.from_url(self.url, **_OPTIONS, **_POOL)
         )
 
-    def _info(self) -> list[dict[str, Any]]:
-        # Some hosted servers block CONFIG, and INFO has all that is needed.
+    def _info(self) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+        """For each primary: the options that direct a command to it, and its INFO."""
         with self._explained():
-            if self.clustered:
-                return [self._client.info(target_nodes=node) for node in self._client.get_primaries()]
-            return [self._client.info()]
+            nodes = [{"target_nodes": node} for node in self._client.get_primaries()] if self.clustered else [{}]
+            return [(node, self._client.info(**node)) for node in nodes]
+
+    def _eviction_policy(self, node: dict[str, Any], info: dict[str, Any]) -> str:
+        """Hosted servers block CONFIG or leave fields out of INFO. If both, only the operator can say."""
+        if policy := info.get("maxmemory_policy"):
+            return str(policy)
+        with self._explained(), suppress(exceptions.ResponseError):
+            if policy := self._client.config_get("maxmemory-policy", **node).get("maxmemory-policy"):
+                return str(policy)
+        if not (stated := os.environ.get(_STATED_POLICY, "").strip().lower()):
+            raise Problem(
+                f"Redis at {self.address} tells neither INFO nor CONFIG its maxmemory-policy, and one that evicts keys "
+                "would silently drop players. Make sure with its provider that the policy is noeviction, and then set "
+                f"{_STATED_POLICY}=noeviction."
+            )
+        if evicted := info.get("evicted_keys"):
+            raise Problem(
+                f"Redis at {self.address} has evicted {evicted:,} keys, whatever {_STATED_POLICY} says. Set its policy "
+                "to noeviction, reset its statistics or restart it, and run `onemore rebuild`."
+            )
+        return stated
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -2,15 +2,18 @@
 
 import logging
 import time
+import traceback
 from collections.abc import Callable
+from pathlib import Path
 
-from consumers.log import Log
+from consumers.log import Batch, Log
 from consumers.runtime.collector import collector_paused
 from consumers.runtime.metrics import note_conflict, timed
 from consumers.store.fence import Conflict
 from consumers.store.lease import announce_worker, withdraw_worker
 from consumers.store.namespace import Store
 from consumers.worker.shard import Shard
+from schemas.problems import Problem, Rejected
 
 logger = logging.getLogger("onemore")
 BATCH = 20_000
@@ -39,7 +42,7 @@ class Worker:
                 batches = self._reader.poll(timeout, self._batch)
             for batch in batches:
                 with collector_paused():
-                    self._shards[batch.partition].consume(batch)
+                    self._consume(batch)
             if time.monotonic() - self._checked > _CHECK_EVERY:
                 self._check()
         except Conflict:
@@ -56,6 +59,48 @@ class Worker:
         self._reader.close()
         if self._shared:
             withdraw_worker(self._store.server, self._store.keys)
+
+    def _consume(self, batch: Batch) -> None:
+        """Apply a batch. If a record in it raises an error that validation did not foresee, reject that one alone.
+
+        Stopping would not help, because the worker would meet the same record after every restart. The record is found
+        by halving the batch, which changes no result, since state does not depend on where batches end.
+        """
+        partition, shard = batch.partition, self._shards[batch.partition]
+        start = shard.state.position
+        try:
+            shard.consume(batch)
+        except (Problem, Conflict, MemoryError, OSError):
+            raise  # These are faults of the surroundings, and say nothing about a record.
+        except Exception as error:
+            if not batch.records:
+                raise
+            failure = error
+        else:
+            return
+
+        shard = self._shards[partition] = Shard(self._store, self._log, partition)
+        if not start <= shard.state.position < batch.position:
+            raise Conflict  # Redis has lost writes, or another worker has moved on.
+        if len(batch.records) == 1:
+            self._reject(shard, batch, failure)
+            return
+        rest = [record for record in batch.records if record.offset >= shard.state.position]
+        if middle := len(rest) // 2:
+            self._consume(Batch(partition, rest[:middle], rest[middle].offset))
+        self._consume(Batch(partition, rest[middle:], batch.position))
+
+    def _reject(self, shard: Shard, batch: Batch, failure: Exception) -> None:
+        [record] = batch.records
+        # The error's own text is left out, because it may quote a player's data.
+        frame = traceback.extract_tb(failure.__traceback__)[-1]
+        message = (
+            f"The {record.kind} record at offset {record.offset} of partition {batch.partition} could not be applied "
+            f"({type(failure).__name__} in {frame.name}, {Path(frame.filename).name}:{frame.lineno}). It is forged, or "
+            "Onemore has a bug: if your own systems sent it, please report this message."
+        )
+        logger.error("%s", message, extra={"event": "unprocessable"})
+        shard.reject(record, Rejected("unprocessable", message), batch.position)
 
     def _resume(self, partition: int) -> int:
         shard = self._shards[partition] = Shard(self._store, self._log, partition)

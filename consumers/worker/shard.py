@@ -8,6 +8,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from consumers.log import Batch, LogWriter, Record
+from consumers.log.partitioning import twin_digest
 from consumers.players.player import pack, unpack_player
 from consumers.players.settle import due, settle
 from consumers.players.timeline import NEVER, GameTimeline
@@ -15,17 +16,17 @@ from consumers.runtime.metrics import timed
 from consumers.store.namespace import Store
 from consumers.store.shards import Changes, LabelBatch, ShardStore
 from consumers.worker import control
-from consumers.worker.census import Census
 from consumers.worker.control import ERASED, FIRST_MARK, Erasure, RebuildMark, RejectionRecord, Tick
 from consumers.worker.counting import mark_stopped
-from consumers.worker.erasure import next_erasure, redact, remove_mentions
+from consumers.worker.erasure import erase, next_erasure, remove_from_log
 from consumers.worker.forwarding import Forwarder
 from consumers.worker.intake import Intake, Parsed
 from consumers.worker.linking import LinkStep, decode_step
+from consumers.worker.namesakes import Namesakes
 from consumers.worker.presence import oldest_needed
 from schemas.events import parse_event, player_named_in
-from schemas.problems import Problem, Rejected
-from schemas.times import DAY, MINUTE, format_time
+from schemas.problems import Rejected
+from schemas.times import DAY
 
 SETTLED_AT_ONCE = 2_000
 
@@ -75,23 +76,26 @@ class Shard:
                 items.append((record, received, item))
         self._take(items, batch.position)
 
+    def reject(self, record: Record, error: Rejected, position: int) -> None:
+        """Count a record as rejected without applying any of it, and go on from `position`."""
+        if record.origin:
+            self._forwarder.receive(record.origin)  # The forwards that follow it in its chain must still be taken.
+        # A step of a link is packed, so an erasure could not find a player's id in its text.
+        text = b"" if record.kind == "link" else record.value
+        self._take([(record, record.received, RejectionRecord.of(error, text, player_named_in(text)))], position)
+
     def _is_missed_erasure(self, record: Record) -> bool:
         """Around a rebuild, two generations write erasures of other ids, and those of one may not fit its chain."""
         with suppress(Rejected):
             if record.kind == "erasure" and isinstance(erasure := control.decode("erasure", record.value), Erasure):
-                [value], _ = self._store.read([erasure.player], {})
+                value = self._read(twin_digest(erasure.player) if erasure.guest else erasure.player)
                 return not value or unpack_player(value).erased < erasure.time
         return False
 
     def _decode(self, record: Record) -> control.Control | LinkStep:
         if record.kind == "link":
             return decode_step(record)
-        item = control.decode(record.kind, record.value)
-        if isinstance(item, Tick) and not 0 < item.time <= record.received + MINUTE:
-            raise Rejected(
-                "invalid_control",
-                f"A tick is dated after its receipt at {format_time(record.received)}. Check the machines' clocks.",
-            )
+        item = control.decode_record(record, self._partition, self._shards)
         if isinstance(item, Tick) and any(gap.segment >= len(self._rules.game.segments) for gap in item.gaps):
             return replace(item, gaps=tuple(gap for gap in item.gaps if gap.segment < len(self._rules.game.segments)))
         return item
@@ -100,7 +104,7 @@ class Shard:
     def _take(self, items: list[Parsed], position: int) -> None:
         if position == self.state.position:
             return
-        intake = Intake(self.state, self._store, self._partition, self._shards, self._rules, self._forwarder)
+        intake = Intake(self.state, self._store, self._partition, self._generation, self._forwarder)
         intake.take(items)
         # Both come before the commit, and are safe to repeat if it never happens.
         with timed("worker", "forward"):
@@ -112,11 +116,6 @@ class Shard:
     @timed("worker", "settle")
     def _tick(self, tick: Tick) -> Changes:
         state, game = self.state, self._rules.game
-        if tick.shards != self._shards:
-            raise Problem(
-                f"The log was written for {tick.shards} shards, and this store has {self._shards}. "
-                f"Run `onemore rebuild --shards {tick.shards}`."
-            )
         if tick.fresh_since is not UNSET:
             self._meet_mark(FIRST_MARK)
             return Changes()
@@ -190,21 +189,21 @@ class Shard:
 
     @timed("worker", "erase")
     def _erase(self, erasure: Erasure, record: Record) -> Changes:
-        key, rules = erasure.player, self._rules
-        [value], _ = self._store.read([key], {})
-        changes = Changes(erased_rejections=[kept for kept in self._store.rejections() if kept.player == key])
-        census, tombstone = Census(self.state, changes, rules), rules.new_player("")
-        player = census.take_out(value)
-        tombstone.erased = max(erasure.time, player.erased if player else 0)
-        census.put_back(key, tombstone)
+        changes = Changes()
+        namesakes = Namesakes(erasure.player, self._read, self.state, changes, self._rules)
+        target = erase(namesakes, erasure, self._rules)
+        namesakes.save()
+        changes.erased_rejections = [kept for kept in self._store.rejections() if kept.player in target.keys]
         self.state.erasures += 1
-        if following := next_erasure(erasure, player, self._shards):
+        if following := next_erasure(erasure, target.player, self._shards):
             self._forwarder.send(record, record.received, following)
             self._log.append(self._forwarder.take_entries())
-        redact(self._log, self._partition, record, key, player)
-        if player and player.id:
-            remove_mentions(self._log, self._generation, player.id, record.received)
+        remove_from_log(self._log, self._generation, self._partition, record, target)
         return changes
+
+    def _read(self, key: bytes) -> bytes | None:
+        [value], _ = self._store.read([key], {})
+        return value
 
     def _commit(self, changes: Changes, position: int) -> None:
         self.state.position = position

@@ -2,12 +2,10 @@
 
 from collections import Counter
 
-from kafka.record.util import calc_crc32c
-
 from consumers.log import Entry, Origin
 from consumers.log.kafka.records import decode, headers
 from schemas.problems import Problem
-from tests.consumers.log.test_kafka_records import batch, plain
+from tests.consumers.log.test_kafka_records import batch, plain, sealed
 from tests.fuzz.mutation import damaged, rounds
 
 ROWS = [
@@ -15,10 +13,6 @@ ROWS = [
     (1, 9, None, b"x" * 70, headers(Entry(0, b"", kind="link", origin=Origin(1, 5, 9, 4, 7)))),
     (70, 0, b"k" * 70, None, [("trace", None)]),
 ]
-
-
-def sealed(data):
-    return data[:8] + max(len(data) - 12, 0).to_bytes(4) + data[12:17] + calc_crc32c(data[21:]).to_bytes(4) + data[21:]
 
 
 def test_a_damaged_batch_is_read_in_order_or_refused_and_spoils_none_before_it():
@@ -36,5 +30,6 @@ def test_a_damaged_batch_is_read_in_order_or_refused_and_spoils_none_before_it()
         assert offsets == sorted(set(offsets)), seed
         assert position < 2**63, seed
         assert all(0 <= record.received < 2**58 for record in records), seed
-        outcomes["read"] += bool(records)
-    assert min(outcomes["read"], outcomes["refused"]) > 500
+        if records:
+            outcomes["rejected" if b"invalid_batch" in records[0].value else "read"] += 1
+    assert min(outcomes["read"], outcomes["rejected"], outcomes["refused"]) > 500

@@ -1,7 +1,6 @@
 """Every kind of record, with odd values and damaged bytes, through a worker and all that reads after it."""
 
 import json
-from contextlib import suppress
 
 import msgspec
 import pytest
@@ -14,7 +13,6 @@ from consumers.players.timeline import Gap
 from consumers.worker import control
 from consumers.worker.linking import Handover, LinkRefusal, LinkRequest, Relay
 from schemas.filters import Filters
-from schemas.problems import Rejected
 from service.importer.rebuild import rebuild
 from service.queries import status
 from service.queries.analytics import analytics
@@ -55,12 +53,6 @@ def mutated(record, chance):
     return json.dumps(warped(record, chance)).encode()
 
 
-def is_of_another_log(kind, value):
-    """A sound tick for another number of shards rightly stops the worker, which names the cause."""
-    with suppress(Rejected):
-        return kind in ("tick", "mark") and control.decode(kind, value).shards != SHARDS
-
-
 def read_everything(pipeline):
     Ranker(pipeline.store).rank()
     state = GameStateCache(pipeline.system).latest
@@ -84,12 +76,12 @@ def test_no_record_stops_a_worker_a_trainer_a_reader_or_a_rebuild(make_pipeline,
         for _, chance in tried[day::12]:
             player = f"p{chance.randrange(30)}"
             value = mutated(chance.choice(sound(kind, player, day)), chance)
-            if not is_of_another_log(kind, value):
-                entries.append(Entry(chance.choice([0, owning_shard(player, SHARDS)]), value, None, kind))
+            entries.append(Entry(chance.choice([0, owning_shard(player, SHARDS)]), value, None, kind))
         pipeline.log.append(entries)
         pipeline.send(*(sound("event", f"p{number}", day)[0] for number in range(day, 40))).tick(day + 0.5).work()
     pipeline.train()
     assert read_everything(pipeline).rejected > len(tried) // 10
+    assert "unprocessable" not in pipeline.totals().rejected  # Validation has caught them all, and named the fault.
     rebuild(pipeline.game, pipeline.store.server, pipeline.log, shards=None, force=True, progress=lambda *_: None)
     read_everything(pipeline.follow())
 

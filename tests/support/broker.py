@@ -141,8 +141,6 @@ class Broker:
             "listener.security.protocol.map": "PLAIN:PLAINTEXT,CONTROLLER:PLAINTEXT,SECURE:SASL_SSL,MUTUAL:SSL",
             "log.dirs": self.folder / "data",
             "auto.create.topics.enable": "false",
-            "default.replication.factor": len(self._voters),
-            "min.insync.replicas": len(self._voters) // 2 + 1,
             "offsets.topic.replication.factor": len(self._voters),
             "offsets.topic.num.partitions": 1,
             "transaction.state.log.replication.factor": 1,

@@ -46,8 +46,9 @@ class Recovery:
     def _rebuild(self, live: Store) -> None:
         if cause := lacks_history(live.identity, self._log):
             raise Problem(f"The log does not hold all of the history, as {cause}. Run `onemore rebuild FILE…`.")
-        marks, _ = read_marks(self._log, self._log.offset_ranges())
-        if marks:
+        marks, _ = read_marks(self._log, self._log.offset_ranges(), live.shards)
+        # A mark that cannot be followed is left behind by a new rebuild, which cuts the log after it.
+        if marks and marks[-1].epoch >= read_totals(live).later_mark:
             rebuild_to_mark(live, self._log, marks, lambda *_: note_progress())
         else:
             new = Identity.of(live.game, self._log, None, replacing=live.identity)

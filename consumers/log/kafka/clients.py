@@ -17,7 +17,7 @@ from kafka.protocol.consumer import IsolationLevel, OffsetSpec
 from kafka.protocol.metadata import MetadataRequest
 
 from consumers.log import Batch, OffsetRange
-from consumers.log.kafka.records import decode
+from consumers.log.kafka.records import Allowance, decode
 
 Options = dict[str, Any]
 
@@ -39,6 +39,11 @@ class Admin:
         topics = [MetadataRequest.MetadataRequestTopic(name=topic)]
         request = MetadataRequest(topics=topics, allow_auto_topic_creation=False)
         return self._call(deadline, self._manager.send, request).topics[0]
+
+    def count_brokers(self, deadline: float) -> int:
+        """Those that are running."""
+        request = MetadataRequest(topics=[], allow_auto_topic_creation=False)
+        return len(self._call(deadline, self._manager.send, request).brokers)
 
     def offset_ranges(self, topic: str, partitions: int, deadline: float) -> dict[int, OffsetRange]:
         places = [TopicPartition(topic, partition) for partition in range(partitions)]
@@ -103,7 +108,7 @@ class Consumer:
         self._client = _connect(
             KafkaConsumer,
             options,
-            time.monotonic() + 5,
+            time.monotonic() + options["request_timeout_ms"] / 1000,
             group_id=group,
             session_timeout_ms=session_timeout_ms,
             heartbeat_interval_ms=min(1000, session_timeout_ms // 6),
@@ -118,7 +123,6 @@ class Consumer:
         self._topic = topic
         self._manager = self._client._manager
         self._fetcher = self._client._fetcher
-        self._fetcher.PartitionRecords = _FetchedPartition
         self._coordinator = self._client._coordinator
         self._join: Any = None
         if group is not None:
@@ -158,6 +162,7 @@ class Consumer:
         """All that has arrived. Were part of a partition left, the next request would wait on the others without it."""
         self._fetcher.maybe_validate_positions()
         self._fetcher.validate_offsets_if_needed()
+        self._fetcher.PartitionRecords = partial(_FetchedPartition, Allowance())
         parts, _ = self._fetcher.fetch_records(_EVERYTHING, timeout_ms=_milliseconds(deadline))
         return [batch for batches in parts.values() for batch in batches]
 
@@ -184,7 +189,10 @@ class Consumer:
 class _FetchedPartition:
     """Stands in for `Fetcher.PartitionRecords`, and gives one partition's part of a fetch as a single `Batch`."""
 
-    def __init__(self, start: int, place: Any, records: Any, *, aborted_transactions: Any, **_: Any) -> None:
+    def __init__(
+        self, allowance: Allowance, start: int, place: Any, records: Any, *, aborted_transactions: Any, **_: Any
+    ) -> None:
+        self._allowance = allowance
         self.topic_partition = place
         self.next_fetch_offset = start
         self.leader_epoch = -1
@@ -199,7 +207,7 @@ class _FetchedPartition:
         topic, partition = self.topic_partition
         start = self.next_fetch_offset
         records, self.next_fetch_offset, self.leader_epoch = decode(
-            data, start, self._aborted, f"partition {partition} of {topic}"
+            data, start, self._aborted, f"partition {partition} of {topic}", self._allowance
         )
         return [Batch(partition, records, self.next_fetch_offset)] if self.next_fetch_offset > start else []
 
@@ -239,8 +247,7 @@ def _connect(client_type: Any, options: Options, deadline: float, **particular: 
         **particular,
         kafka_client=bootstrapped,
         client_id="onemore",
-        bootstrap_timeout_ms=5000,
-        request_timeout_ms=5000,
+        bootstrap_timeout_ms=options["request_timeout_ms"],
         reconnect_backoff_max_ms=1000,
     )
 

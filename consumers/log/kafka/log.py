@@ -13,8 +13,8 @@ from consumers.log.kafka.reader import KafkaReader
 from consumers.log.kafka.records import headers
 from consumers.log.kafka.settings import KafkaSettings
 from consumers.log.kafka.topic import Topic
+from schemas.events import spelling_of
 
-_PATIENCE = 8.0
 # kafka-python's producer queues without limit. These bound what it holds.
 _CHUNK_BYTES = 2**20
 _CHUNKS_IN_FLIGHT = 64
@@ -30,6 +30,7 @@ class KafkaLog:
         self._topic = Topic(servers, game, partitions, private, settings)
         self.identity = self._topic.identity
         self._session_timeout_ms = settings.session_timeout // 1000
+        self._write_seconds = settings.write_seconds
         self._room = threading.BoundedSemaphore(_CHUNKS_IN_FLIGHT)
         self._connecting = threading.Lock()
         self._producer: Producer | None = None
@@ -37,7 +38,7 @@ class KafkaLog:
     def append(self, entries: Sequence[Entry]) -> None:
         with self._topic.explained():
             for chunk in _chunks(entries):
-                deadline = time.monotonic() + _PATIENCE
+                deadline = time.monotonic() + self._write_seconds
                 with _held(self._room, deadline):
                     self._write(chunk, deadline)
 
@@ -66,7 +67,7 @@ class KafkaLog:
             producer.discover(max(entry.partition for entry in entries), deadline)
             sent = []
             for entry in entries:
-                key = None if entry.player_id is None else entry.player_id.encode()
+                key = None if entry.player_id is None else spelling_of(entry.player_id).encode()
                 sent.append(producer.send(self._topic.name, entry.value, key, headers(entry), entry.partition))
             for acknowledgement in sent:
                 acknowledgement.get(max(0.0, deadline - time.monotonic()))

@@ -10,21 +10,19 @@ from consumers.log.kafka.clients import Admin, Producer
 from consumers.log.kafka.settings import KafkaSettings
 from schemas.problems import Problem
 
-_PATIENCE = 8.0
-
 
 class Publisher:
     """Used by one thread at a time. A missing topic is created, with the brokers' number of partitions."""
 
     def __init__(self, servers: str, topic: str) -> None:
         settings = KafkaSettings.from_environment()
-        self._options = {"bootstrap_servers": servers.replace(",", " ").split(), **settings.security()}
-        self._topic, self._replication = topic, settings.replication or -1
+        self._options = {"bootstrap_servers": servers.replace(",", " ").split(), **settings.client_options()}
+        self._topic, self._settings = topic, settings
         self._producer: Producer | None = None
 
     def publish(self, records: Sequence[tuple[str | None, bytes, Mapping[str, str]]]) -> None:
         """Each is a key, a value and headers. Waits until all are durable. After Problem, any may be written."""
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + self._settings.write_seconds
         try:
             if self._producer is None:
                 self._create_topic(deadline)
@@ -54,6 +52,5 @@ class Publisher:
         admin = Admin(self._options, deadline)
         with closing(admin.client), suppress(errors.TopicAlreadyExistsError):
             if admin.describe(self._topic, deadline).error_code == errors.UnknownTopicOrPartitionError.errno:
-                admin.client.create_topics(
-                    {self._topic: {"num_partitions": -1, "replication_factor": self._replication}}
-                )
+                topic = self._settings.new_topic(-1, admin.count_brokers(deadline), {})
+                admin.client.create_topics({self._topic: topic})

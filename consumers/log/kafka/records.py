@@ -4,22 +4,19 @@ Fetched bytes are read here, not by kafka-python, because every event passes thr
 for each, and stops for good at a header whose name is not UTF-8. `python -m benchmarks.kafka_fetch` compares the two.
 """
 
-import sys
-from collections.abc import Callable, Iterable
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
 from struct import Struct
 from typing import NamedTuple, get_args
 
-from kafka.codec import gzip_decode, lz4_decode, snappy_decode
 from kafka.record.util import calc_crc32c, decode_varint
 
 from consumers.log import Entry, Origin, Record, RecordKind, Source
+from consumers.log.kafka.codecs import TooLarge, decompress
+from schemas import limits
 from schemas.problems import Problem, Unavailable
 from schemas.times import YEAR_5000
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 KIND_HEADER = "onemore-kind"
 ORIGIN_HEADER = "onemore-origin"
@@ -34,7 +31,16 @@ _ORIGIN, _STEP_ORIGIN = Struct(">iqqq"), Struct(">iqqqq")
 _BATCH = Struct(">qiibIhi8xqq6xi")
 _LENGTH_FROM, _CRC_FROM = 12, 21
 _CODEC, _LOG_APPEND_TIME, _TRANSACTIONAL, _CONTROL = 0x07, 0x08, 0x10, 0x20
-_DECOMPRESS: dict[int, Callable[[bytes], bytes]] = {1: gzip_decode, 2: snappy_decode, 3: lz4_decode, 4: zstd.decompress}
+_FETCH_BYTES = 128 * 2**20
+_RECORD_BYTES = 120
+"""About what a record takes in memory beside its value."""
+
+
+@dataclass
+class Allowance:
+    """The bytes that one fetch may still unpack, over all partitions. Batches beyond it are fetched again."""
+
+    left: int = _FETCH_BYTES
 
 
 class Fetched(NamedTuple):
@@ -53,17 +59,21 @@ def headers(entry: Entry) -> list[tuple[str, bytes]]:
     return found
 
 
-def decode(data: bytes, start: int, aborted: Iterable[tuple[int, int]], source: str) -> Fetched:
+def decode(
+    data: bytes, start: int, aborted: Iterable[tuple[int, int]], source: str, allowance: Allowance | None = None
+) -> Fetched:
     """The committed records from offset `start` in one partition's part of a fetch, whose last batch may be cut off.
 
-    `aborted` gives the first offset and the producer id of each aborted transaction. A batch that cannot be used ends
-    the result, and is an error once it comes first. `source` names the partition in that error.
+    `aborted` gives the first offset and the producer id of each aborted transaction. A batch that the broker has
+    damaged or has not dated ends the result, and is an error once it comes first, because its records may be sound. A
+    batch that its producer made unreadable becomes one rejection. `source` names the partition in those messages.
     """
     records: list[Record] = []
     position, leader_epoch, at = start, -1, 0
     upcoming = sorted(aborted, reverse=True)
     aborting = set()
-    while at + _BATCH.size <= len(data):
+    allowance = allowance or Allowance()
+    while at + _BATCH.size <= len(data) and allowance.left > 0:
         base, length, epoch, magic, crc, flags, last, time, producer, count = _BATCH.unpack_from(data, at)
         if (end := at + _LENGTH_FROM + length) > len(data):
             break
@@ -78,14 +88,20 @@ def decode(data: bytes, start: int, aborted: Iterable[tuple[int, int]], source: 
         if flags & _CONTROL:
             aborting.discard(producer)
         elif not (flags & _TRANSACTIONAL and producer in aborting):
-            body = data[at + _BATCH.size : end]
+            received, where = max(time, 0) * 1000, f"The batch at offset {base} of {source}"
             try:
-                body = _DECOMPRESS[flags & _CODEC](body) if flags & _CODEC else body
-                batch = _unpack(body, count, base, last, max(time, 0) * 1000)
-            except Exception as error:  # Each codec has errors of its own.
-                if position > start:
-                    break
-                raise _damaged(source, start) from error
+                if count > limits.RECORDS_PER_BATCH:
+                    raise TooLarge
+                body = decompress(flags & _CODEC, data[at + _BATCH.size : end], limits.UNPACKED_BATCH_BYTES)
+                allowance.left -= len(body) + max(count, 0) * _RECORD_BYTES
+                batch = _unpack(body, count, base, last, received)
+            except TooLarge:
+                allowance.left -= limits.UNPACKED_BATCH_BYTES
+                batch = [_rejection(base + last, received, count, "too_large", _too_large(where))]
+            except MemoryError:
+                raise  # It says nothing about the batch.
+            except Exception:  # Each codec has errors of its own.
+                batch = [_rejection(base + last, received, count, "invalid_batch", _malformed(where))]
             records += batch if base >= start else [record for record in batch if record.offset >= start]
         position, leader_epoch, at = base + last + 1, epoch, end
     return Fetched(records, position, leader_epoch)
@@ -159,6 +175,26 @@ def _read_headers(data: bytes, at: int, record: Record) -> int:
     return at
 
 
+def _rejection(offset: int, received: int, count: int, code: str, message: str) -> Record:
+    """Stands in for a whole batch, in the form of the rejections that ingest writes to the log."""
+    value = {"code": code, "message": message, "count": min(max(count, 1), 2**30)}
+    return Record(offset, received, json.dumps(value).encode(), "rejection")
+
+
+def _too_large(where: str) -> str:
+    return (
+        f"{where} unpacks to more than {limits.UNPACKED_BATCH_BYTES >> 20} MiB or {limits.RECORDS_PER_BATCH:,} "
+        "records, so none of it was read. Lower the producer's batch size, and send its events again."
+    )
+
+
+def _malformed(where: str) -> str:
+    return (
+        f"{where} passes its checksum but cannot be unpacked into records, so its producer wrote it wrongly. Check "
+        "that producer's Kafka client and compression, and send its events again."
+    )
+
+
 def _dated_by_producer(source: str, offset: int) -> Problem:
     return Problem(
         f"At offset {offset}, {source} holds records that their producer dated, so a wrong clock could change what "
@@ -169,6 +205,6 @@ def _dated_by_producer(source: str, offset: int) -> Problem:
 
 def _damaged(source: str, offset: int) -> Problem:
     return Unavailable(
-        f"At offset {offset}, {source} holds a batch that is malformed or fails its checksum. If this lasts, the "
-        "broker's disk is damaged: move the partition's leader to another replica."
+        f"At offset {offset}, {source} holds a batch that has a malformed header or fails its checksum. If this "
+        "lasts, the broker's disk is damaged: move the partition's leader to another replica."
     )

@@ -3,14 +3,18 @@
 import ssl
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, FilePath, SecretStr, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, FilePath, SecretStr, ValidationError, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from schemas.problems import BadInput
-from schemas.times import SECOND, Span, parse_span
+from schemas.times import DAY, MINUTE, SECOND, Span, parse_span
 
 _PREFIX = "ONEMORE_KAFKA_"
 _ANY_CASE = BeforeValidator(lambda text: text.strip().upper())
+
+_REPLICAS, _IN_SYNC = 3, 2
+_SEGMENTS = 30
+"""Kafka deletes a segment only once its newest record has expired, so a segment spans this part of the retention."""
 
 
 def _retention(text: str) -> int | None:
@@ -27,6 +31,7 @@ class KafkaSettings(BaseSettings):
     replication: Annotated[int, Field(ge=1, le=1000)] | None = None
     retention: Annotated[int | None, BeforeValidator(_retention)] = Field("30d", validate_default=True)
     session_timeout: Span = Field("20s", validate_default=True)
+    request_timeout: Span = Field("5s", validate_default=True)
     security_protocol: Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], _ANY_CASE] = "PLAINTEXT"
     sasl_mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], _ANY_CASE] = "PLAIN"
     username: str | None = None
@@ -45,6 +50,14 @@ class KafkaSettings(BaseSettings):
             name = f"{_PREFIX}{str(first['loc'][0]).upper()}: " if first["loc"] else ""
             raise BadInput(f"{name}{first['msg'].removeprefix('Value error, ')}.") from None
 
+    @field_validator("request_timeout")
+    @classmethod
+    def _is_a_usable_timeout(cls, span: int) -> int:
+        # kafka-python needs it above the wait of a fetch, and below the two minutes that it allows for a delivery.
+        if not SECOND <= span <= 100 * SECOND:
+            raise ValueError("write a span from 1s to 100s")
+        return span
+
     @model_validator(mode="after")
     def _nothing_is_ignored(self) -> Self:
         """Whoever sets a password or a certificate believes that it protects the connection."""
@@ -60,9 +73,31 @@ class KafkaSettings(BaseSettings):
             raise ValueError(f"A client key needs its certificate: set {_PREFIX}CERT_FILE")
         return self
 
-    def security(self) -> dict[str, Any]:
+    @property
+    def request_seconds(self) -> float:
+        return self.request_timeout / SECOND
+
+    @property
+    def write_seconds(self) -> float:
+        """How long a write may take: one request, and time to find a new leader and try again."""
+        return self.request_seconds + 3
+
+    def new_topic(self, partitions: int, brokers: int, configs: dict[str, str]) -> dict[str, Any]:
+        """What to ask of a cluster of so many brokers for a topic, with these `configs` beside our own."""
+        replicas = self.replication or max(min(brokers, _REPLICAS), 1)
+        own = {"min.insync.replicas": min(replicas, _IN_SYNC), "retention.ms": -1}
+        if self.retention is not None:
+            own["retention.ms"] = self.retention // 1000
+            own["segment.ms"] = min(max(self.retention // _SEGMENTS, MINUTE), DAY) // 1000
+        configs = configs | {name: str(value) for name, value in own.items()}
+        return {"num_partitions": partitions, "replication_factor": replicas, "configs": configs}
+
+    def client_options(self) -> dict[str, Any]:
         """Options for any kafka-python client. They hold the password in the clear."""
-        options: dict[str, Any] = {"security_protocol": self.security_protocol}
+        options: dict[str, Any] = {
+            "security_protocol": self.security_protocol,
+            "request_timeout_ms": self.request_timeout // 1000,
+        }
         if self.password:
             options["sasl_mechanism"] = self.sasl_mechanism
             options["sasl_plain_username"] = self.username

@@ -17,7 +17,6 @@ from schemas.problems import BadInput, Problem, Unavailable
 T = TypeVar("T")
 
 _ADDRESS = re.compile(r"([\w.-]+|\[[\w:.%]+\])(:[0-9]{1,5})?")
-_PATIENCE = 5.0
 _NEWS_SPREADS = 2.0
 """Seconds in which every broker is taken to have heard of a new topic."""
 
@@ -25,13 +24,18 @@ _NEEDED = {
     "message.timestamp.type": ("LogAppendTime", "so a producer's clock would decide what counts as late"),
     "cleanup.policy": ("delete", "so Kafka would drop all but the latest event of each player"),
 }
+_MESSAGE_LIMIT, _LEAST_MESSAGE_LIMIT = "max.message.bytes", 1_000_000
+"""Room for the largest event with its key and headers. Hosted brokers allow a little less than Kafka's 1 MiB."""
 _REMEDIES: dict[type[Exception], str] = {
     errors.SaslAuthenticationFailedError: "Check ONEMORE_KAFKA_USERNAME, _PASSWORD and _SASL_MECHANISM.",
     errors.UnsupportedSaslMechanismError: "Set ONEMORE_KAFKA_SASL_MECHANISM to one that the brokers offer.",
     errors.AuthorizationError: "Let this user create, describe, read and write the topic, and read the group {group}.",
     errors.InvalidReplicationFactorError: "Set ONEMORE_KAFKA_REPLICATION to no more than the number of brokers.",
     errors.InvalidSessionTimeoutError: "Set ONEMORE_KAFKA_SESSION_TIMEOUT within the brokers' limits (6s to 30m).",
-    errors.PolicyViolationError: "Create the topic yourself, with message.timestamp.type=LogAppendTime.",
+    errors.PolicyViolationError: (
+        "Create the topic yourself, with message.timestamp.type=LogAppendTime. If it exists, the brokers may want a "
+        "longer ONEMORE_KAFKA_REQUEST_TIMEOUT."
+    ),
     errors.MessageSizeTooLargeError: "A record may take 1 MiB; the topic's max.message.bytes must allow that much.",
 }
 
@@ -42,10 +46,11 @@ class Topic:
     def __init__(self, servers: str, game: str, partitions: int | None, private: str, settings: KafkaSettings) -> None:
         self.name = f"onemore.{game}.events"
         self.group = f"onemore.{game}.workers" + (f".{private}" if private else "")
-        self.options = {"bootstrap_servers": _addresses(servers), **settings.security()}
+        self.options = {"bootstrap_servers": _addresses(servers), **settings.client_options()}
+        self._patience = settings.request_seconds
         self._where = f"Kafka at {servers} ({settings.security_protocol})"
         with self.explained():
-            self._admin = Admin(self.options, time.monotonic() + _PATIENCE)
+            self._admin = Admin(self.options, time.monotonic() + self._patience)
             try:
                 if self._describe(0 if partitions else _NEWS_SPREADS) is None:
                     if not partitions:
@@ -75,7 +80,7 @@ class Topic:
     def offset_ranges(self) -> dict[int, OffsetRange]:
         partitions = self.partitions()
         with self.explained():
-            return _persist(lambda deadline: self._admin.offset_ranges(self.name, partitions, deadline))
+            return self._persist(lambda deadline: self._admin.offset_ranges(self.name, partitions, deadline))
 
     def close(self) -> None:
         self._admin.client.close()
@@ -101,7 +106,7 @@ class Topic:
         """The topic's metadata, or None if it is still unknown after `wait` seconds."""
         patience = time.monotonic() + wait
         while True:
-            found = _persist(lambda deadline: self._admin.describe(self.name, deadline))
+            found = self._persist(lambda deadline: self._admin.describe(self.name, deadline))
             if not found.error_code:
                 return found
             if found.error_code != errors.UnknownTopicOrPartitionError.errno:
@@ -112,13 +117,12 @@ class Topic:
 
     def _create(self, partitions: int, settings: KafkaSettings) -> None:
         configs = {name: value for name, (value, _) in _NEEDED.items()}
-        configs["retention.ms"] = str(-1 if settings.retention is None else settings.retention // 1000)
-        topic = {"num_partitions": partitions, "replication_factor": settings.replication or -1, "configs": configs}
+        topic = settings.new_topic(partitions, self._persist(self._admin.count_brokers), configs)
         with suppress(errors.TopicAlreadyExistsError):  # another process was quicker
             self._admin.client.create_topics({self.name: topic})
 
     def _id_when_ready(self) -> str:
-        if (found := self._describe(_PATIENCE)) is None:
+        if (found := self._describe(self._patience)) is None:
             raise errors.UnknownTopicOrPartitionError(self.name)
         if found.topic_id is None:
             raise Problem(
@@ -128,26 +132,31 @@ class Topic:
 
     def _check_configuration(self) -> None:
         """A user who may not describe configurations is told of none; the reader still refuses CreateTime records."""
-        resource = ConfigResource(ConfigResourceType.TOPIC, self.name, list(_NEEDED))
+        resource = ConfigResource(ConfigResourceType.TOPIC, self.name, [*_NEEDED, _MESSAGE_LIMIT])
         configs = self._admin.client.describe_configs([resource], config_filter="all")["topic"][self.name]
         for name, (needed, harm) in _NEEDED.items():
             if name in configs and (value := configs[name]["value"]) != needed:
-                raise Problem(
-                    f"The topic {self.name} has {name}={value}, {harm}. Change it with `kafka-configs.sh "
-                    f"--bootstrap-server SERVERS --alter --topic {self.name} --add-config {name}={needed}`."
-                )
+                raise self._unfit(name, value, harm, needed)
+        if _MESSAGE_LIMIT in configs and int(value := configs[_MESSAGE_LIMIT]["value"]) < _LEAST_MESSAGE_LIMIT:
+            harm = "so a worker would stop at a large event that it has to forward"
+            raise self._unfit(_MESSAGE_LIMIT, value, harm, str(2**20))
 
+    def _unfit(self, name: str, value: str, harm: str, needed: str) -> Problem:
+        return Problem(
+            f"The topic {self.name} has {name}={value}, {harm}. Change it with `kafka-configs.sh "
+            f"--bootstrap-server SERVERS --alter --topic {self.name} --add-config {name}={needed}`."
+        )
 
-def _persist(ask: Callable[[float], T]) -> T:
-    """Ride out a dropped connection or an election."""
-    deadline = time.monotonic() + _PATIENCE
-    while True:
-        try:
-            return ask(deadline)
-        except (errors.RetriableError, errors.UnknownTopicOrPartitionError):
-            if time.monotonic() + 0.2 > deadline:
-                raise
-            time.sleep(0.05)
+    def _persist(self, ask: Callable[[float], T]) -> T:
+        """Ride out a dropped connection or an election."""
+        deadline = time.monotonic() + self._patience
+        while True:
+            try:
+                return ask(deadline)
+            except (errors.RetriableError, errors.UnknownTopicOrPartitionError):
+                if time.monotonic() + 0.2 > deadline:
+                    raise
+                time.sleep(0.05)
 
 
 def _addresses(servers: str) -> list[str]:

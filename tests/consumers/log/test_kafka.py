@@ -1,6 +1,7 @@
 """What is particular to Kafka, on a real broker."""
 
 import logging
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,10 +11,12 @@ from kafka import KafkaAdminClient, KafkaProducer, OffsetAndMetadata, TopicParti
 from kafka.admin import ConfigResource, ConfigResourceType
 
 from consumers.log import Entry, OffsetRange
+from consumers.log.kafka.log import KafkaLog
+from consumers.log.kafka.publisher import Publisher
 from consumers.log.kafka.records import KIND_HEADER
 from schemas.problems import Problem, Unavailable
 from tests.consumers.log.reading import next_batches, read_to_end, values
-from tests.support.broker import PASSWORD, USER
+from tests.support.broker import PASSWORD, USER, cluster
 from tests.support.needs import eventually
 
 pytestmark = pytest.mark.xdist_group("kafka")
@@ -54,6 +57,54 @@ def test_the_topic_is_created_as_set(open_kafka, kafka_settings, admin, topic, r
     assert wanted.items() <= configuration(admin, topic).items()
 
 
+@pytest.mark.parametrize(("retention", "segment"), [("30d", 86_400_000), ("15h", 1_800_000), ("365d", 86_400_000)])
+def test_segments_are_short_beside_the_retention(open_kafka, kafka_settings, admin, topic, retention, segment):
+    kafka_settings(retention=retention)
+    open_kafka()
+    found = configuration(admin, topic)
+    assert (found["segment.ms"], found["min.insync.replicas"]) == (str(segment), "1")
+
+
+def test_three_brokers_give_each_topic_three_replicas_with_two_in_sync(
+    kafka_programs, kafka_settings, closed_later, tmp_path, game_name, topic
+):
+    kafka_settings(request_timeout="30s")  # Three brokers on one machine are slow to start.
+    with cluster(tmp_path) as nodes:
+        servers = ",".join(node.servers for node in nodes)
+        admin = closed_later(KafkaAdminClient(bootstrap_servers=servers))
+        eventually(lambda: len(admin.describe_cluster()["brokers"]) == 3, "three brokers")
+        closed_later(KafkaLog(nodes[0].servers, game_name, 2)).append([Entry(0, b"x")])
+        closed_later(Publisher(servers, "messages")).publish([("p", b"x", {})])
+        for found in admin.describe_topics([topic, "messages"]):
+            assert {len(partition["replica_nodes"]) for partition in found["partitions"]} == {3}
+            wanted = {"min.insync.replicas": "2", "retention.ms": "2592000000", "segment.ms": "86400000"}
+            assert wanted.items() <= configuration(admin, found["name"]).items()
+        admin.close()
+
+
+def test_a_write_waits_for_a_slow_broker_as_long_as_the_request_timeout_allows(open_kafka, kafka_settings, broker):
+    kafka_settings(request_timeout="30s")
+    log = open_kafka(1)
+    log.append([Entry(0, b"before")])
+    broker.process.send_signal(signal.SIGSTOP)
+    resume = threading.Timer(9, broker.process.send_signal, [signal.SIGCONT])  # past the default's eight seconds
+    resume.start()
+    try:
+        log.append([Entry(0, b"during")])
+    finally:
+        resume.join()
+    assert log.offset_ranges() == {0: OffsetRange(0, 2)}
+
+
+def test_a_small_batch_that_unpacks_past_the_limit_is_stepped_over(open_kafka, open_reader, backend, topic):
+    log, producer = open_kafka(1), backend(compression_type="gzip", max_request_size=2**27)
+    producer.send(topic, bytes(65 * 2**20)).get(60)
+    producer.send(topic, b"good").get(10)
+    rejected, good = read_to_end(log, open_reader(log))[0]
+    assert (rejected.kind, good.value) == ("rejection", b"good")
+    assert b"more than 64 MiB" in rejected.value
+
+
 def test_settings_that_the_broker_refuses_are_named(open_kafka, open_reader, kafka_settings):
     kafka_settings(replication=3)
     lasting_problem("ONEMORE_KAFKA_REPLICATION", open_kafka)
@@ -67,6 +118,7 @@ def test_settings_that_the_broker_refuses_are_named(open_kafka, open_reader, kaf
     [
         ({}, "message.timestamp.type=LogAppendTime"),
         ({"message.timestamp.type": "LogAppendTime", "cleanup.policy": "compact"}, "cleanup.policy=delete"),
+        ({"message.timestamp.type": "LogAppendTime", "max.message.bytes": "500000"}, "max.message.bytes=1048576"),
     ],
 )
 def test_an_unfit_topic_is_refused_with_the_remedy(open_kafka, admin, topic, configs, remedy):
@@ -214,10 +266,8 @@ def test_a_client_certificate_works(open_kafka, open_reader, kafka_settings, bro
     assert len(read_to_end(log, open_reader(log))[0]) == 20
 
 
-def test_an_untrusted_broker_is_refused_with_the_cause_and_no_thread_is_left(
-    open_kafka, kafka_settings, broker, monkeypatch
-):
-    monkeypatch.setattr("consumers.log.kafka.topic._PATIENCE", 1.0)
+def test_an_untrusted_broker_is_refused_with_the_cause_and_no_thread_is_left(open_kafka, kafka_settings, broker):
+    kafka_settings(request_timeout="1s")
     kafka_settings(security_protocol="SASL_SSL", username=USER, password=PASSWORD)
     threads = set(threading.enumerate())
     with pytest.raises(Unavailable, match="certificate verify failed"):

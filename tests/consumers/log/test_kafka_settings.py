@@ -11,6 +11,7 @@ from tests.support.needs import ROOT
     [
         ({"retention": "30"}, "ONEMORE_KAFKA_RETENTION: '30' is not a span"),
         ({"retention": "0s"}, '"forever"'),
+        ({"request_timeout": "10m"}, "ONEMORE_KAFKA_REQUEST_TIMEOUT: write a span from 1s to 100s"),
         ({"replication": "0"}, "ONEMORE_KAFKA_REPLICATION"),
         ({"security_protocol": "tls"}, "'SASL_SSL'"),
         ({"username": "studio", "password": "hunter2"}, "Set it to SASL_SSL"),
@@ -25,7 +26,7 @@ from tests.support.needs import ROOT
 def test_a_wrong_setting_is_named_and_no_secret_is(kafka_settings, settings, message):
     kafka_settings(**settings)
     with pytest.raises(BadInput, match=message) as raised:
-        KafkaSettings.from_environment().security()
+        KafkaSettings.from_environment().client_options()
     assert "hunter2" not in str(raised.value)
 
 
