@@ -41,6 +41,10 @@ class DestinationSummary(Part):
 
     name: str
     kind: Literal["webhook", "kafka"]
+    disabled: bool
+    """Its receiver answered 410 Gone. Nothing is sent until it is enabled again or given another address."""
+    waiting: str | None
+    """Why its messages are held up, and what to do about it."""
     alarms: Deliveries | None
     """Of alarms and gaps, if they are sent here."""
 

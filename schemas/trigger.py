@@ -68,7 +68,7 @@ class Trigger(Results):
     created_at: Time
     paused: bool
     waiting: str | None
-    """Why nobody can enter just now, and what to do about it."""
+    """Why nobody can enter or no message can be sent just now, and what to do about it."""
     status: Literal["too_early", "provisional"]
     """The result is never final, since players go on entering."""
     treated: TriggerGroup

@@ -22,6 +22,7 @@ HEALTHY = {
     'messages_total{outbox="a",status="delivered"}': "0+9x90",
     'messages_total{outbox="a",status="failed"}': "4x90",
     "triggers_unserved{}": "0x90",
+    'destination_disabled{destination="a"}': "0x90",
     'retention_alarm{segment="all"}': "0x90",
 }
 """A busy game with some lag, rejections and retries, a restart, and failures of long ago."""
@@ -45,6 +46,7 @@ TROUBLES = [
     ({'messages_total{outbox="a",status="delivered"}': "7x90"}, "DeliveriesStuck"),
     ({'messages_total{outbox="a",status="failed"}': "4x85 5x4"}, "DeliveriesFailed"),
     ({"triggers_unserved{}": "1x90"}, "TriggerUnserved"),
+    ({'destination_disabled{destination="a"}': "0x85 1x4"}, "DestinationDisabled"),
     ({'retention_alarm{segment="platform:ios"}': "_x85 1x4"}, "RetentionDropped"),
 ]
 

@@ -3,6 +3,7 @@
 An address may hold a secret, so no error, answer or log line repeats it, or anything that a receiver could echo it in.
 """
 
+import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -29,9 +30,13 @@ class Attempt(NamedTuple):
     status: int | None = None
     """Of the HTTP answer, if there was one."""
     retry_after: float = 0
-    """Seconds for which the receiver asked to be left alone."""
-    final: bool = False
-    """The receiver asked never to be sent this again."""
+    """The delay in seconds that the receiver asked for, up to `limits.RETRY_AFTER_SECONDS`."""
+    gone: bool = False
+    """The receiver answered 410, which asks us to stop sending to its address."""
+
+
+def hash_address(address: str) -> str:
+    return hashlib.blake2b(address.encode(errors="replace"), digest_size=8).hexdigest()
 
 
 class Destination(Protocol):
@@ -41,8 +46,10 @@ class Destination(Protocol):
     """The most messages in one `send`."""
     concurrency: int
     """The most calls of `send` at a time."""
+    endpoint: str
+    """A hash of the address. Unlike the address, it may be stored."""
 
     async def send(self, messages: Sequence[OutgoingMessage]) -> Attempt:
-        """Returns within about ten seconds. A failure is returned, not raised, and the messages may have arrived."""
+        """Returns within a time limit. A failure is returned, not raised, and the messages may have arrived."""
 
     async def close(self) -> None: ...

@@ -1,14 +1,14 @@
 """The destinations that a process was started with."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
 from yarl import URL
 
 from consumers.destinations import Destination
-from consumers.destinations.signing import MAKE_A_SECRET, Signer
+from consumers.destinations.signing import MAKE_A_SECRET, SECRET_VARIABLE, Signer
 from schemas.campaign import ID_PATTERN
 from schemas.problems import BadInput
 
@@ -21,13 +21,16 @@ _EVENTS_TOPIC = re.compile(r"onemore\..+\.events")
 class DestinationSettings:
     addresses: dict[str, str] = field(default_factory=dict)
     """By name."""
-    secret: str = ""
+    secrets: dict[str, str] = field(default_factory=dict)
+    """The signing secrets, by the name of their environment variable."""
     kafka: str | None = None
     alarms_to: str | None = None
 
     @classmethod
-    def parse(cls, options: Sequence[str], secret: str, kafka: str | None, alarms_to: str | None) -> Self:
-        """Each option is NAME=ADDRESS. Raises BadInput, in words that repeat no address."""
+    def parse(
+        cls, options: Sequence[str], environment: Mapping[str, str], kafka: str | None, alarms_to: str | None
+    ) -> Self:
+        """Each option is NAME=ADDRESS. Raises BadInput, in words that repeat no address and no secret."""
         addresses: dict[str, str] = {}
         for option in options:
             name, _, address = (part.strip() for part in option.partition("="))
@@ -38,12 +41,17 @@ class DestinationSettings:
                 )
             if name in addresses:
                 raise BadInput(f"--destination {name} is given twice. Give each its own name.")
-            if fault := _topic_fault(address, kafka) if address.startswith(_KAFKA) else _url_fault(address, secret):
+            if fault := _topic_fault(address, kafka) if address.startswith(_KAFKA) else _url_fault(address):
                 raise BadInput(f"--destination {name}: {fault}")
             addresses[name] = address
+        secrets = {
+            variable: value
+            for variable, value in environment.items()
+            if (variable == SECRET_VARIABLE or variable.startswith(f"{SECRET_VARIABLE}_")) and value.strip()
+        }
+        settings = cls(addresses, secrets, kafka, alarms_to)
         if addresses:
-            Signer(secret)
-        settings = cls(addresses, secret, kafka, alarms_to)
+            settings._check_secrets()
         if alarms_to and alarms_to not in addresses:
             raise BadInput(f"--alarms-to takes the name of a --destination. {settings.choices()}")
         return settings
@@ -58,7 +66,7 @@ class DestinationSettings:
 
     def open(self, name: str) -> Destination:
         """It connects at its first message."""
-        address, signer = self.addresses[name], Signer(self.secret)
+        address, signer = self.addresses[name], self._signer(name)
         if self.kafka and self.kind(name) == "kafka":
             from consumers.destinations.topic import TopicDestination
 
@@ -67,8 +75,34 @@ class DestinationSettings:
 
         return WebhookDestination(address, signer)
 
+    def _signer(self, name: str) -> Signer:
+        """A destination is signed for with its own secret if it has one, and otherwise with the shared one."""
+        variable = _own_variable(name) if _own_variable(name) in self.secrets else SECRET_VARIABLE
+        return Signer(self.secrets.get(variable, ""), variable)
+
+    def _check_secrets(self) -> None:
+        # A misspelt variable would otherwise leave its destination on the shared secret, unnoticed.
+        for variable in sorted(self.secrets.keys() - {SECRET_VARIABLE}):
+            owners = [name for name in self.addresses if _own_variable(name) == variable]
+            if not owners:
+                expected = ", ".join(map(_own_variable, self.addresses))
+                raise BadInput(
+                    f"{variable} belongs to no --destination. Remove it, or rename it to one of: {expected}."
+                )
+            if len(owners) > 1:
+                raise BadInput(f"{variable} would be the secret of {' and '.join(owners)}. Rename one destination.")
+        for name in self.addresses:
+            if self._signer(name).variable not in self.secrets and self.kind(name) == "webhook":
+                raise BadInput(
+                    f"--destination {name}: webhooks are signed, so set {_own_variable(name)}. {MAKE_A_SECRET}"
+                )
+
 
 NO_DESTINATIONS = DestinationSettings()
+
+
+def _own_variable(name: str) -> str:
+    return f"{SECRET_VARIABLE}_{re.sub(r'[.-]', '_', name).upper()}"
 
 
 def _topic_fault(address: str, kafka: str | None) -> str | None:
@@ -80,12 +114,10 @@ def _topic_fault(address: str, kafka: str | None) -> str | None:
     return None if kafka else "a topic is written on the brokers of --kafka, which is not set."
 
 
-def _url_fault(address: str, secret: str) -> str | None:
+def _url_fault(address: str) -> str | None:
     try:
         url = URL(address)
         usable = url.scheme in ("http", "https") and url.raw_host and url.raw_host.encode("idna") and url.port
     except ValueError:
         usable = False
-    if not usable:
-        return "the address is neither a URL that starts with https:// or http://, nor kafka:TOPIC."
-    return None if secret.strip() else f"webhooks are signed, so set ONEMORE_WEBHOOK_SECRET. {MAKE_A_SECRET}"
+    return None if usable else "the address is neither a URL that starts with https:// or http://, nor kafka:TOPIC."

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Sequence
 
-from consumers.destinations import Attempt, OutgoingMessage
+from consumers.destinations import Attempt, OutgoingMessage, hash_address
 from consumers.destinations.signing import Signer
 from consumers.log.kafka.publisher import Publisher
 from schemas.problems import Problem
@@ -15,6 +15,7 @@ class TopicDestination:
 
     def __init__(self, servers: str, topic: str, signer: Signer) -> None:
         self._publisher, self._signer = Publisher(servers, topic), signer
+        self.endpoint = hash_address(topic)
 
     async def send(self, messages: Sequence[OutgoingMessage]) -> Attempt:
         records = [(each.key, each.body, self._signer.headers(each)) for each in messages]

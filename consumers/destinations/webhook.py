@@ -12,7 +12,7 @@ from importlib.metadata import version
 
 import aiohttp
 
-from consumers.destinations import Attempt, OutgoingMessage
+from consumers.destinations import Attempt, OutgoingMessage, hash_address
 from consumers.destinations.signing import Signer
 from schemas import limits
 
@@ -25,6 +25,7 @@ class WebhookDestination:
 
     def __init__(self, url: str, signer: Signer, timeout: float = limits.WEBHOOK_SECONDS) -> None:
         self._url, self._signer, self._timeout = url, signer, timeout
+        self.endpoint = hash_address(url)
 
     async def send(self, messages: Sequence[OutgoingMessage]) -> Attempt:
         [message] = messages
@@ -36,7 +37,7 @@ class WebhookDestination:
                 # The status is the answer. The body is read only so that the connection can be used again.
                 with suppress(aiohttp.ClientError, TimeoutError):
                     await reply.content.read(_READ_BYTES)
-                return _answered(reply.status, reply.headers.get("Retry-After", ""))
+                return _answered(reply.status, reply.headers.get("Retry-After", ""), self._signer.variable)
         except TimeoutError:
             return Attempt(f"The receiver did not answer within {self._timeout:g} seconds.")
         except aiohttp.ClientError as error:
@@ -56,15 +57,15 @@ class WebhookDestination:
         )
 
 
-def _answered(status: int, retry_after: str) -> Attempt:
+def _answered(status: int, retry_after: str, secret_variable: str) -> Attempt:
     if 200 <= status < 300:
         return Attempt(status=status)
     error = f"The receiver answered {status} {responses.get(status, '')}".rstrip() + "."
     if 300 <= status < 400:
         error += " Redirects are not followed: give --destination the final address."
     elif status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-        error += " Check that it has the same secret as ONEMORE_WEBHOOK_SECRET."
-    return Attempt(error, status, _seconds(retry_after), final=status == HTTPStatus.GONE)
+        error += f" Check that it has the same secret as {secret_variable}."
+    return Attempt(error, status, _seconds(retry_after), gone=status == HTTPStatus.GONE)
 
 
 def _seconds(retry_after: str) -> float:
@@ -73,7 +74,7 @@ def _seconds(retry_after: str) -> float:
     with suppress(ValueError, OverflowError):
         date = parsedate_tz(retry_after)
         seconds = mktime_tz(date) - time.time() if date else float(retry_after)
-    return min(seconds, limits.MESSAGE_SECONDS) if seconds > 0 else 0
+    return min(seconds, limits.RETRY_AFTER_SECONDS) if seconds > 0 else 0
 
 
 def _explain(error: aiohttp.ClientError) -> str:

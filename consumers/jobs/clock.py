@@ -17,7 +17,9 @@ _GRACE = SECONDS * SECOND // 2
 
 
 class Clock:
-    def __init__(self, namespace: Namespace, log: Log, every: int, wall: Callable[[], int] = now) -> None:
+    """Without `every`, the time between ticks follows from the live definition, which a rebuild may change."""
+
+    def __init__(self, namespace: Namespace, log: Log, every: int | None, wall: Callable[[], int] = now) -> None:
         self._namespace, self._log, self._every, self._wall = namespace, log, every, wall
         self._lease = Lease(namespace.server, namespace.keys, "clock")
         self._pending: tuple[int, dict[int, OffsetRange]] | None = None
@@ -36,7 +38,8 @@ class Clock:
         if self._free_from is None or self._free_from > moment + _GRACE:
             self._free_from = moment + _GRACE
         if self._pending is None:
-            if moment - self._last < self._every or moment < self._free_from:
+            every = self._every or min(MINUTE, self._namespace.current().game.churn_after // 60)
+            if moment - self._last < every or moment < self._free_from:
                 return False
             self._pending = moment, self._log.offset_ranges()
         moment, offset_ranges = self._pending

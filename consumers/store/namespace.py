@@ -1,5 +1,6 @@
 """One game's part of Redis: what it was made from, and which generation of its state is live."""
 
+import math
 import re
 import secrets
 import time
@@ -9,18 +10,20 @@ from itertools import islice
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from consumers.log import Log
-from consumers.log.reading import logged_shards
+from consumers.log.reading import logged_roles_since, logged_shards
 from consumers.players.rules import Rules
+from consumers.runtime.wall_clock import now
 from consumers.store.fence import swap
 from consumers.store.keys import GAMES, NAME, GameKeys, ModelKeys, RankingKeys, ShardKeys
 from consumers.store.server import Server
 from schemas.game import Game
 from schemas.problems import BadInput, Problem
 
-FORMAT = 2
+FORMAT = 3
 _TRUSTED_FOR = 0.1
 
 
@@ -35,12 +38,19 @@ class Identity(msgspec.Struct, frozen=True):
     """Where each partition began when this generation did. Any other partition begins at 0."""
     migrations: tuple[str, ...] = ()
     """Those that have yet to finish before the store is wholly in its `format`."""
+    defined_at: int = 0
+    """When the definition was stored, on the wall clock."""
+    roles_since: int = 0
+    """When the store was upgraded from format 2. Until then, guests were also logged as `player_id`."""
 
     @classmethod
     def of(cls, game: Game, log: Log, shards: int | None, replacing: "Identity | None" = None) -> "Identity":
         """A log keeps its number of shards: forwards to the homes of another number would count a second time."""
         starts = {partition: offsets.start for partition, offsets in log.offset_ranges().items()}
-        written = logged_shards(log) or (replacing.shards if replacing and replacing.log == log.identity else None)
+        # Anyone who may write to the topic can write a tick, so the store's number yields only to the operator's.
+        stored = replacing.shards if replacing and replacing.log == log.identity else None
+        logged = logged_shards(log)
+        written = logged if shards and shards == logged else stored or logged
         if shards and written and shards != written:
             raise BadInput(f"--shards is {shards}, but the log was written for {written}, for good. Leave it out.")
         shards = shards or written or len(starts)
@@ -50,7 +60,9 @@ class Identity(msgspec.Struct, frozen=True):
                 "Leave it out, or add partitions to the topic."
             )
         generation = replacing.generation + 1 if replacing else 1
-        return cls(FORMAT, generation, game.fingerprint(), _definition(game), shards, log.identity, starts)
+        fingerprint, definition = game.fingerprint(), _definition(game)
+        roles_since = replacing.roles_since if replacing and stored else logged_roles_since(log, now())
+        return cls(FORMAT, generation, fingerprint, definition, shards, log.identity, starts, (), now(), roles_since)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,13 +109,16 @@ class Store:
 
 
 class Namespace:
-    """Follows the live generation. Safe to share between threads."""
+    """Follows the live generation and the stored definition. Safe to share between threads.
+
+    Code that runs for long must ask for `current()` at each step, and keep nothing that it took from an earlier store.
+    """
 
     def __init__(self, store: Store) -> None:
         self.server = store.server
         self.keys = store.keys
         self._store = store
-        self._checked = time.monotonic()
+        self._checked = -math.inf  # A child process is handed a store that may be seconds old.
 
     @classmethod
     def open(cls, server: Server, game: Game, log: Log, shards: int | None) -> "Namespace":
@@ -126,7 +141,7 @@ class Namespace:
         return cls(Store(server, identity, game))
 
     def current(self) -> Store:
-        """The same object for as long as the same generation is live."""
+        """The same object for as long as the generation and the stored definition stay the same."""
         if time.monotonic() - self._checked > _TRUSTED_FOR:
             self.refresh()
         return self._store
@@ -137,16 +152,29 @@ class Namespace:
         found = read_identity(self.server, store.game.name) or _register(self.server, store.game.name, store.identity)
         if found.log != store.identity.log:
             raise Problem("The store was rebuilt from another log while this process ran. Start the process again.")
-        if (found.generation, found.fingerprint) != (store.identity.generation, store.identity.fingerprint):
+        if _has_lost_an_edit(found, known := store.identity):
+            restored = replace(found, definition=known.definition, defined_at=known.defined_at)
+            switch(self.server, found, restored)
+            found = restored
+        if found != known:
             self._store = Store(self.server, found, stored_game(found))
         self._checked = time.monotonic()
         return self._store
 
-    def keep_definition(self) -> None:
-        """Store this process's definition, which can differ in what shapes no state, for commands run without one."""
-        store = self._store
-        if store.identity.definition != (definition := _definition(store.game)):
-            switch(self.server, store.identity, msgspec.structs.replace(store.identity, definition=definition))
+    def publish_definition(self) -> None:
+        """Make this process's definition the stored one, which every running process then follows.
+
+        The two can differ only in settings that shape no state, such as the global holdout. If a rebuild has just
+        switched to a definition that differs in more, that one stands.
+        """
+        game = self._store.game
+        definition, live = _definition(game), self.refresh().identity
+        while live.fingerprint == game.fingerprint() and live.definition != definition:
+            edited = replace(live, definition=definition, defined_at=max(now(), live.defined_at + 1))
+            switched = switch(self.server, live, edited)
+            live = self.refresh().identity
+            if switched:
+                return
 
 
 def games(server: Server) -> list[str]:
@@ -196,6 +224,12 @@ def _register(server: Server, name: str, identity: Identity) -> Identity:
     server.call("SADD", GAMES, name)
     swap(server, GameKeys(name).identity, b"", msgspec.json.encode(identity))
     return read_identity(server, name) or identity
+
+
+def _has_lost_an_edit(found: Identity, known: Identity) -> bool:
+    """Whether Redis went back to an earlier definition, as it does when it loses writes or is restored."""
+    same_state = (found.generation, found.fingerprint) == (known.generation, known.fingerprint)
+    return same_state and found.defined_at < known.defined_at and found.definition != known.definition
 
 
 def _definition(game: Game) -> dict[str, Any]:

@@ -95,6 +95,12 @@ groups:
         annotations:
           summary: No running trainer has a trigger's destination. Start one with that --destination.
 
+      - alert: OnemoreDestinationDisabled
+        expr: max by (job, destination) (onemore_destination_disabled) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: A receiver answered 410 Gone, so nothing is sent to it. Correct its address, or enable it again.
+
       - alert: OnemoreRetentionDropped
         expr: max by (job, segment) (onemore_retention_alarm) == 1
         labels: {severity: warning}

@@ -2,6 +2,7 @@
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from consumers.store.destinations import is_disabled
 from consumers.store.namespace import Store
 from consumers.store.outbox import ALARMS, Outbox
 from consumers.store.triggers import list_triggers, read_dispatcher, read_entry_counts
@@ -26,4 +27,7 @@ def trigger_metrics(store: Store) -> list[Metric]:
     served = dispatcher.destinations if dispatcher else []
     unserved = sum(not trigger.paused and trigger.plan.destination not in served for trigger in triggers)
     text = "Triggers that are not paused, and whose destination no running trainer has."
-    return [entries, ended, pending, errors, GaugeMetricFamily("onemore_triggers_unserved", text, unserved)]
+    disabled = GaugeMetricFamily("onemore_destination_disabled", "1 if a 410 has disabled it.", labels=["destination"])
+    for name in served:
+        disabled.add_metric([name], is_disabled(store, name))
+    return [entries, ended, pending, errors, disabled, GaugeMetricFamily("onemore_triggers_unserved", text, unserved)]

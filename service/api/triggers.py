@@ -8,12 +8,13 @@ from fastapi import APIRouter, Response
 from consumers.destinations import OutgoingMessage
 from consumers.destinations.settings import DestinationSettings
 from consumers.runtime.wall_clock import now
+from consumers.store.destinations import clear_stoppage
 from consumers.store.experiments import Entrant
 from consumers.store.outbox import Outbox
 from consumers.store.triggers import create_trigger, delete_trigger, list_triggers, pause_trigger, read_trigger
 from schemas import limits
 from schemas.campaign import Group
-from schemas.delivery import DestinationList, DestinationTest
+from schemas.delivery import DestinationList, DestinationSummary, DestinationTest
 from schemas.filters import check_filters
 from schemas.problems import BadInput
 from schemas.trigger import Trigger, TriggerChange, TriggerDraft, TriggerMembers, TriggerPlan, TriggerPreview, Triggers
@@ -95,11 +96,21 @@ def trigger_routes(states: GameStateCache, destinations: DestinationSettings) ->
     def all_destinations() -> DestinationList:
         return DestinationList(destinations=triggers.all_destinations(states.latest.store, destinations))
 
+    def check_destination(name: str) -> None:
+        if name not in destinations.addresses:
+            raise RequestError(404, "unknown_destination", f"There is no such destination. {destinations.choices()}")
+
+    @router.post("/v1/destinations/{name}/enable", responses=errors(404, 422))
+    def enable_destination(name: str) -> DestinationSummary:
+        """Needs the admin key. Sends to a destination again after a 410, or before a Retry-After delay is over."""
+        check_destination(name)
+        clear_stoppage(states.latest.store, name)
+        return triggers.describe_destination(states.latest.store, destinations, name)
+
     @router.post("/v1/destinations/{name}/test", responses=errors(404, 422))
     async def test_destination(name: str) -> DestinationTest:
         """Needs the admin key. Sends one `destination.test` message from this process, and says what came back."""
-        if name not in destinations.addresses:
-            raise RequestError(404, "unknown_destination", f"There is no such destination. {destinations.choices()}")
+        check_destination(name)
         message = OutgoingMessage.of(f"msg_{secrets.token_hex(16)}", "destination.test", now(), {"destination": name})
         destination, began = destinations.open(name), time.monotonic()
         try:

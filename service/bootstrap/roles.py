@@ -20,7 +20,6 @@ from consumers.store.ranking import read_ranking
 from consumers.store.totals import read_totals
 from consumers.worker.loop import Worker
 from schemas.problems import Unavailable
-from schemas.times import MINUTE
 from service.bootstrap.system import System
 
 logger = logging.getLogger("onemore")
@@ -43,8 +42,7 @@ def start_recovery(loops: Loops, system: System) -> None:
 
 def start_trainer(loops: Loops, system: System, tick_every: int | None) -> None:
     """Each job has a thread, so that neither a measurement nor a snapshot holds up ticks or learning."""
-    every = tick_every or min(MINUTE, system.namespace.current().game.churn_after // 60)
-    clock = Clock(system.namespace, system.log, every)
+    clock = Clock(system.namespace, system.log, tick_every)
     loops.start("clock", clock.step, 0.2, clock.close)
     leader = Leader(system)
     loops.start("election", leader.stand, 1, leader.resign)

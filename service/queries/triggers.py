@@ -5,6 +5,7 @@ from consumers.jobs.triggers.entry import obstacle
 from consumers.jobs.triggers.preview import preview_trigger
 from consumers.players.days import day_of
 from consumers.runtime.wall_clock import now
+from consumers.store.destinations import is_disabled, why_waiting
 from consumers.store.experiments import read_results
 from consumers.store.namespace import Store
 from consumers.store.outbox import ALARMS, Outbox
@@ -77,14 +78,17 @@ def preview(game_state: GameState, rules: TriggerRules) -> TriggerPreview:
 
 
 def all_destinations(store: Store, settings: DestinationSettings) -> list[DestinationSummary]:
-    return [
-        DestinationSummary(
-            name=name,
-            kind=settings.kind(name),
-            alarms=Outbox(store, ALARMS).deliveries() if name == settings.alarms_to else None,
-        )
-        for name in settings.addresses
-    ]
+    return [describe_destination(store, settings, name) for name in settings.addresses]
+
+
+def describe_destination(store: Store, settings: DestinationSettings, name: str) -> DestinationSummary:
+    return DestinationSummary(
+        name=name,
+        kind=settings.kind(name),
+        disabled=is_disabled(store, name),
+        waiting=why_waiting(store, name, now()),
+        alarms=Outbox(store, ALARMS).deliveries() if name == settings.alarms_to else None,
+    )
 
 
 def _waiting(game_state: GameState, trigger: StoredTrigger, counts: EntryCounts) -> str | None:
@@ -93,7 +97,10 @@ def _waiting(game_state: GameState, trigger: StoredTrigger, counts: EntryCounts)
         return f"No trainer is running with --destination {destination}=…, so nothing can be sent."
     if game_state.model is None and _needs_a_model(trigger.plan):
         return f"Players have no risk yet. {game_state.scorer.needs}"
-    return dispatcher.hold or obstacle(game_state.store, trigger, counts, now())
+    store, moment = game_state.store, now()
+    # Each cause has its own remedy, so none may hide another. A disabled destination is given by two of them.
+    causes = dispatcher.hold or obstacle(store, trigger, counts, moment), why_waiting(store, destination, moment)
+    return " ".join(dict.fromkeys(filter(None, causes))) or None
 
 
 def _needs_a_model(rules: TriggerRules) -> bool:

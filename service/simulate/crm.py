@@ -11,6 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from standardwebhooks import Webhook, WebhookVerificationError
 
 from consumers.destinations.settings import DestinationSettings
+from consumers.destinations.signing import SECRET_VARIABLE
 from consumers.jobs.triggers.courier import Courier
 from consumers.jobs.triggers.entry import TriggerEntry
 from consumers.jobs.triggers.gate import Gate, LogEnd
@@ -33,7 +34,8 @@ class Crm(ThreadingHTTPServer):
     def __init__(self, deliver: Callable[[str, int], None]) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         secret, name = "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode(), PLAN.destination
-        self.destinations = DestinationSettings({name: f"http://127.0.0.1:{self.server_port}/"}, secret, alarms_to=name)
+        addresses = {name: f"http://127.0.0.1:{self.server_port}/"}
+        self.destinations = DestinationSettings(addresses, {SECRET_VARIABLE: secret}, alarms_to=name)
         self._webhook, self._deliver, self._seen = Webhook(secret), deliver, set[str]()
         threading.Thread(target=self.serve_forever, args=(0.2,), name="crm", daemon=True).start()
 

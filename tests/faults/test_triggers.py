@@ -87,7 +87,7 @@ class Studio(ExitStack):
         return {each["player_id"]: each["message"] for each in found}
 
     def _answer(self, message):
-        """The first player of all is gone for good, and the second is refused until they have come back."""
+        """The first message of all gets a 410, and the second player is refused until they have come back."""
         player = message["data"]["player_id"]
         first_try = player not in self.tried
         self.tried.add(player)
@@ -100,6 +100,13 @@ class Studio(ExitStack):
 
     def suffer_every_fault(self):
         self.wave()
+        api = self.running("api")
+        eventually(
+            lambda: any(each["disabled"] for each in api.read("/v1/destinations")["destinations"]),
+            "the 410",
+            timeout=120,
+        )
+        api.post(f"/v1/destinations/{api.read('/v1/triggers/hook')['plan']['destination']}/enable").raise_for_status()
         self.play([eventually(lambda: self.unlucky.get("dropped"), "the first messages", timeout=120)], "hook")
         self.settle()
 

@@ -14,7 +14,7 @@ from consumers.store.triggers import create_trigger, read_trigger
 from schemas.times import SECOND
 from schemas.trigger import TriggerPlan
 from tests.support.pipeline import at
-from tests.support.receiver import SECRET, Receiver
+from tests.support.receiver import SIGNED, Receiver
 
 
 class Dispatch(ExitStack):
@@ -27,7 +27,7 @@ class Dispatch(ExitStack):
 
     def restart(self):
         """As a new process, which remembers nothing."""
-        settings = DestinationSettings.parse([f"crm={self.receiver.url}"], SECRET, None, "crm")
+        settings = DestinationSettings.parse([f"crm={self.receiver.url}"], SIGNED, None, "crm")
         self.entries = [TriggerEntry(self.gate, ["crm"], state) for state in ("active", "churned")]
         self.courier = Courier(self.gate, "crm", settings.open("crm"), alarms=True)
         self.callback(self.courier.close)

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from standardwebhooks import Webhook
 
 SECRET = "whsec_" + base64.b64encode(b"a secret that only tests use....").decode()
+OTHER_SECRET = "whsec_" + base64.b64encode(b"n" * 24).decode()
+SIGNED = {"ONEMORE_WEBHOOK_SECRET": SECRET}
 
 
 class Received(NamedTuple):
@@ -25,9 +27,9 @@ class Receiver(ThreadingHTTPServer):
 
     request_queue_size = 128
 
-    def __init__(self, answer=lambda message: 204):
+    def __init__(self, answer=lambda message: 204, secret=SECRET):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.answer, self.requests = answer, []
+        self.answer, self.secret, self.requests = answer, secret, []
         self.url = f"http://127.0.0.1:{self.server_port}/hooks/hidden-token"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -51,7 +53,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
-        message = Webhook(SECRET).verify(body, dict(self.headers))
+        message = Webhook(self.server.secret).verify(body, dict(self.headers))
         answer = self.server.answer(message)
         status, headers = answer if isinstance(answer, tuple) else (answer, {})
         received = Received(self.headers["webhook-id"], message, status, time.monotonic(), dict(self.headers), body)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from consumers.destinations import Attempt, Destination, OutgoingMessage
 from consumers.jobs.triggers.gate import FeedState, Gate
 from consumers.jobs.triggers.review import Reviewed, review
+from consumers.store.destinations import Stoppage, clear_stoppage, read_stoppage, save_stoppage
 from consumers.store.namespace import Store
 from consumers.store.outbox import ALARMS, Disposition, Outbox, QueuedMessage
 from consumers.store.triggers import list_triggers
@@ -46,7 +47,8 @@ class Courier:
             self._next_sweep = now + SECOND
             for name in outboxes:
                 self._sweep(store, name)
-        if now >= self._resting_until:
+        stoppage = self._stoppage(store)
+        if now >= self._resting_until and not (stoppage and stoppage.blocks(now)):
             names = [name for name, paused in outboxes.items() if not paused]
             self._turn += 1
             for at in range(len(names)):
@@ -103,17 +105,52 @@ class Courier:
             outcomes.setdefault(name, []).extend(_outcomes(messages, task.result(), now))
         for name, dispositions in outcomes.items():
             Outbox(store, name).record(dispositions, now)
+        if done:
+            self._pace(store, [task.result() for task in done], now)
         # Only now, so that an answer outlasts an outage of Redis.
         for task in done:
             del self._sending[task]
-            self._pace(task.result(), now)
 
-    def _pace(self, attempt: Attempt, now: int) -> None:
-        if attempt.error and not self._failures:
-            logger.warning("A message to %s failed: %s", self._name, attempt.error)
-        self._failures = self._failures + self._destination.batch if attempt.error else 0
-        rest = max(round(attempt.retry_after * SECOND), SECOND * (self._failures >= _FAILURES_IN_A_ROW))
-        self._resting_until = max(self._resting_until, now + rest)
+    def _pace(self, store: Store, attempts: list[Attempt], now: int) -> None:
+        """Stop, delay or slow down the whole destination as these answers require, and store the reason."""
+        stoppage = before = self._stoppage(store)
+        for attempt in attempts:
+            if attempt.error and not self._failures:
+                logger.warning("A message to %s failed: %s", self._name, attempt.error)
+            self._failures = self._failures + self._destination.batch if attempt.error else 0
+            stoppage = self._stoppage_after(attempt, stoppage, now)
+        if stoppage is None and before:
+            clear_stoppage(store, self._name)
+        elif stoppage and stoppage != before:
+            save_stoppage(store, self._name, stoppage)
+            if stoppage.kind == "disabled":
+                logger.error("%s", stoppage.explain(self._name, now))
+        if self._failures >= _FAILURES_IN_A_ROW:
+            self._resting_until = now + SECOND
+
+    def _stoppage_after(self, attempt: Attempt, current: Stoppage | None, now: int) -> Stoppage | None:
+        """An answer to an attempt that was already under way neither enables a destination nor shortens a delay."""
+        if current and current.kind == "disabled":
+            return current
+        endpoint, error = self._destination.endpoint, attempt.error or ""
+        if attempt.gone:
+            return Stoppage("disabled", endpoint, error, now)
+        until = now + round(attempt.retry_after * SECOND)
+        if until > max(now, current.until if current else 0):
+            return Stoppage("throttled", endpoint, error, now, until)
+        if current and current.blocks(now):
+            return current
+        if self._failures >= _FAILURES_IN_A_ROW:
+            return Stoppage("failing", endpoint, error, now)
+        return current if attempt.error else None
+
+    def _stoppage(self, store: Store) -> Stoppage | None:
+        """What an earlier address of this destination answered does not hold for the present one."""
+        stoppage = read_stoppage(store, self._name)
+        if stoppage and stoppage.endpoint != self._destination.endpoint:
+            clear_stoppage(store, self._name)
+            return None
+        return stoppage
 
     def _under_way(self) -> set[str]:
         return {message.id for _, messages in self._sending.values() for message in messages}
@@ -134,5 +171,5 @@ def _outcomes(messages: list[QueuedMessage], attempt: Attempt, now: int) -> Iter
         # Jitter keeps the messages of one burst from coming back together.
         back_off = min(_FIRST_RETRY << message.attempts, _LONGEST_RETRY) * random.uniform(0.75, 1)
         next_try = now + round(max(back_off, attempt.retry_after * SECOND))
-        given_up = attempt.final or next_try > message.queued + limits.MESSAGE_SECONDS * SECOND
+        given_up = attempt.gone or next_try > message.queued + limits.MESSAGE_SECONDS * SECOND
         yield Disposition(tried, "failed" if given_up else "pending", next_try, attempt.error)

@@ -10,6 +10,7 @@ from consumers.models.ranking import RankedRows, is_listed, keys_of, matching, r
 from consumers.players.days import day_of
 from consumers.players.player import Player
 from consumers.players.timeline import NEVER
+from consumers.store.destinations import is_disabled, why_waiting
 from consumers.store.experiments import Entrant, Ledger, Window, entering, open_windows, windows
 from consumers.store.fence import Conflict
 from consumers.store.namespace import Store
@@ -137,6 +138,9 @@ class TriggerEntry:
 
 def obstacle(store: Store, trigger: StoredTrigger, counts: EntryCounts, now: int) -> str | None:
     """What keeps players out of this one trigger."""
+    # Treated players who can get no message would dilute the lift, and spend their cooldown for nothing.
+    if is_disabled(store, trigger.plan.destination):
+        return why_waiting(store, trigger.plan.destination, now)
     try:
         check_filters(store.game, trigger.plan)
     except BadInput as error:

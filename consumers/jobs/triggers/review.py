@@ -9,6 +9,7 @@ from consumers.store.experiments import open_windows, windows
 from consumers.store.outbox import Disposition, QueuedMessage
 from consumers.store.players import digests_of, read_accounts
 from schemas import limits
+from schemas.game import Game
 from schemas.times import SECOND
 
 
@@ -28,7 +29,7 @@ def review(feed: FeedState, outbox: str, messages: list[QueuedMessage]) -> list[
 
     def reviewed(message: QueuedMessage) -> Reviewed:
         player = players.get(message.player) if message.player else None
-        if message.player and (reason := _unwanted(message, player, held_out)):
+        if message.player and (reason := _unwanted(feed.store.game, message, player, held_out)):
             return Reviewed(message, Disposition(message, "dropped", reason=reason))
         if feed.now > message.queued + limits.MESSAGE_SECONDS * SECOND:
             return Reviewed(message, Disposition(message, "failed", reason="It could not be sent within a day."))
@@ -37,11 +38,14 @@ def review(feed: FeedState, outbox: str, messages: list[QueuedMessage]) -> list[
     return list(map(reviewed, messages))
 
 
-def _unwanted(message: QueuedMessage, player: Player | None, held_out: set[str]) -> str | None:
+def _unwanted(game: Game, message: QueuedMessage, player: Player | None, held_out: set[str]) -> str | None:
     if player is None or player.erased >= message.queued:
         return "The player was erased or excluded."
     if player.last_seen > message.last_seen:
         return "The player returned."
+    # The holdout may have grown since the message was queued, or a link may have led to an account that is in it.
+    if in_global_holdout(game, digests_of(player)[0]):
+        return "The player is in the global holdout."
     return "The player was linked to one who is held out." if player.id in held_out else None
 
 
@@ -53,5 +57,4 @@ def _held_out_by_a_link(feed: FeedState, name: str, linked: list[Player]) -> set
         player.id
         for player, here, anywhere in entered
         if not all(window.treated for window in (*here, *anywhere.values()))
-        or in_global_holdout(feed.store.game, digests_of(player)[0])
     }

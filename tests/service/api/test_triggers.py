@@ -15,7 +15,7 @@ from consumers.destinations.signing import Signer
 from tests.faults.rig import metrics
 from tests.support.needs import ROOT, eventually
 from tests.support.processes import Service, free_port
-from tests.support.receiver import SECRET
+from tests.support.receiver import OTHER_SECRET, SECRET, SIGNED, Receiver
 
 pytestmark = pytest.mark.xdist_group("triggers")
 KEYS = {"ONEMORE_INGEST_KEY": "ingest", "ONEMORE_READ_KEY": "read", "ONEMORE_ADMIN_KEY": "admin"}
@@ -30,7 +30,7 @@ def receiver(tmp_path_factory):
     command = [sys.executable, "-c", program.replace("9000", str(port))]
     with (folder / "printed").open("w") as printed:
         process = subprocess.Popen(
-            command, cwd=folder, env=os.environ | {"ONEMORE_WEBHOOK_SECRET": SECRET}, stdout=printed
+            command, cwd=folder, env=os.environ | {"ONEMORE_WEBHOOK_SECRET_CRM": SECRET}, stdout=printed
         )
 
     def listens():
@@ -75,7 +75,7 @@ def once(service, name, condition):
 def test_the_manuals_receiver_refuses_another_signature_and_drops_a_repeat(receiver):
     address, printed = receiver
     message = OutgoingMessage.of("msg_1", "player.at_risk", 0, {"player_id": "twice"})
-    for secret, status in (("whsec_b3RoZXI=", 401), (SECRET, 204), (SECRET, 204)):
+    for secret, status in ((OTHER_SECRET, 401), (SECRET, 204), (SECRET, 204)):
         assert "twice" not in printed.read_text() or status == 204
         reply = httpx.post(address, content=message.body, headers=Signer(secret).headers(message), trust_env=False)
         assert reply.status_code == status
@@ -139,3 +139,48 @@ def test_a_mistaken_plan_is_refused_with_its_cause(service, change, cause):
     assert reply.is_client_error
     assert cause in reply.text
     assert service.get("/v1/triggers/mistaken").status_code == 404
+
+
+def test_a_410_and_a_delay_are_shown_and_the_admin_key_ends_them(serve, tmp_path):
+    (tmp_path / "game.toml").write_text('segments = ["team"]')
+    with Receiver(lambda _: 410) as receiver:
+        env = KEYS | {"ONEMORE_WEBHOOK_SECRET_CRM": SECRET}
+        service = serve("--destination", f"crm={receiver.url}", env=env, key="admin", cwd=tmp_path)
+        make(service, "red", "crm", 200, holdout=0)
+        red = once(service, "red", lambda each: "410 Gone" in (each["waiting"] or ""))
+        [destination] = service.read("/v1/destinations")["destinations"]
+        assert destination["disabled"]
+        assert destination["waiting"] in red["waiting"]
+        assert metrics(service)["onemore_destination_disabled:crm"] == 1
+        assert "Enable it again" in service.get("/triggers").text
+        assert service.post("/v1/destinations/crm/enable", headers={"Authorization": "Bearer read"}).status_code == 403
+        assert service.post("/v1/destinations/other/enable").status_code == 404
+
+        def enable(answer, shown):
+            """An answer that was still under way may stop the destination again, so this asks until it shows."""
+            receiver.answer = lambda _: answer
+
+            def enabled():
+                if not (found := shown(service.read("/v1/triggers/red"))):
+                    service.post("/v1/destinations/crm/enable").raise_for_status()
+                return found
+
+            eventually(enabled, "the destination to be tried again", every=0.5)
+
+        enable((429, {"Retry-After": "86400"}), lambda each: "Retry-After" in (each["waiting"] or ""))
+        enable(204, lambda each: each["messages"]["delivered"] and each["waiting"] is None)
+
+
+def test_a_global_holdout_holds_from_the_first_restart(tmp_path):
+    definition, options = tmp_path / "game.toml", {"env": KEYS | SIGNED, "key": "admin", "cwd": tmp_path}
+    definition.write_text('segments = ["team"]')
+    with Service("serve", **options):
+        definition.write_text('segments = ["team"]\ncampaigns.global_holdout = 0.25')
+    with Receiver() as receiver, Service("serve", "--destination", f"crm={receiver.url}", **options) as service:
+        make(service, "red", "crm", 120, holdout=0)
+        players = [f"red-{n}" for n in range(120)]
+        outside = {each for each in players if not service.read(f"/v1/players/{each}")["global_holdout"]}
+        assert 70 < len(outside) < 110
+        red = once(service, "red", lambda each: each["messages"]["delivered"] >= len(outside))
+        assert red["treated"]["players"] == len(outside)
+        assert set(receiver.players()) == outside

@@ -1,9 +1,12 @@
 from itertools import pairwise
 
+from consumers.jobs.experiments import in_global_holdout
 from consumers.log.partitioning import digest
+from consumers.store.destinations import clear_stoppage, why_waiting
 from consumers.store.outbox import Outbox
 from consumers.store.triggers import pause_trigger
 from schemas.times import DAY, HOUR, SECOND
+from tests.consumers.jobs.triggers.conftest import GAME
 from tests.support.needs import eventually
 from tests.support.pipeline import event, link
 
@@ -13,6 +16,10 @@ def waiting(dispatch, answer, **plan):
     trigger = dispatch.make(**{"activated": "began", "holdout": 0} | plan)
     dispatch.enter()
     return Outbox(dispatch.store, trigger.name)
+
+
+def reason(dispatch):
+    return why_waiting(dispatch.store, "crm", dispatch.now)
 
 
 def test_retries_begin_in_seconds_repeat_the_message_and_end_after_a_day(make_dispatch):
@@ -45,25 +52,77 @@ def test_retry_after_holds_every_message_for_that_destination(make_dispatch):
     assert dispatch.deliver(after=20).receiver.players() == ["new", "p0"]
 
 
+def test_a_day_of_retry_after_is_cut_to_a_quarter_of_an_hour_which_is_explained_and_outlasts_a_restart(make_dispatch):
+    dispatch = make_dispatch(111)
+    waiting(dispatch, lambda _: (429, {"Retry-After": "86400"}))
+    tried = len(dispatch.deliver().receiver.requests)
+    assert "wait until 2024-01-02T00:15:00" in reason(dispatch)
+    assert "429 Too Many Requests" in reason(dispatch)
+    dispatch.restart()
+    dispatch.receiver.answer = lambda _: 200
+    assert len(dispatch.deliver(after=899).receiver.requests) == tried < 111
+    assert dispatch.deliver(after=2).counts() == {"delivered": 111}
+    assert reason(dispatch) is None
+
+
+def test_a_410_disables_the_destination_through_a_restart_and_nobody_enters_until_it_is_enabled(make_dispatch):
+    dispatch = make_dispatch(100)
+    answers = iter([410])
+    waiting(dispatch, lambda _: next(answers, (503, {"Retry-After": "1"})))
+    tried = len(dispatch.deliver().receiver.requests)
+    dispatch.restart()
+    dispatch.receiver.answer = lambda _: 200
+    dispatch.advance(1.1, event("new", 1.05, "tutorial")).enter().deliver()
+    assert len(dispatch.receiver.requests) == tried < 100
+    assert dispatch.counts() == {"failed": 1, "pending": 99}
+    assert "new" not in dispatch.entered()
+    assert "410 Gone" in reason(dispatch)
+
+    clear_stoppage(dispatch.store, "crm")
+    assert dispatch.enter().deliver().counts() == {"failed": 1, "delivered": 100}
+
+
+def test_a_disabled_destination_is_enabled_by_a_new_address(make_dispatch):
+    dispatch = make_dispatch(1)
+    waiting(dispatch, lambda _: 410)
+    assert reason(dispatch.deliver())
+    dispatch.receiver.url += "/moved"
+    dispatch.restart()
+    assert reason(dispatch.deliver()) is None
+
+
+def test_a_waiting_message_is_dropped_when_an_edit_puts_its_player_in_the_global_holdout(make_dispatch):
+    dispatch = make_dispatch(40)
+    waiting(dispatch, lambda _: 200)
+    dispatch.pipeline.restart_with(GAME + "campaigns.global_holdout = 0.5")
+    game = dispatch.pipeline.namespace.refresh().game
+    outside = sorted(f"p{n}" for n in range(40) if not in_global_holdout(game, digest(f"p{n}")))
+    assert dispatch.deliver().receiver.players() == outside
+    assert 10 < dispatch.counts()["dropped"] == 40 - len(outside)
+
+
 def test_one_message_that_is_refused_or_slow_holds_up_no_other(make_dispatch):
     dispatch = make_dispatch(100)
 
     def answer(message):
         if message["data"]["player_id"] == slow:
             eventually(lambda: len(dispatch.receiver.requests) == 99, "the others", timeout=8)
-        return 410 if message["data"]["player_id"] == refused else 200
+        return 400 if message["data"]["player_id"] == refused else 200
 
     names = {digest(f"p{n}"): f"p{n}" for n in range(100)}
     slow, refused = (names[each.player[1]] for each in waiting(dispatch, answer).due(dispatch.now, 2, set()))
-    assert dispatch.deliver().counts() == {"delivered": 99, "failed": 1}
+    assert dispatch.deliver().counts() == {"delivered": 99, "pending": 1}
 
 
 def test_a_dead_destination_is_tried_at_a_slow_pace_until_it_is_back(make_dispatch):
     dispatch = make_dispatch(400)
     waiting(dispatch, lambda _: 503)
     assert len(dispatch.deliver().receiver.requests) < 250
+    assert "keeps failing" in reason(dispatch)
+    assert "503 Service Unavailable" in reason(dispatch)
     dispatch.receiver.answer = lambda _: 200
     assert dispatch.deliver(after=3).counts() == {"delivered": 400}
+    assert reason(dispatch) is None
 
 
 def test_a_waiting_message_is_dropped_when_its_player_returns_or_is_erased_even_in_a_pause(make_dispatch):
