@@ -14,6 +14,11 @@ COMMIT_CONFLICTS = Counter(
     "onemore_commit_conflicts", "Times that this process found the store not as it had left it.", ["role"]
 )
 OUTAGES = Counter("onemore_outages", "Times that this process found Redis or the log out of reach or full.", ["role"])
+ARCHIVE_FAILURES = Counter(
+    "onemore_archive_failures",
+    "Times that this process found the archive unreachable, full, read-only or damaged.",
+    ["reason"],
+)
 DROPPED_CONNECTIONS = Counter(
     "onemore_dropped_connections", "HTTP connections closed for being idle or slow, or to make room.", ["reason"]
 )
@@ -26,6 +31,8 @@ STAGE_SECONDS = Histogram(
 
 for _role in ("worker", "trainer"):
     COMMIT_CONFLICTS.labels(_role)
+for _reason in ("unreachable", "full", "read_only", "damaged"):
+    ARCHIVE_FAILURES.labels(_reason)
 for _reason in ("timeout", "cap"):
     DROPPED_CONNECTIONS.labels(_reason)
 

@@ -1,0 +1,86 @@
+"""What operators and the trainer make, such as definitions, campaigns and models: small values by kind and key."""
+
+from collections.abc import Callable, Iterable, Mapping
+from threading import Lock
+from typing import Any
+
+from consumers.archive.delta import Layout
+from consumers.archive.engine import Connection, Parameters
+from consumers.archive.errors import Conflict
+from consumers.archive.table import Table, guarded, reading_lease, temporary
+
+# Replacing a document rewrites the file that holds it, so these files are kept small.
+DOCUMENTS = Layout({"kind": "VARCHAR", "key": "VARCHAR", "value": "BLOB"}, partition_by=("kind",), file_bytes=1 << 20)
+
+
+class Documents:
+    """Each change is one durable commit. A kind is part of a path, so it is a plain word. A key is any text.
+
+    A writer that passes `if_version` gets `Conflict` if the kind has changed since it had that version.
+    """
+
+    def __init__(self, table: Table, connect: Callable[[], Connection]) -> None:
+        self._table = table
+        self._connect = connect
+        self._db: Connection | None = None
+        self._connecting = Lock()
+
+    def version(self, kind: str) -> int:
+        """Return a number that rises with each change to documents of this kind. It is cheap to ask for."""
+        return self._table.transactions().get(kind, 0)
+
+    def get(self, kind: str, key: str) -> bytes | None:
+        found = self._select(kind, "value", "key = $key", {"key": key})
+        return found[0][0] if found else None
+
+    def keys(self, kind: str) -> list[str]:
+        return sorted(key for (key,) in self._select(kind, "key"))
+
+    def items(self, kind: str) -> list[tuple[str, bytes]]:
+        return sorted(self._select(kind, "key, value"))
+
+    def put(self, kind: str, key: str, value: bytes, *, if_version: int | None = None) -> None:
+        self.update(kind, {key: value}, if_version=if_version)
+
+    def delete(self, kind: str, key: str, *, if_version: int | None = None) -> None:
+        self.update(kind, {}, [key], if_version=if_version)
+
+    def update(
+        self, kind: str, values: Mapping[str, bytes], deleted: Iterable[str] = (), *, if_version: int | None = None
+    ) -> None:
+        """Put some documents and delete others, all in one commit."""
+        rows = "SELECT $kind AS kind, unnest($keys::VARCHAR[]) AS key, unnest($values::BLOB[]) AS value"
+        parameters = {"kind": kind, "keys": list(values), "values": list(values.values())}
+        replaced = {"keys": [*values, *deleted]}
+        with self._cursor() as db, temporary(db, rows, parameters) as new:
+            while True:
+                version = self.version(kind) if if_version is None else if_version
+                try:
+                    self._table.replace(
+                        db,
+                        new,
+                        "key IN (SELECT unnest($keys::VARCHAR[]))",
+                        replaced,
+                        partition=(kind,),
+                        transactions={kind: version + 1},
+                        expect={kind: version},
+                    )
+                except Conflict:
+                    if if_version is not None:
+                        raise
+                else:
+                    return
+
+    def _select(self, kind: str, columns: str, where: str = "true", parameters: Parameters | None = None) -> list[Any]:
+        table = self._table
+        with guarded(table.storage, [table]), reading_lease(table.storage):
+            files = [file for file in table.log.latest().files if file.partition == (kind,)]
+            if not files:
+                return []
+            with self._cursor() as db:
+                return db.execute(f"SELECT {columns} FROM {table.scan(files)} WHERE {where}", parameters).fetchall()
+
+    def _cursor(self) -> Connection:
+        with self._connecting:
+            self._db = self._db or self._connect()
+            return self._db.cursor()

@@ -1,0 +1,160 @@
+"""What the `events`, `links` and `erasures` tables hold, and how a tombstone applies to an event."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from consumers.archive.delta import Layout, Snapshot
+from schemas.times import DAY
+
+SENT_COLUMNS = {
+    "player_id": "VARCHAR",
+    "guest_id": "VARCHAR",
+    "maybe_guest": "BOOLEAN",
+    "name": "VARCHAR",
+    "time": "TIMESTAMPTZ",
+    "id": "VARCHAR",
+    "type": "VARCHAR",
+    "duration": "DOUBLE",
+    "properties": "VARCHAR",
+    "events": "VARCHAR",
+    "time_estimated": "BOOLEAN",
+    "received": "TIMESTAMPTZ",
+    "source": "VARCHAR",
+    "log_partition": "INTEGER",
+    "log_offset": "BIGINT",
+}
+"""The columns of `events` that a writer supplies, with their DuckDB types."""
+
+DAY_OF_EVENT = f"epoch_us(time) // {DAY}"
+
+EVENTS = Layout(
+    SENT_COLUMNS
+    | {"month": "VARCHAR", "batch": "BIGINT", "player_key": "BIGINT", "guest_key": "BIGINT", "twin_key": "BIGINT"},
+    partition_by=("month",),
+    statistics=("time", "batch"),
+    order_by=f"{DAY_OF_EVENT}, coalesce(player_key, guest_key), time",
+)
+LINKS = Layout(
+    {
+        "guest_key": "BIGINT",
+        "twin_key": "BIGINT",
+        "account_key": "BIGINT",
+        "guest_address": "BLOB",
+        "account_address": "BLOB",
+        "time": "BIGINT",
+        "sequence": "BIGINT",
+    },
+    statistics=("sequence",),
+)
+ERASURES = Layout(
+    {
+        "key": "BIGINT",
+        "digest": "BLOB",
+        "shard": "INTEGER",
+        "time": "BIGINT",
+        "sequence": "BIGINT",
+    },
+    statistics=("time", "sequence"),
+)
+
+
+class Link(NamedTuple):
+    """A link that stands. An address is what `consumers.log.partitioning.address` gives for an id."""
+
+    guest_address: bytes
+    account_address: bytes
+    time: int
+    twin_key: int
+    """The key of the twin of the guest's spelling, whose tombstone ends the link."""
+
+
+class Tombstone(NamedTuple):
+    """The erasure of one id's events, up to and including `time`."""
+
+    digest: bytes
+    shard: int
+    time: int
+
+
+class RemovedSpan(msgspec.Struct, frozen=True):
+    """The import numbered `batch` removed events dated from `first` to `last`."""
+
+    batch: int
+    first: int
+    last: int
+
+
+class Progress(msgspec.Struct, frozen=True):
+    """How far `events` has come. It is committed together with the rows, and none of its counts ever falls."""
+
+    batch: int = 0
+    """The number of the last commit that added or replaced rows. Numbers rise, but an import skips many."""
+    imports: int = 0
+    """The number of commits that did not come through the log."""
+    log: str = ""
+    """The identity of the log that the positions belong to."""
+    positions: dict[int, int] = {}
+    """The offset at which the archiver goes on in each partition of the log."""
+    ticked: dict[int, int] = {}
+    """The time of the last tick that was archived from each partition."""
+    applied: int = 0
+    duplicate: int = 0
+    rejected: dict[str, int] = {}
+    """Counts by code. Rows that a tombstone stopped are counted under `erased`."""
+    late: int = 0
+    """The number of applied rows that came too late for the live player."""
+    unknown_fields: dict[str, int] = {}
+    replaced: int = 0
+    """The number of applied rows that imports have since removed."""
+    removals: tuple[RemovedSpan, ...] = ()
+    purged: int = 0
+    """No file holds a row that is covered by the erasures up to this sequence number."""
+
+
+def progress_of(snapshot: Snapshot) -> Progress:
+    return msgspec.convert(snapshot.state.details, Progress, str_keys=True)
+
+
+def last_sequence(snapshot: Snapshot) -> int:
+    """Return the sequence number of the last row of `links` or `erasures`, or 0."""
+    return snapshot.state.transactions.get("sequence", 0)
+
+
+def judged(rows: str, erasures: str) -> str:
+    """Return a query for rows of events, with two more columns: `is_erased`, and `names_erased_guest`.
+
+    A row with a `player_id` falls under the tombstone of that id. A `guest_id` falls under the tombstone of its twin,
+    whether or not the guest has ever needed one. A link is nothing without its guest, so it goes whole.
+    """
+    return f"""
+        WITH tombstones AS (SELECT key, max(time) AS until FROM {erasures} GROUP BY key)
+        SELECT sent.*,
+            coalesce(epoch_us(sent.time) <= twin.until, false) AS names_erased_guest,
+            coalesce(epoch_us(sent.time) <= player.until, false)
+                OR names_erased_guest AND (sent.player_key IS NULL OR sent.type = 'link') AS is_erased
+        FROM {rows} AS sent
+        LEFT JOIN tombstones AS player ON player.key = sent.player_key
+        LEFT JOIN tombstones AS twin ON twin.key = sent.twin_key
+    """
+
+
+def surviving(rows: str, erasures: str) -> str:
+    """Return a query for the rows of events that these erasures leave, without the ids of erased guests."""
+    blanked = ", ".join(
+        f"CASE WHEN NOT names_erased_guest THEN {column} END AS {column}"
+        for column in ("guest_id", "guest_key", "twin_key")
+    )
+    return f"""
+        SELECT * EXCLUDE (is_erased, names_erased_guest) REPLACE ({blanked})
+        FROM ({judged(rows, erasures)}) WHERE NOT is_erased
+    """
+
+
+def covered_by(erasures: str, erase_by: tuple[str, str]) -> str:
+    """Return the condition that a row of another table, with these columns of key and time, has been erased."""
+    key, time = erase_by
+    return f"""EXISTS (
+        FROM (SELECT key AS erased_key, time AS erased_until FROM {erasures})
+        WHERE erased_key = "{key}" AND erased_until >= "{time}"
+    )"""
