@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from consumers.archive.delta import DataFile, LostRace, Snapshot, State
-from consumers.archive.duplicates import find_copies, searched_days
+from consumers.archive.duplicates import SENDER, find_copies, searched_days
 from consumers.archive.engine import Connection, Parameters, load, scalar
 from consumers.archive.errors import Conflict
 from consumers.archive.events import (
@@ -58,8 +58,9 @@ class Accounts(NamedTuple):
     """What a writer adds to `Progress`, apart from what became of its rows."""
 
     since: Progress | None
-    positions: Mapping[int, int]
-    ticked: Mapping[int, int]
+    log: str | None
+    positions: Mapping[int, int] | None
+    ticked: Mapping[int, int] | None
     rejected: Mapping[str, int]
     unknown_fields: Mapping[str, int]
     duplicate: int
@@ -112,7 +113,7 @@ class Append:
 
     def _check_fence(self, snapshot: Snapshot) -> None:
         since, now = self._accounts.since, progress_of(snapshot)
-        if since is not None and (since.positions, since.ticked) != (now.positions, now.ticked):
+        if since is not None and (since.log, since.positions, since.ticked) != (now.log, now.positions, now.ticked):
             raise Conflict
 
     def _wait_for_turn(self) -> None:
@@ -217,7 +218,7 @@ class Append:
         # Copies have the same sender, so a large import is searched a share of its senders at a time.
         shares = 1 + sum(day.rows for day in self._days) // (8 * ROWS_PER_FILE)
         for share in range(shares):
-            within = f"WHERE coalesce(player_key, guest_key) % {shares} = {share}" if shares > 1 else ""
+            within = f"WHERE {SENDER} % {shares} = {share}" if shares > 1 else ""
             found += find_copies(
                 self._db, f"(FROM {rows} {within})", f"(FROM {kept} {within})", self._horizon, self._copies
             )
@@ -249,8 +250,9 @@ class Append:
             before,
             batch=self._batch if applied or replaced else before.batch,
             imports=before.imports + (accounts.since is None),
-            positions={**before.positions, **accounts.positions},
-            ticked={**before.ticked, **accounts.ticked},
+            log=before.log if accounts.log is None else accounts.log,
+            positions=dict(before.positions if accounts.positions is None else accounts.positions),
+            ticked=dict(before.ticked if accounts.ticked is None else accounts.ticked),
             applied=before.applied + applied,
             duplicate=before.duplicate + self._duplicate + accounts.duplicate,
             rejected=dict(Counter(before.rejected) + Counter(accounts.rejected) + Counter(erased=self._erased)),

@@ -10,7 +10,7 @@ from typing import Any, Self
 from consumers.archive.appending import Accounts, Added, Append, Removal
 from consumers.archive.delta import DeltaLog, Layout
 from consumers.archive.documents import DOCUMENTS, Documents
-from consumers.archive.engine import Connection, connect, identifier, load, scalar
+from consumers.archive.engine import Connection, connect, identifier, load, no_rows, scalar
 from consumers.archive.errors import Conflict, NoArchive
 from consumers.archive.events import (
     ERASURES,
@@ -93,12 +93,12 @@ class Archive:
         The views are made in a new database, or in `db` if one is given.
         """
         with ExitStack() as stack:
-            with guarded(self.storage, self._tables.values()):
+            with guarded(self.storage, [self._events, self._links, self._erasures]):
                 stack.enter_context(reading_lease(self.storage))
                 if db is None:
                     db = stack.enter_context(connect())
                 self.storage.prepare(db)
-                reading = Reading(db, self._events, self._links, self._erasures)
+                reading = Reading(db, self._events, self._links, self._erasures, self.find_table)
             with explained(self.storage, reading.tables):
                 yield reading
 
@@ -109,6 +109,7 @@ class Archive:
         *,
         horizon: int,
         since: Progress | None = None,
+        log: str | None = None,
         positions: Mapping[int, int] | None = None,
         ticked: Mapping[int, int] | None = None,
         rejected: Mapping[str, int] | None = None,
@@ -121,11 +122,11 @@ class Archive:
         Of several copies the first is kept. If the relation has a boolean column `late`, the rows that are kept with
         it are counted in `Progress.late`. The counts that are passed are added to those of `Progress`.
 
-        The archiver passes as `since` the progress that it started from, with the `positions` and ticks that it has
-        reached, and gets `Conflict` if another archiver has moved on. A commit without `since` is an import. It may
+        The archiver passes as `since` the progress that it started from, and gets `Conflict` if another archiver has
+        moved on. Its `log`, `positions` and `ticked` replace the old ones. A commit without `since` is an import. It may
         `remove` older rows, and its own rows are then not taken for copies of those.
         """
-        accounts = Accounts(since, positions or {}, ticked or {}, rejected or {}, unknown_fields or {}, duplicate)
+        accounts = Accounts(since, log, positions, ticked, rejected or {}, unknown_fields or {}, duplicate)
         return Append(self._events, self._erasures, db, horizon, accounts).run(relation, remove)
 
     def add_links(self, links: Iterable[Link], *, after: int | None = None) -> int:
@@ -135,30 +136,26 @@ class Archive:
         and gets `Conflict` if there are more.
         """
         rows = [
-            (key_of_digest(digest_in(guest)), key_of_digest(digest_in(account)), guest, account, time)
-            for guest, account, time in dict.fromkeys(links)
+            (key_of_digest(digest_in(guest)), twin_key, key_of_digest(digest_in(account)), guest, account, time)
+            for guest, account, time, twin_key in dict.fromkeys(links)
         ]
-
-        def new_rows(offered: str, stored: str) -> str:
-            return f"FROM {offered} ANTI JOIN {stored} USING (guest_key, account_key, time)"
-
-        return self._add_in_sequence(self._links, rows, new_rows, after)
+        return self._add_in_sequence(self._links, rows, "guest_key, account_key, time", after)
 
     def add_erasures(self, tombstones: Iterable[Tombstone]) -> int:
         """Add the tombstones that the table does not have yet, and return their number. They hold from now on."""
         rows = [(key_of_digest(digest), digest, shard, time) for digest, shard, time in dict.fromkeys(tombstones)]
+        return self._add_in_sequence(self._erasures, rows, "key, time", None)
 
-        def new_rows(offered: str, stored: str) -> str:
-            # Whether a spelling is an account's is noted now, because the rows that show it are about to go.
-            return f"""
-                SELECT *, key IN (
-                    SELECT player_key FROM {self._events.scan(self._events.log.latest().files)}
-                    WHERE player_key IN (SELECT key FROM {offered}) AND maybe_guest IS NOT TRUE
-                ) AS account
-                FROM {offered} ANTI JOIN {stored} USING (key, time)
-            """
-
-        return self._add_in_sequence(self._erasures, rows, new_rows, None)
+    def erasures(self, after: int = 0) -> list[Tombstone]:
+        """Return the tombstones whose sequence numbers are greater than `after`, in order. They are numbered from 1."""
+        table = self._erasures
+        with guarded(self.storage, [table]), reading_lease(self.storage):
+            files = [file for file in table.log.latest().files if file.may_hold("sequence", after + 1, inf)]
+            if not files:
+                return []
+            query = f"SELECT digest, shard, time FROM {table.scan(files)} WHERE sequence > $after ORDER BY sequence"
+            with self.connect() as db:
+                return [Tombstone(*row) for row in db.execute(query, {"after": after}).fetchall()]
 
     def table(
         self,
@@ -175,22 +172,40 @@ class Archive:
         `Layout` explains the other arguments. Delta has no unsigned integers, and no value of a partition may be NULL.
         """
         layout = Layout(dict(schema), tuple(partition_by), tuple(statistics), order_by, erase_by)
+        table = self.find_table(name)
+        if table is None:
+            with guarded(self.storage):
+                DeltaLog.create(self.storage, name, layout)
+            return self.table(name, schema)
+        if table.layout.columns != layout.columns:
+            raise ValueError(f"The table {name} exists with other columns.")
+        return table
+
+    def find_table(self, name: str) -> Table | None:
+        """Return the table of this name, if this process or any other has made it."""
         if name not in self._tables:
             with guarded(self.storage):
                 if not DeltaLog.exists(self.storage, name):
-                    DeltaLog.create(self.storage, name, layout)
-                self._tables = {name: Table(self.storage, name)} | self._tables
-        if self._tables[name].layout.columns != layout.columns:
-            raise ValueError(f"The table {name} exists with other columns.")
+                    return None
+                self._tables.setdefault(name, Table(self.storage, name))
         return self._tables[name]
 
     def tables(self) -> dict[str, Table]:
-        """Return every table by its name, including those that other processes made."""
+        """Return every table by its name."""
         with guarded(self.storage):
-            for name in self.storage.folders():
-                if name not in self._tables and not name.startswith("_") and DeltaLog.exists(self.storage, name):
-                    self._tables = {name: Table(self.storage, name)} | self._tables
-        return self._tables
+            names = {name for name in self.storage.folders() if not name.startswith("_")} | _BUILT_IN.keys()
+        return {name: table for name in sorted(names) if (table := self.find_table(name))}
+
+    def table_names(self, prefix: str = "") -> list[str]:
+        """Return the names of the tables that start with a prefix and have not been dropped."""
+        return sorted(
+            name for name, table in self.tables().items() if name.startswith(prefix) and not table.is_cleared()
+        )
+
+    def drop_table(self, name: str) -> None:
+        """Empty a table. Its log stays, so that another process which has it open still finds a table."""
+        if table := self.find_table(name):
+            table.clear()
 
     def maintain(self, now: int) -> bool:
         """Purge, compact, checkpoint and vacuum whatever is due at this time of the wall clock. Say if anything was.
@@ -200,21 +215,19 @@ class Archive:
         with self._maintaining, guarded(self.storage):
             return self._maintenance.run(list(self.tables().values()), now)
 
-    def _add_in_sequence(
-        self, table: Table, rows: Sequence[tuple[Any, ...]], new_rows: Callable[[str, str], str], after: int | None
-    ) -> int:
-        """Number and append the rows that a query chooses, from those that are offered and those that are stored."""
+    def _add_in_sequence(self, table: Table, rows: Sequence[tuple[Any, ...]], unique: str, after: int | None) -> int:
+        """Number and append the rows that differ from all stored rows in the `unique` columns."""
         if not rows:
             return 0
         columns = dict(zip(table.layout.columns, zip(*rows, strict=True), strict=False))
-        with self.connect() as db, table.writing(db), guarded(self.storage, [self._events]):
+        with self.connect() as db, table.writing(db):
             load(db, "offered", columns | {"place": range(len(rows))}, table.layout.columns | {"place": "BIGINT"})
             while True:
                 base = table.log.latest()
                 last = last_sequence(base)
                 if after not in (None, last):
                     raise Conflict
-                chosen = new_rows("offered", table.scan(base.files))
+                chosen = f"FROM offered ANTI JOIN {table.scan(base.files)} USING ({unique})"
                 numbered = f"SELECT *, {last} + row_number() OVER (ORDER BY place) AS sequence FROM ({chosen})"
                 with temporary(db, numbered) as new, suppress(Conflict):
                     if count := int(scalar(db, f"SELECT count(*) FROM {new}")):
@@ -225,8 +238,11 @@ class Archive:
 class Reading:
     """One version of the archive, as the views `events`, `links` and `erasures` of the DuckDB connection `db`."""
 
-    def __init__(self, db: Connection, events: Table, links: Table, erasures: Table) -> None:
+    def __init__(
+        self, db: Connection, events: Table, links: Table, erasures: Table, find_table: Callable[[str], Table | None]
+    ) -> None:
         self.db = db
+        self._find_table = find_table
         self.tables = [events, links, erasures]
         # Events are looked at first, so that every erasure and link that was committed before them is seen too.
         self._events = events.log.latest()
@@ -245,6 +261,13 @@ class Reading:
             self.tables.append(table)
         self.db.execute(f"CREATE OR REPLACE VIEW {identifier(view)} AS {query}")
         return dict(snapshot.state.transactions)
+
+    def attach_if_present(self, name: str, schema: Mapping[str, str], view: str) -> dict[str, int]:
+        """Attach a table by its name, or make an empty view if there is no such table. Nothing is created."""
+        if table := self._find_table(name):
+            return self.attach(table, view)
+        self.db.execute(f"CREATE OR REPLACE VIEW {identifier(view)} AS FROM {no_rows(schema)}")
+        return {}
 
     def attach_events(self, view: str, *, after_batch: int | None = None, since: int | None = None) -> None:
         """Make a view of the events of later batches, or from a time on. It opens only the files that may hold some."""

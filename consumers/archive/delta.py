@@ -14,7 +14,7 @@ from uuid import uuid4
 
 import msgspec
 
-from consumers.archive.engine import connect, identifier
+from consumers.archive.engine import connect, no_rows
 from consumers.archive.errors import damaged, summary
 from consumers.archive.storage import Storage
 from consumers.runtime import wall_clock
@@ -105,9 +105,8 @@ class DeltaLog:
         from deltalake import CommitProperties, DeltaTable, Schema
         from deltalake.exceptions import DeltaError
 
-        columns = ", ".join(f"NULL::{kind} AS {identifier(column)}" for column, kind in layout.columns.items())
         with connect() as db:
-            schema = Schema.from_arrow(RecordBatchReader.from_arrow(db.sql(f"SELECT {columns}")).schema)
+            schema = Schema.from_arrow(RecordBatchReader.from_arrow(db.sql(f"FROM {no_rows(layout.columns)}")).schema)
         properties = {
             "onemore.layout": msgspec.json.encode(layout).decode(),
             "delta.deletedFileRetentionDuration": "interval 10 minutes",

@@ -61,7 +61,7 @@ class Documents:
                         new,
                         "key IN (SELECT unnest($keys::VARCHAR[]))",
                         replaced,
-                        partition=(kind,),
+                        partitions=[kind],
                         transactions={kind: version + 1},
                         expect={kind: version},
                     )

@@ -11,8 +11,9 @@ from consumers.archive.table import temporary
 from schemas.times import DAY, MINUTE
 
 _MIDNIGHT_MARGIN = 10 * MINUTE
-_SENDER = "coalesce(player_key, guest_key)"
-_FINGERPRINT = f"hash({_SENDER}, name, id)"
+# A guest's ids are kept apart from those of an account with the same spelling.
+SENDER = "coalesce(player_key, twin_key)"
+_FINGERPRINT = f"hash({SENDER}, name, id)"
 
 
 def searched_days(horizon: int) -> tuple[str, str]:
@@ -42,11 +43,11 @@ def find_copies(db: Connection, new: str, kept: str, horizon: int, into: str) ->
             SELECT dense_rank() OVER (ORDER BY sender, name, id) AS family, ordinal, day, first_day, last_day,
                 CASE WHEN ordinal < 0 THEN 'kept' ELSE 'open' END AS verdict
             FROM (
-                SELECT {_SENDER} AS sender, name, id, ordinal, {DAY_OF_EVENT} AS day,
+                SELECT {SENDER} AS sender, name, id, ordinal, {DAY_OF_EVENT} AS day,
                     {first_day} AS first_day, {last_day} AS last_day
                 FROM {new} WHERE id IS NOT NULL AND {_FINGERPRINT} IN (FROM {fingerprints})
                 UNION ALL
-                SELECT DISTINCT {_SENDER}, name, id, -1, {DAY_OF_EVENT}, NULL, NULL
+                SELECT DISTINCT {SENDER}, name, id, -1, {DAY_OF_EVENT}, NULL, NULL
                 FROM {kept} WHERE id IS NOT NULL AND {_FINGERPRINT} IN (FROM {fingerprints})
             )
         """

@@ -85,6 +85,11 @@ def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def no_rows(columns: Mapping[str, str]) -> str:
+    """Return a table expression that has these columns, with their types, and no rows."""
+    return f"(SELECT {', '.join(f'NULL::{kind} AS {identifier(name)}' for name, kind in columns.items())} WHERE false)"
+
+
 def scalar(db: Connection, query: str, parameters: Parameters | None = None) -> Any:
     """Return the one value that a query gives."""
     [(value,)] = db.execute(query, parameters).fetchall()

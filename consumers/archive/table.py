@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_64
 
 from consumers.archive.delta import DataFile, DeltaLog, LostRace, Snapshot, State, microseconds
-from consumers.archive.engine import Connection, Parameters, identifier, quoted
+from consumers.archive.engine import Connection, Parameters, identifier, no_rows, quoted
 from consumers.archive.errors import Conflict, damaged, is_refusal, unavailable
 from consumers.archive.storage import Storage, chunks_of
 from consumers.runtime import wall_clock
@@ -58,15 +58,16 @@ class Table:
         where: str | None,
         parameters: Parameters | None = None,
         *,
-        partition: tuple[str, ...] | None = None,
+        partitions: Iterable[object] | None = None,
         transactions: Mapping[str, int] | None = None,
         expect: Mapping[str, int] | None = None,
     ) -> int:
         """Remove the rows that match `where` and add those of `relation`, in one commit. Return how many were removed.
 
         The condition is evaluated in `db`, so it may use the tables there, and it is never written to the log. With
-        `partition`, only that partition's files are searched.
+        `partitions`, only the files with those values in the first partition column are searched.
         """
+        searched = None if partitions is None else {str(value) for value in partitions}
         with self.writing(db):
             _check(self.log.latest(), expect)
             added = self.write_relation(db, relation) if relation else []
@@ -74,7 +75,7 @@ class Table:
             while True:
                 base = self.log.latest()
                 _check(base, expect)
-                files = [file for file in base.files if where and partition in (None, file.partition)]
+                files = [file for file in base.files if where and (searched is None or file.partition[0] in searched)]
                 old, new, rows = rewrite.of(files)
                 if not (added or old or transactions):
                     return 0
@@ -88,6 +89,10 @@ class Table:
                 except LostRace:
                     continue
                 return rows
+
+    def is_cleared(self) -> bool:
+        snapshot = self.snapshot()
+        return not (snapshot.files or snapshot.state.transactions)
 
     def clear(self) -> None:
         """Remove every row, and forget the transactions."""
@@ -112,8 +117,7 @@ class Table:
         addresses = ", ".join(quoted(_without_wildcards(self.address(file))) for file in files)
         if addresses:
             return f"read_parquet([{addresses}], hive_partitioning = false)"
-        columns = ", ".join(f"NULL::{kind} AS {identifier(name)}" for name, kind in self.layout.columns.items())
-        return f"(SELECT {columns} WHERE false)"
+        return no_rows(self.layout.columns)
 
     def address(self, file: DataFile) -> str:
         return self.storage.address(f"{self.name}/{file.path}")
@@ -195,6 +199,8 @@ class Rewrite:
     def of(self, files: Sequence[DataFile]) -> tuple[list[DataFile], list[DataFile], int]:
         """Return the files to remove, the files to add in their place, and the number of rows that they lack."""
         table = self._table
+        if self._where == "true":
+            return list(files), [], sum(file.rows for file in files)
         for file in self.matching([file for file in files if file.path not in self._seen]):
             table.verify([file])
             rows = table.scan([file])
