@@ -9,16 +9,17 @@ from threadpoolctl import threadpool_limits
 from consumers.runtime.collector import collect_seldom
 from tests.support.processes import Redis, Service
 
-pytest_plugins = ["tests.support.kafka_fixtures"]
+pytest_plugins = ["tests.support.kafka_fixtures", "tests.support.s3"]
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
-# A developer's own settings must not point the tests at their Redis or Kafka.
-for name in [name for name in os.environ if name.startswith("ONEMORE_")]:
+# A developer's own settings must not point the tests at their Redis, Kafka or S3.
+for name in [name for name in os.environ if name.startswith(("ONEMORE_", "AWS_"))]:
     del os.environ[name]
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # Tests start many processes, and without cached bytecode each takes twice as long to start.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 # As in the command. More threads would add in another order, and models are compared bit for bit.
@@ -26,7 +27,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 threadpool_limits(1)
 collect_seldom()
 
-_SLOW_TO_USE = {"session_broker", "browser", "chromium", "demo", "real", "real_data"}
+_SLOW_TO_USE = {"session_broker", "s3_server", "browser", "chromium", "demo", "real", "real_data"}
 _SLOW_FOLDERS = {"faults", "formats", "fuzz", "laws"}
 
 
@@ -52,6 +53,7 @@ def make_pipeline(redis, tmp_path, monkeypatch):
     """Makes a `Pipeline` from the text of a definition, with a store and a log of its own."""
     from tests.support.pipeline import Pipeline
 
+    monkeypatch.setattr("consumers.jobs.rebuild.HANDOVER", 0.15)
     with ExitStack() as stack:
 
         def make(definition="", **options):

@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 
+from msgspec.structs import replace
+
 from consumers.archive import Archive, Progress
 from consumers.history import History, open_history, update_parts
 from consumers.history.links import settle_claims
@@ -24,7 +26,16 @@ from consumers.runtime.wall_clock import now
 from consumers.store.archived import mirror_progress
 from consumers.store.lease import is_worker_running, rebuild_lease
 from consumers.store.models import ModelStore
-from consumers.store.namespace import Identity, Store, StoreLost, drop_generations, name_of, read_identity, switch
+from consumers.store.namespace import (
+    Identity,
+    Store,
+    StoreLost,
+    definition_of,
+    drop_generations,
+    name_of,
+    read_identity,
+    switch,
+)
 from consumers.store.totals import Totals, read_totals
 from consumers.worker.loading import GenerationLoader
 from consumers.worker.loop import Worker
@@ -79,10 +90,8 @@ def build_generation(
     live, previous = read_identity(server, game.name), _latest_identity(system, archive)
     earlier = _earlier_totals(system) if live else None
     logger.info("Rebuilding from the archive.", extra={"event": "rebuild"})
-    if live:
-        drop_generations(server, game.name, keep=live.generation)  # An interrupted rebuild has left these.
-    else:
-        drop_generations(server, game.name, keep=None)
+    # An interrupted rebuild, or a partial loss of Redis, may have left keys under the number that this one will take.
+    drop_generations(server, game.name, keep=live.generation if live else None)
 
     # 1. Decide who is who, and summarise the events that have no session parts under this definition yet.
     settle_claims(archive)
@@ -90,15 +99,12 @@ def build_generation(
 
     # 2. Read one version of the archive: write its players to Redis, and learn its sessions.
     with open_history(archive, game) as history:
-        archived = history.progress
-        identity = Identity.following(previous, game, shards, log.identity, archive.id, name_of(server), archived)
-        recorded = None
-        if previous and not relearn and (previous.fingerprint, previous.imports) == (game.fingerprint(), archived.imports):
-            recorded = recorded_learned(archive, previous.generation)
+        identity = _next_identity(system, previous, game, shards, history.progress)
+        recorded = None if relearn else _reusable_models(archive, previous, identity)
         if previous and recorded:
-            identity = identity.with_models_of(previous)
+            identity = replace(identity, batch=previous.batch, late=previous.late, built_at=previous.built_at)
         store = Store(server, identity, game)
-        learned = _fill(store, history, _positions(system, archived), _watermark(clock, archived, earlier), recorded, earlier, progress)
+        learned = _fill(store, history, _watermark(clock, history.progress, earlier), recorded, earlier, progress)
 
     # 3. Apply what the log has gained since that version, and rank the players.
     mirror_progress(server, store.keys, archive.progress)
@@ -121,7 +127,6 @@ def build_generation(
 def _fill(
     store: Store,
     history: History,
-    positions: dict[int, int],
     clock: int,
     recorded: Learned | None,
     earlier: Totals | None,
@@ -134,12 +139,12 @@ def _fill(
 
     learned = learn_history(history, clock, progress, load_players, recorded)
     loader.add_event_ids(recent_event_ids(history, learned.timeline.too_late_until))
-    loader.add_erasures(history.db.execute("SELECT shard, digest, max(time) FROM erasures GROUP BY ALL").fetchall())
+    loader.add_erasures(history.db.execute("SELECT shard, digest, time, guest FROM erasures").fetchall())
     # This is a Prometheus counter, so it must not fall, though erased players' events are no longer there to count.
     missing = missing_values(history)
     for name, count in (earlier.unusable if earlier else {}).items():
         missing[name] = max(missing.get(name, 0), count)
-    loader.finish(positions, learned.timeline, missing)
+    loader.finish(learned.timeline, missing)
     ModelStore(store).start(learned)
     return learned
 
@@ -158,9 +163,30 @@ def _earlier_totals(system: System) -> Totals | None:
     return None
 
 
-def _positions(system: System, archived: Progress) -> dict[int, int]:
-    """Return where the workers go on in each partition, which is where the archive ends."""
-    return {each: archived.positions.get(each, offsets.start) for each, offsets in system.log.offset_ranges().items()}
+def _next_identity(system: System, previous: Identity | None, game: Game, shards: int, archived: Progress) -> Identity:
+    ranges = system.log.offset_ranges()
+    return Identity(
+        generation=previous.generation + 1 if previous else 1,
+        fingerprint=game.fingerprint(),
+        definition=definition_of(game),
+        defined_at=now(),
+        shards=shards,
+        log=system.log.identity,
+        archive=system.any_archive().id,
+        redis=name_of(system.namespace.server),
+        starts={each: archived.positions.get(each, offsets.start) for each, offsets in ranges.items()},
+        batch=archived.batch,
+        imports=archived.imports,
+        late=archived.late,
+        built_at=now(),
+    )
+
+
+def _reusable_models(archive: Archive, previous: Identity | None, identity: Identity) -> Learned | None:
+    """Return the trainer's recorded state, if it was learned from the same imports under the same definition."""
+    if previous and (previous.fingerprint, previous.imports) == (identity.fingerprint, identity.imports):
+        return recorded_learned(archive, previous.generation)
+    return None
 
 
 def _watermark(clock: int, archived: Progress, earlier: Totals | None) -> int:

@@ -59,7 +59,9 @@ class Trainer:
             with timed("trainer", "read"), self._system.history() as history:
                 sessions.add_ended_in(history, release_windows(learned.state.position, last - game.lateness, game))
             with timed("trainer", "learn"):
-                first = max(learned.state.position, min(sessions.first_end, last) // (day := learning_period(game)) * day)
+                first = max(
+                    learned.state.position, min(sessions.first_end, last) // (day := learning_period(game)) * day
+                )
                 for moment in _steps(first + game.lateness, last, game):
                     take_step(learned, sessions, learned.timeline, moment, game)
 

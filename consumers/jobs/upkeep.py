@@ -103,7 +103,11 @@ def why_rebuild(system: System) -> str | None:
     if any(totals.position(each) < start <= archived.positions.get(each, 0) for each, (start, _) in ranges.items()):
         return "The log no longer holds records that the state in Redis lacks."
     late = archived.late - identity.late
-    if late and now() >= identity.built_at + HOUR and (late > LATE_SHARE * archived.applied or _fills_gap(system, totals)):
+    if (
+        late
+        and now() >= identity.built_at + HOUR
+        and (late > LATE_SHARE * archived.applied or _fills_gap(system, totals))
+    ):
         return _LATE_EVENTS
     return None
 

@@ -4,6 +4,7 @@ These layouts are a stored format. Fields are packed by position, so add a new o
 """
 
 import math
+from enum import IntEnum
 
 import msgspec
 from msgspec import Struct, field
@@ -109,6 +110,17 @@ class SessionStats(Struct, array_like=True, gc=False, frozen=True):
         )
 
 
+class SentAs(IntEnum):
+    """What the records so far say that an id is."""
+
+    UNKNOWN = 0
+    """It may be either an account or a guest."""
+    GUEST = 1
+    ACCOUNT = 2
+    LINK_ONLY = 3
+    """A link without play has named it as a guest, and nothing else has."""
+
+
 class Player(Struct, array_like=True, gc=False, tag=3):
     """All that is stored under one id.
 
@@ -142,6 +154,7 @@ class Player(Struct, array_like=True, gc=False, tag=3):
     guests: dict[bytes, int] = field(default_factory=dict)
     """The address of each guest id that was sent with this account, and the `LinkState` of their link."""
     excluded: bool = False
+    sent_as: SentAs = SentAs.UNKNOWN
 
     @property
     def sessions(self) -> int:

@@ -3,8 +3,6 @@
 A game's state is one *generation*. `onemore rebuild` fills the next beside it, and keys without one outlive that.
 """
 
-from xxhash import xxh3_128_hexdigest
-
 GAMES = "om:games"
 """Set: the names of the games in this Redis."""
 NAME = "om:name"
@@ -18,24 +16,12 @@ class GameKeys:
         """JSON: the format, the definition, the log and the live generation."""
         self.working = self.prefix + "working"
         """Exists while some worker is running."""
-        self.unfinished_imports = self.prefix + "imports"
-        """Hash: a fingerprint of the rows of an import that has begun and not ended, to the names of its files."""
         self.archived = self.prefix + "archived"
         """Packed `Progress`: how far the archive has read the log, and its counts."""
         self.rejections = self.prefix + "rejections"
         """Sorted set: the latest packed `KeptRejection`, by their time of receipt."""
-        self.snapshots = self.prefix + "{s}:snapshots"
-        """Hash: id to compressed JSON."""
-        self.snapshot_index = self.prefix + "{s}:index"
-        """Hash: id to summary."""
-        self.snapshot_requests = self.prefix + "{s}:requests"
-        """Hash: id to a request that is waiting, or has failed."""
-        self.sign_ins = self.prefix + "{s}:sign_ins"
-        """Sorted set: the digests of the dashboard's sessions, by the time at which each expires."""
-        self.sign_in_links = self.prefix + "{s}:sign_in_links"
-        """Sorted set: the digests of unused sign-in links, by the time at which each expires."""
-        self.made_keys = self.prefix + "{s}:made_keys"
-        """A digest of the data folder's keys, if an API process on Kafka has served with them."""
+        self.player_studies = self.prefix + "player_studies"
+        """Hash: the id of the latest snapshot, and a copy of its network and player types."""
         self.campaigns = self.prefix + "{c}:campaigns"
         """Hash: id to JSON."""
         self.running = self.prefix + "{c}:experiments"
@@ -95,23 +81,9 @@ class ShardKeys:
         self.prefix = f"{generation}{{{shard}}}:"
         self.token = self.prefix + "token"
         self.state = self.prefix + "state"
-        """Packed `ShardState`: the log position, the clock and the counts."""
-        self.clock = self.prefix + "clock"
-        """The time of the latest tick alone, for the trainer."""
-        self.presence = self.prefix + "presence"
-        """Hash: a day to its packed `DayPresence`."""
+        """Packed `ShardState`: the log position, the watermark and the totals."""
         self.player = (self.prefix + "p:").encode()
         """Followed by the digest of the id: a packed `Player`."""
-        self.due = self.prefix + "due"
-        """Sorted set: digests, by a time no later than the end of the player's next wait."""
-        self.stops = self.prefix + "stops"
-        """Sorted set: the digests of players with steps, by a time no later than when their silence becomes churn."""
-        self.lessons = self.prefix + "lessons"
-        """Sorted set: packed `LabelBatch`, by the tick that settled them."""
-        self.trimmed = self.prefix + "trimmed"
-        """The latest tick whose lessons have been deleted."""
-        self.rejections = self.prefix + "rejections"
-        """List: the latest, newest first."""
         self.changed = self.prefix + "changed"
         """Set: the digests of the players whom commits have written since the ranking took them."""
         self.taken = self.prefix + "taken"
@@ -131,14 +103,6 @@ class ShardKeys:
         """Exists while someone holds a cursor into these rows."""
         return f"{self.prefix}paged:{log}"
 
-    def counters(self, kind: str, name: str, value: str) -> str:
-        """Hash: a day or a step to a row of the analysts' counters. Users' text is hashed, to keep it out of keys."""
-        return f"{self.prefix}counters:{kind}:{xxh3_128_hexdigest(f'{len(name)}:{name}:{value}'.encode())}"
-
-    def group_sizes(self, name: str) -> str:
-        """Sorted set: the first values of a compared property, by how many players have each."""
-        return self.counters("sizes", name, "")
-
     def ids(self, day: int) -> str:
         """Hash: the number of a bucket to the joined 8-byte hashes of some of the ids of that day's events."""
         return f"{self.prefix}ids:{day}"
@@ -150,16 +114,14 @@ class ModelKeys:
         self.token = prefix + "token"
         self.learned = prefix + "learned"
         """Packed `TrainerState`: the trainer's position and statistics."""
+        self.position = prefix + "position"
+        """That position alone, for those who need no more."""
         self.model = prefix + "model"
         """JSON: what the API needs to score a player."""
         self.days = prefix + "days"
         """Hash: a day to the network's counts of its sessions. Day 0 holds all those too old to keep apart."""
         self.alarms = prefix + "alarms"
         """Packed `RetentionWatch`: the retention alarms, and the evidence behind the next."""
-        self.rows = prefix + "rows"
-        """List: where the latest players with a released row are."""
-        self.rows_released = prefix + "released"
-        """How many rows there have ever been."""
 
 
 class RankingKeys:

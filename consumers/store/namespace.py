@@ -1,4 +1,4 @@
-"""One game's part of Redis: what it was made from, and which generation of its state is live."""
+"""One game's part of Redis: which generation of its state is live, and what that was built from."""
 
 import math
 import re
@@ -7,62 +7,66 @@ import time
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 from msgspec.structs import replace
-from xxhash import xxh3_64_intdigest
 
-from consumers.log import Log
-from consumers.log.reading import logged_roles_since, logged_shards
 from consumers.players.rules import Rules
 from consumers.runtime.wall_clock import now
 from consumers.store.fence import swap
 from consumers.store.keys import GAMES, NAME, GameKeys, ModelKeys, RankingKeys, ShardKeys
 from consumers.store.server import Server
 from schemas.game import Game
-from schemas.problems import BadInput, Problem
+from schemas.problems import Problem, Unavailable
 
 FORMAT = 3
 _TRUSTED_FOR = 0.1
 
 
-class Identity(msgspec.Struct, frozen=True):
-    format: int
+class StoreLost(Unavailable):
+    """Redis lacks state that a rebuild wrote. It was emptied, or a newer generation has just replaced this one."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"Redis does not have {what}. If it has lost data, the trainer rebuilds the state from the archive, and "
+            "nothing is lost. Try again in a moment."
+        )
+
+
+class Identity(msgspec.Struct, frozen=True, kw_only=True):
+    """What a generation was built from. Redis holds the live one's, and the archive a copy of the latest."""
+
+    format: int = FORMAT
     generation: int
     fingerprint: str
     definition: dict[str, Any]
+    defined_at: int
+    """When the definition was stored, on the wall clock."""
     shards: int
     log: str
+    archive: str
+    redis: str
+    """The random names of the three parts, by which a process notices that it was given another."""
     starts: dict[int, int]
-    """Where each partition began when this generation did. Any other partition begins at 0."""
-    migrations: tuple[str, ...] = ()
-    """Those that have yet to finish before the store is wholly in its `format`."""
-    defined_at: int = 0
-    """When the definition was stored, on the wall clock."""
-    roles_since: int = 0
-    """When the store was upgraded from format 2. Until then, guests were also logged as `player_id`."""
+    """The offset in each partition at which the archive ended, and the workers began. Any other begins at 0."""
+    batch: int
+    imports: int
+    late: int
+    """The archive's counts of commits, of imports and of late events, when the models were last learned afresh."""
+    built_at: int
 
     @classmethod
-    def of(cls, game: Game, log: Log, shards: int | None, replacing: "Identity | None" = None) -> "Identity":
-        """A log keeps its number of shards: forwards to the homes of another number would count a second time."""
-        starts = {partition: offsets.start for partition, offsets in log.offset_ranges().items()}
-        # Anyone who may write to the topic can write a tick, so the store's number yields only to the operator's.
-        stored = replacing.shards if replacing and replacing.log == log.identity else None
-        logged = logged_shards(log)
-        written = logged if shards and shards == logged else stored or logged
-        if shards and written and shards != written:
-            raise BadInput(f"--shards is {shards}, but the log was written for {written}, for good. Leave it out.")
-        shards = shards or written or len(starts)
-        if shards > len(starts):
-            raise BadInput(
-                f"--shards is {shards}, but the log has {len(starts)} partitions. "
-                "Leave it out, or add partitions to the topic."
-            )
-        generation = replacing.generation + 1 if replacing else 1
-        fingerprint, definition = game.fingerprint(), _definition(game)
-        roles_since = replacing.roles_since if replacing and stored else logged_roles_since(log, now())
-        return cls(FORMAT, generation, fingerprint, definition, shards, log.identity, starts, (), now(), roles_since)
+    def decode(cls, stored: bytes) -> Self:
+        """Raises Problem for the identity of another format."""
+        if (version := msgspec.json.decode(stored)["format"]) != FORMAT:
+            remedy = "A newer release wrote it: upgrade Onemore." if version > FORMAT else "Start Onemore again."
+            raise Problem(f"The store has format {version}, and this Onemore reads format {FORMAT}. {remedy}")
+        return msgspec.json.decode(stored, type=cls)
+
+    @property
+    def game(self) -> Game:
+        return Game.model_validate(self.definition)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,12 +80,6 @@ class Store:
     @property
     def shards(self) -> int:
         return self.identity.shards
-
-    @cached_property
-    def lineage(self) -> int:
-        """Equal for stores that the same log brings to the same state, so that one can take the other's handovers."""
-        made_from = self.identity.fingerprint, sorted(item for item in self.identity.starts.items() if item[1])
-        return xxh3_64_intdigest(msgspec.msgpack.encode(made_from)) >> 1 | 1
 
     @cached_property
     def rules(self) -> Rules:
@@ -114,61 +112,43 @@ class Namespace:
     Code that runs for long must ask for `current()` at each step, and keep nothing that it took from an earlier store.
     """
 
-    def __init__(self, store: Store) -> None:
-        self.server = store.server
-        self.keys = store.keys
-        self._store = store
-        self._checked = -math.inf  # A child process is handed a store that may be seconds old.
-
-    @classmethod
-    def open(cls, server: Server, game: Game, log: Log, shards: int | None) -> "Namespace":
-        """Make the store if there is none. Raises Problem, having changed nothing, if it does not fit."""
-        identity = read_identity(server, game.name) or _register(server, game.name, Identity.of(game, log, shards))
-        if identity.log != log.identity:
-            raise Problem(
-                f"The store of {game.name!r} was made from another log: its topic or data folder was re-created, or "
-                "--kafka or --data names a different one. Point Onemore at the original log, or run "
-                "`onemore rebuild --force` to start again from this one."
-            )
-        if identity.fingerprint != game.fingerprint():
-            changed = {key for key, value in _definition(game).items() if identity.definition.get(key) != value}
-            changed |= identity.definition.keys() - _definition(game).keys()
-            raise Problem(
-                f"The store of {game.name!r} was made under another game definition "
-                f"({', '.join(sorted(changed)) or 'the order of its rules'} changed). Run `onemore rebuild` with this "
-                "definition to replay the log under it, or go back to the old one."
-            )
-        return cls(Store(server, identity, game))
+    def __init__(self, server: Server, name: str, log: str) -> None:
+        self.server = server
+        self.keys = GameKeys(name)
+        self.last_known: Store | None = None
+        """The store that was live when Redis last answered."""
+        self._name, self._log = name, log
+        self._checked = -math.inf
 
     def current(self) -> Store:
-        """The same object for as long as the generation and the stored definition stay the same."""
-        if time.monotonic() - self._checked > _TRUSTED_FOR:
-            self.refresh()
-        return self._store
+        """Return the same object for as long as the generation and the stored definition stay the same."""
+        if self.last_known is None or time.monotonic() - self._checked > _TRUSTED_FOR:
+            return self.refresh()
+        return self.last_known
 
     def refresh(self) -> Store:
-        store = self._store
-        # An emptied Redis is filled again from the log, under the identity that it had.
-        found = read_identity(self.server, store.game.name) or _register(self.server, store.game.name, store.identity)
-        if found.log != store.identity.log:
+        """Read which generation is live. Raises StoreLost while Redis has none."""
+        store, found = self.last_known, read_identity(self.server, self._name)
+        if found is None:
+            raise StoreLost(f"the game {self._name!r}")
+        if found.log != self._log:
             raise Problem("The store was rebuilt from another log while this process ran. Start the process again.")
-        if _has_lost_an_edit(found, known := store.identity):
-            restored = replace(found, definition=known.definition, defined_at=known.defined_at)
+        if store and _has_lost_an_edit(found, store.identity):
+            restored = replace(found, definition=store.identity.definition, defined_at=store.identity.defined_at)
             switch(self.server, found, restored)
             found = restored
-        if found != known:
-            self._store = Store(self.server, found, stored_game(found))
+        if store is None or found != store.identity:
+            store = self.last_known = Store(self.server, found, found.game)
         self._checked = time.monotonic()
-        return self._store
+        return store
 
-    def publish_definition(self) -> None:
-        """Make this process's definition the stored one, which every running process then follows.
+    def adopt(self, game: Game) -> None:
+        """Make this definition the stored one, which every running process then follows.
 
         The two can differ only in settings that shape no state, such as the global holdout. If a rebuild has just
         switched to a definition that differs in more, that one stands.
         """
-        game = self._store.game
-        definition, live = _definition(game), self.refresh().identity
+        definition, live = definition_of(game), self.refresh().identity
         while live.fingerprint == game.fingerprint() and live.definition != definition:
             edited = replace(live, definition=definition, defined_at=max(now(), live.defined_at + 1))
             switched = switch(self.server, live, edited)
@@ -182,55 +162,47 @@ def games(server: Server) -> list[str]:
 
 
 def name_of(server: Server) -> str:
-    server.call("SETNX", NAME, secrets.token_hex(6))
-    return str(server.call("GET", NAME).decode())
+    """Return this Redis's random name. An emptied Redis gets a new one."""
+    if (name := server.call("GET", NAME)) is None:
+        server.call("SETNX", NAME, secrets.token_hex(6))
+        name = server.call("GET", NAME)
+    return str(name.decode())
+
+
+def stored_format(server: Server, name: str) -> int | None:
+    stored = server.call("GET", GameKeys(name).identity)
+    return int(msgspec.json.decode(stored)["format"]) if stored else None
 
 
 def read_identity(server: Server, name: str) -> Identity | None:
     stored = server.call("GET", GameKeys(name).identity)
-    if stored is None:
-        return None
-    if (version := msgspec.json.decode(stored)["format"]) > FORMAT:
-        raise Problem(
-            f"The store of {name!r} has format {version}, and this Onemore reads up to format {FORMAT}. "
-            "A newer release wrote it: upgrade Onemore."
-        )
-    return msgspec.json.decode(stored, type=Identity)
+    return Identity.decode(stored) if stored else None
 
 
-def stored_game(identity: Identity) -> Game:
-    return Game.model_validate(identity.definition)
+def definition_of(game: Game) -> dict[str, Any]:
+    return game.model_dump(mode="json", exclude_unset=True, exclude_none=True)
 
 
-def switch(server: Server, old: Identity, new: Identity) -> bool:
-    """Make `new` the identity, if `old` still is."""
-    key = GameKeys(stored_game(new).name).identity
-    stored = server.call("GET", key) or b"null"
-    return msgspec.json.decode(stored, type=Identity | None) == old and swap(
-        server, key, stored, msgspec.json.encode(new)
-    )
-
-
-def drop_generations(store: Store) -> None:
-    """Delete every generation but this one."""
-    own, numbered = store.prefix.encode(), re.compile(re.escape(store.keys.prefix).encode() + rb"\d+:")
-    others = (key for key in store.server.scan(store.keys.prefix + "*") if numbered.match(key))
-    doomed = (key for key in others if not key.startswith(own))
-    while keys := list(islice(doomed, 2000)):
-        store.server.calls([("UNLINK", key) for key in keys])
-
-
-def _register(server: Server, name: str, identity: Identity) -> Identity:
+def switch(server: Server, old: Identity | None, new: Identity) -> bool:
+    """Make `new` the live identity if `old` still is, and say whether it was."""
+    name = new.game.name
     server.call("SADD", GAMES, name)
-    swap(server, GameKeys(name).identity, b"", msgspec.json.encode(identity))
-    return read_identity(server, name) or identity
+    key = GameKeys(name).identity
+    stored = server.call("GET", key) or b""
+    return (Identity.decode(stored) if stored else None) == old and swap(server, key, stored, msgspec.json.encode(new))
+
+
+def drop_generations(server: Server, name: str, *, keep: int | None) -> None:
+    """Delete every generation of the game but one."""
+    game = GameKeys(name)
+    numbered = re.compile(re.escape(game.prefix).encode() + rb"(\d+):")
+    found = map(numbered.match, server.scan(game.prefix + "*"))
+    doomed = (match.string for match in found if match and int(match[1]) != keep)
+    while keys := list(islice(doomed, 2000)):
+        server.calls([("UNLINK", key) for key in keys])
 
 
 def _has_lost_an_edit(found: Identity, known: Identity) -> bool:
     """Whether Redis went back to an earlier definition, as it does when it loses writes or is restored."""
     same_state = (found.generation, found.fingerprint) == (known.generation, known.fingerprint)
     return same_state and found.defined_at < known.defined_at and found.definition != known.definition
-
-
-def _definition(game: Game) -> dict[str, Any]:
-    return game.model_dump(mode="json", exclude_unset=True, exclude_none=True)

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import islice
 
-from consumers.log.partitioning import DIGEST_BYTES, digest, digest_in, owning_shard, shard_at
-from consumers.players.links import linked
+from consumers.log.partitioning import DIGEST_BYTES, digest, digest_in, owning_shard, shard_at, twin_digest
+from consumers.players.links import LinkState, linked
 from consumers.players.player import Player, unpack_player
-from consumers.store.namespace import Store
+from consumers.store.namespace import Store, StoreLost
 
 PlayerKey = tuple[int, bytes]
 """A player's shard and digest. It names the player without holding their id."""
@@ -27,7 +27,11 @@ def key_at(store: Store, address: bytes) -> PlayerKey:
 
 def digests_of(player: Player) -> list[bytes]:
     """Of all of a player's ids, the account's first."""
-    return [digest(player.id), *map(digest_in, linked(player))]
+    digests = [digest(player.id)]
+    for guest in linked(player):
+        is_twin = player.guests[guest] == LinkState.LINKED_TWIN
+        digests.append(twin_digest(digest_in(guest)) if is_twin else digest_in(guest))
+    return digests
 
 
 async def read_player(store: Store, player_id: str) -> Player | None:
@@ -49,8 +53,7 @@ def read_accounts(store: Store, places: Sequence[PlayerKey]) -> list[tuple[Playe
 
 
 def is_excluded(store: Store, player_id: str) -> bool:
-    if not store.game.exclude:
-        return False
+    """Raises StoreLost, so that a player whom Redis has lost is not called unknown."""
     [(_, player)] = _followed(store, [key_of(store, player_id)])
     return bool(player and player.excluded)
 
@@ -58,28 +61,6 @@ def is_excluded(store: Store, player_id: str) -> bool:
 def all_players(store: Store) -> Iterator[tuple[PlayerKey, Player]]:
     """Each player once, in an order that has nothing to do with how they play, so the first are a fair sample."""
     return _read(store, _places(store))
-
-
-def read_erasures(store: Store) -> dict[PlayerKey, int]:
-    """When each erased id was erased. It reads every player."""
-    return {place: player.erased for place, player in _every_id(store) if player.erased}
-
-
-def read_links(store: Store) -> Iterator[tuple[Player, Player]]:
-    """Each alias and its account, perhaps twice. It reads every player."""
-    aliases = (player for _, player in _every_id(store) if player.account)
-    while chunk := list(islice(aliases, _AT_ONCE)):
-        accounts = read_stored(store, [key_at(store, alias.account) for alias in chunk])
-        yield from ((alias, account) for alias, account in zip(chunk, accounts, strict=True) if account and account.id)
-
-
-def recent_players(store: Store, played: int, most: int) -> list[Player]:
-    """A sample from each shard of those whose play has not settled. `played` is the time of the latest play."""
-    # That play is first due then. Most who are due later have lapsed.
-    latest = played + store.rules.open_dues[0], "-inf", "BYSCORE", "REV", "LIMIT", 0, -(-most // store.shards)
-    replies = store.server.calls([("ZRANGE", keys.due, *latest) for keys in store.shard_keys[: store.shards]])
-    places = [(shard, key) for shard, keys in enumerate(replies) for key in keys]
-    return [player for player in read_players(store, places) if player and player.open]
 
 
 def _read(store: Store, places: Iterator[PlayerKey]) -> Iterator[tuple[PlayerKey, Player]]:
@@ -98,12 +79,6 @@ def _places(store: Store) -> Iterator[PlayerKey]:
         yield int(key[skip : key.index(b"}")]), key[-DIGEST_BYTES:]
 
 
-def _every_id(store: Store) -> Iterator[tuple[PlayerKey, Player]]:
-    places = _places(store)
-    while chunk := list(islice(places, _AT_ONCE)):
-        yield from ((place, player) for place, player in zip(chunk, read_stored(store, chunk), strict=True) if player)
-
-
 def _followed(store: Store, places: Sequence[PlayerKey]) -> list[tuple[PlayerKey, Player | None]]:
     found = list(zip(places, read_stored(store, places), strict=True))
     aliases = {at: key_at(store, player.account) for at, (_, player) in enumerate(found) if player and player.account}
@@ -113,13 +88,16 @@ def _followed(store: Store, places: Sequence[PlayerKey]) -> list[tuple[PlayerKey
 
 
 def read_stored(store: Store, places: Sequence[PlayerKey]) -> list[Player | None]:
-    """Aliases and tombstones too."""
+    """Return what is stored in each place, aliases and tombstones too. Raises StoreLost if their shard is gone."""
     if not places:
         return []
     wanted = defaultdict(list)
     for shard, key in places:
         wanted[shard].append(store.shard_keys[shard].player + key)
     replies = store.server.calls([("MGET", *keys) for keys in wanted.values()])
+    with_absent = [shard for shard, reply in zip(wanted, replies, strict=True) if None in reply]
+    if with_absent and not all(store.server.calls([("EXISTS", store.shard_keys[shard].state) for shard in with_absent])):
+        raise StoreLost("these players")
     values = dict(zip(wanted, map(iter, replies), strict=True))
     return [unpack_player(value) if (value := next(values[shard])) else None for shard, _ in places]
 

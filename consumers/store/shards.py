@@ -93,6 +93,11 @@ class ShardStore:
         self._fence = Fence(store.server, self._keys.token)
         self.check = self._fence.check
 
+    def start(self) -> ShardState:
+        """Return the empty state of a shard in a new generation, and allow a first commit."""
+        self._fence.load(self._keys.state)
+        return ShardState(self._store.identity.starts.get(self._partition, 0))
+
     def load(self) -> ShardState:
         """Read the state, and allow a commit on top of it. Call it again after a commit has failed."""
         return _state(self._store, self._partition, self._fence.load(self._keys.state))

@@ -4,42 +4,35 @@ from datetime import datetime
 from typing import Annotated
 
 import msgspec
-from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec import Meta, Struct
 
 from consumers.log import Entry, Record, RecordKind
 from consumers.log.partitioning import DIGEST_BYTES, owning_shard, shard_at
 from consumers.players.timeline import NEVER, WHOLE_GAME, Gap
 from schemas import limits
-from schemas.events import Properties, Role, check_player_id
+from schemas.events import STORED_ID_CHARACTERS, Properties, Role, check_player_id
 from schemas.problems import Rejected
-from schemas.times import MINUTE, SECOND, YEAR_2000, YEAR_5000, format_time, from_datetime
+from schemas.times import MINUTE, YEAR_2000, YEAR_5000, format_time, from_datetime
 
 # A backend may mark any record as one of these, so each field is held to what the worker can store and show.
 _StorableTime = Annotated[int, Meta(ge=0, lt=YEAR_5000)]
-_Epoch = Annotated[int, Meta(ge=0, le=2**40)]
+_Generation = Annotated[int, Meta(ge=0, le=2**40)]
 _ShardCount = Annotated[int, Meta(ge=1, le=2**20)]
-_Positions = dict[Annotated[int, Meta(ge=0, le=2**20)], Annotated[int, Meta(ge=0, lt=2**62)]]
 _Digest = Annotated[bytes, Meta(min_length=DIGEST_BYTES, max_length=DIGEST_BYTES)]
-_Address = Annotated[bytes, Meta(min_length=4 + DIGEST_BYTES, max_length=4 + DIGEST_BYTES)]
-_OTHER_IDS = Meta(max_length=10 * limits.GUESTS)
-"""Each of a player's ids costs an erasure record that lists all the others, so a long list would flood the log."""
 _FIRST, _LAST = from_datetime(datetime.min), from_datetime(datetime.max)  # noqa: DTZ901
 
 
 class Tick(Struct, frozen=True):
-    """Says that time has passed. Written to every shard."""
+    """Moves the watermark. The clock writes one to every shard."""
 
     time: _StorableTime
     shards: _ShardCount
-    epoch: _Epoch
+    generation: _Generation = 0
+    """The generation whose gaps it carries. A later generation has found its own, and passes over this tick."""
     gaps: tuple[Gap, ...] = ()
-    """All but those that ended before what has settled."""
+    """The gaps in the feed, but for those that ended before `too_late_until`."""
     hold: _StorableTime | None = None
-    """Where a gap may turn out to have begun."""
-    learns: bool = True
-    """An import's last tick only moves the clock, so that where it ends changes no model. See `learns_to_the_end`."""
-    fresh_since: int | UnsetType = UNSET
-    """Only a tick of format 1 has it. That knew no gaps, so it cannot be replayed."""
+    """Learning must not pass this time, because a gap may turn out to have begun there."""
 
     def __post_init__(self) -> None:
         for gap in self.gaps:
@@ -48,33 +41,14 @@ class Tick(Struct, frozen=True):
                 raise ValueError("A gap is out of range")
 
 
-class RebuildMark(Struct, frozen=True):
-    """Says that state follows from the records before `cut` in order of event time. Written to every partition."""
-
-    epoch: _Epoch
-    shards: _ShardCount
-    cut: _Positions
-    time: _StorableTime
-    """When the rebuild ran. Whatever came before it and is dated long after it was dated by a wrong clock."""
-    clock: _StorableTime = 0
-    """The clock ends here, unless there is later play."""
-    files_until: _StorableTime = 0
-    """Files hold all events before this time, in place of any that the log holds before `files_from`."""
-    files_from: _Positions = {}
-
-
-FIRST_MARK = 1
-"""The epoch of the mark that a tick of format 1 stands for."""
-
-
 class Erasure(Struct, frozen=True, omit_defaults=True):
+    """Erases one id. The API and the archiver log one for each of a player's ids."""
+
     player: _Digest
-    """The digest of the id, so that the record needs no erasing itself."""
+    """The digest of the id's plain spelling, so that the record needs no erasing itself."""
     time: _StorableTime
-    pending: Annotated[tuple[_Address, ...], _OTHER_IDS] = ()
-    """The addresses of the player's other ids, which are erased next."""
-    done: Annotated[tuple[_Digest, ...], _OTHER_IDS] = ()
-    """The digests of those that were erased before."""
+    guest: bool = False
+    """Erase the guest of this spelling, whether that is the twin or has the plain id, and never the account."""
 
 
 class Traits(Struct, frozen=True, omit_defaults=True):
@@ -95,7 +69,7 @@ class RejectionRecord(Struct, frozen=True):
     code: Annotated[str, Meta(pattern=r"\A[a-z0-9_]{1,64}\Z")]
     message: str
     text: str = ""
-    player_id: Annotated[str, Meta(max_length=limits.ID_CHARACTERS)] | None = None
+    player_id: Annotated[str, Meta(max_length=STORED_ID_CHARACTERS)] | None = None
     count: Annotated[int, Meta(ge=1, le=2**30)] = 1
 
     @classmethod
@@ -113,8 +87,8 @@ class RejectionRecord(Struct, frozen=True):
 ERASED = RejectionRecord("erased", "player_id: this player was erased, and the event is from before that.")
 
 encode = msgspec.json.Encoder().encode
-Control = Tick | RebuildMark | Erasure | Traits | RejectionRecord
-_SHAPES = {"tick": Tick, "mark": RebuildMark, "erasure": Erasure, "traits": Traits, "rejection": RejectionRecord}
+Control = Tick | Erasure | Traits | RejectionRecord
+_SHAPES = {"tick": Tick, "erasure": Erasure, "traits": Traits, "rejection": RejectionRecord}
 _DECODERS = {kind: msgspec.json.Decoder(shape).decode for kind, shape in _SHAPES.items()}
 
 
@@ -123,6 +97,8 @@ def decode(kind: RecordKind, value: bytes) -> Control:
     # Compression lets a larger record into the topic, but it could not be forwarded to another shard.
     if len(value) > limits.EVENT_BYTES:
         raise Rejected("too_large", f"A record marked as {kind} is over {limits.EVENT_BYTES:,} bytes.")
+    if kind not in _DECODERS:
+        raise Rejected("invalid_control", f"Onemore writes no records that are marked as {kind}.")
     try:
         return _DECODERS[kind](value)  # type: ignore[no-any-return]
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
@@ -130,29 +106,19 @@ def decode(kind: RecordKind, value: bytes) -> Control:
 
 
 def decode_record(record: Record, partition: int, shards: int) -> Control:
-    """As `decode`, and also raises Rejected for a tick or a mark that no process of this store can have written."""
+    """As `decode`, and also raises Rejected for a tick that no process of this store can have written."""
     item = decode(record.kind, record.value)
-    if isinstance(item, Tick | RebuildMark) and (fault := _why_not_ours(item, record, partition, shards)):
-        raise Rejected("invalid_control", f"A {record.kind} {fault}")
+    if isinstance(item, Tick) and (fault := _why_not_ours(item, record, partition, shards)):
+        raise Rejected("invalid_control", f"A tick {fault}")
     return item
 
 
-def _why_not_ours(item: Tick | RebuildMark, record: Record, partition: int, shards: int) -> str | None:
-    if item.shards != shards:
-        return (
-            f"was written for {item.shards} shards, and this store has {shards}. Find what wrote it. If another "
-            f"machine's store shares this topic, run `onemore rebuild --shards {item.shards}` here."
-        )
-    if not 0 < item.time <= record.received + MINUTE:
+def _why_not_ours(tick: Tick, record: Record, partition: int, shards: int) -> str | None:
+    if tick.shards != shards:
+        return f"was written for {tick.shards} shards, and this store has {shards}. Find what wrote it."
+    if not 0 < tick.time <= record.received + MINUTE:
         return f"is dated after its receipt at {format_time(record.received)}. Check the machines' clocks."
-    # Imports and rebuilds count on from the highest epoch. This bound grows with time, so they always have room.
-    if item.epoch > record.received // SECOND:
-        return f"has the epoch {item.epoch}, which no series of imports and rebuilds can have reached."
-    if isinstance(item, Tick):
-        return f"is in partition {partition}, which is not a shard." if partition >= shards else None
-    if any(shard not in item.cut for shard in range(shards)) or item.cut.get(partition, 0) > record.offset:
-        return "does not cut every shard at an offset before its own."
-    return None
+    return f"is in partition {partition}, which is not a shard." if partition >= shards else None
 
 
 def erasure_entry(address: bytes, erasure: Erasure, shards: int) -> Entry:

@@ -11,16 +11,14 @@ from collections.abc import Iterable, Sequence
 from struct import pack, unpack
 
 import msgspec
+import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from schemas.events import Event
+from schemas.events import Event, Role, qualified_id
 from schemas.times import DAY, MINUTE
 
-IdHash = tuple[int, int, Sequence[int], tuple[int, int] | None]
-"""The hash of an event's id, the event's day, and the other days under which a copy may be remembered.
-
-Last, for an event with `imported_as`: the hash of that, and another that says it came only from such an event.
-"""
+IdHash = tuple[int, int, Sequence[int]]
+"""An event's deduplication key, the event's day, and the other days under which a copy may be remembered."""
 
 _encode = msgspec.msgpack.Encoder().encode
 _LOAD = 64
@@ -28,8 +26,24 @@ _MIDNIGHT_MARGIN = 10 * MINUTE
 _LAST_MARGIN = DAY - _MIDNIGHT_MARGIN
 
 
+def hash_id(player_id: str, role: Role, name: str, event_id: str) -> int:
+    """A guest's event ids are kept apart from those of an account with the same spelling."""
+    return xxh3_64_intdigest(_encode((qualified_id(player_id, role) if role == "guest" else player_id, name, event_id)))
+
+
+def fill_buckets(hashes: Sequence[int]) -> dict[int, bytes]:
+    """Return the buckets of a day that has been offered just these hashes."""
+    values, count = np.array(hashes, np.uint64), 1 + len(hashes) // _LOAD
+    low = values & np.uint64(_mask(count))
+    numbers = np.where(low < count, low, low & np.uint64(_mask(count) >> 1))
+    order = np.argsort(numbers, kind="stable")
+    filled, starts = np.unique(numbers[order], return_index=True)
+    parts = np.split(values[order].astype(">u8"), starts[1:])
+    return {number: part.tobytes() for number, part in zip(filled.tolist(), parts, strict=True)}
+
+
 class Ids:
-    """Serves one batch: `mark` its items, read the `wanted` buckets and `load` them, then ask `is_repeat`.
+    """Serves one batch: get the `key_of` each event, read the `wanted` buckets, `load` them, and ask `is_repeat`.
 
     `offered` holds each day's count, and is brought up to date.
     """
@@ -40,22 +54,16 @@ class Ids:
         self._sought: defaultdict[int, list[int]] = defaultdict(list)
         self._days: dict[int, _DayBuckets] = {}
 
-    def mark(self, event: Event) -> IdHash | None:
-        """None for one that has no id or is too late."""
+    def key_of(self, event: Event) -> IdHash | None:
+        """Return the event's deduplication key, or None if it has no id or is too late."""
         time = event.time
         if event.id is None or time <= self._oldest:
             return None
-        hashed, day = xxh3_64_intdigest(_encode((event.player_id, event.name, event.id))), time // DAY
+        hashed, day = hash_id(event.player_id, event.role, event.name, event.id), time // DAY
         self._arriving[day].append(hashed)
-        plain = event.dated and _MIDNIGHT_MARGIN <= time % DAY < _LAST_MARGIN
-        if plain and not event.imported_as:
-            return hashed, day, (), None
-        second = None
-        if event.imported_as:
-            key = _encode((event.player_id, *event.imported_as))
-            second = xxh3_64_intdigest(key), xxh3_64_intdigest(key, seed=1)
-            self._arriving[day] += second
-        return hashed, day, () if plain else self._seek_on_other_days(event, hashed), second
+        if event.dated and _MIDNIGHT_MARGIN <= time % DAY < _LAST_MARGIN:
+            return hashed, day, ()
+        return hashed, day, self._seek_on_other_days(event, hashed)
 
     def wanted(self) -> dict[int, list[int]]:
         """The numbers of the buckets to read, by day."""
@@ -69,21 +77,12 @@ class Ids:
         for day, stored in buckets.items():
             self._days[day].load(stored)
 
-    def is_repeat(self, mark: IdHash) -> bool:
-        """If it is not, it is remembered."""
-        hashed, day, others, second = mark
+    def is_repeat(self, key: IdHash) -> bool:
+        """Say whether the key has been seen. If it has not, it is remembered."""
+        hashed, day, others = key
         if others and self._is_on_other_day(hashed, others):
             return True
-        ids = self._days[day]
-        if not ids.add(hashed):
-            return True
-        if second is None:
-            return False
-        # Different events may share a second id, as rows of two files share a number. So it makes this one a repeat
-        # only if an event has had it as its own.
-        if ids.add(second[0]):
-            ids.add(second[1])
-        return not ids.holds(second[1])
+        return not self._days[day].add(hashed)
 
     def changed(self) -> dict[int, dict[int, bytes]]:
         """The buckets to write, by day."""

@@ -1,4 +1,4 @@
-"""The worker: poll the log, and hand each batch to its shard, which validates, applies, settles and commits it."""
+"""The worker: poll the log, and hand each batch to its shard, which validates, applies and commits it."""
 
 import logging
 import time
@@ -6,14 +6,14 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 
-from consumers.log import Batch, Log
+from consumers.log import Batch, Log, LogTrimmed
 from consumers.runtime.collector import collector_paused
 from consumers.runtime.metrics import note_conflict, timed
 from consumers.store.fence import Conflict
 from consumers.store.lease import announce_worker, withdraw_worker
 from consumers.store.namespace import Store
 from consumers.worker.shard import Shard
-from schemas.problems import Problem, Rejected
+from schemas.problems import Problem, Unavailable
 
 logger = logging.getLogger("onemore")
 BATCH = 20_000
@@ -49,6 +49,11 @@ class Worker:
             note_conflict("worker")
             self._forget()
             return True
+        except LogTrimmed:
+            self._forget()
+            raise Unavailable(
+                "The log no longer holds records that the state in Redis lacks. The trainer rebuilds it from the archive."
+            ) from None
         except BaseException:
             # A commit may have landed though its reply was lost. The stored position will tell.
             self._forget()
@@ -61,7 +66,7 @@ class Worker:
             withdraw_worker(self._store.server, self._store.keys)
 
     def _consume(self, batch: Batch) -> None:
-        """Apply a batch. If a record in it raises an error that validation did not foresee, reject that one alone.
+        """Apply a batch. If a record in it raises an error that validation did not foresee, skip that one alone.
 
         Stopping would not help, because the worker would meet the same record after every restart. The record is found
         by halving the batch, which changes no result, since state does not depend on where batches end.
@@ -83,14 +88,14 @@ class Worker:
         if not start <= shard.state.position < batch.position:
             raise Conflict  # Redis has lost writes, or another worker has moved on.
         if len(batch.records) == 1:
-            self._reject(shard, batch, failure)
+            self._skip(shard, batch, failure)
             return
         rest = [record for record in batch.records if record.offset >= shard.state.position]
         if middle := len(rest) // 2:
             self._consume(Batch(partition, rest[:middle], rest[middle].offset))
         self._consume(Batch(partition, rest[middle:], batch.position))
 
-    def _reject(self, shard: Shard, batch: Batch, failure: Exception) -> None:
+    def _skip(self, shard: Shard, batch: Batch, failure: Exception) -> None:
         [record] = batch.records
         # The error's own text is left out, because it may quote a player's data.
         frame = traceback.extract_tb(failure.__traceback__)[-1]
@@ -100,7 +105,7 @@ class Worker:
             "Onemore has a bug: if your own systems sent it, please report this message."
         )
         logger.error("%s", message, extra={"event": "unprocessable"})
-        shard.reject(record, Rejected("unprocessable", message), batch.position)
+        shard.skip(record, batch.position)
 
     def _resume(self, partition: int) -> int:
         shard = self._shards[partition] = Shard(self._store, self._log, partition)

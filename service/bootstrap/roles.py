@@ -3,24 +3,23 @@
 import logging
 import sys
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from consumers.jobs.campaigns import measure_all
-from consumers.jobs.clock import Clock
 from consumers.jobs.ranker import Ranker
-from consumers.jobs.rebuild.recovery import Recovery
-from consumers.jobs.regressors import SessionsPredictor
-from consumers.jobs.snapshot_schedule import Schedule
-from consumers.jobs.trainer import Trainer
+from consumers.jobs.system import System
 from consumers.runtime.loops import Loops
 from consumers.runtime.metrics import timed
+from consumers.runtime.wall_clock import now
 from consumers.store.lease import Lease
 from consumers.store.models import read_model
-from consumers.store.ranking import read_ranking
 from consumers.store.totals import read_totals
 from consumers.worker.loop import Worker
 from schemas.problems import Unavailable
-from service.bootstrap.system import System
+
+if TYPE_CHECKING:
+    from consumers.jobs.archiver import Archiver
 
 logger = logging.getLogger("onemore")
 _REST = 15
@@ -36,34 +35,35 @@ def start_worker(loops: Loops, system: System) -> None:
     loops.start("ranker", PacedRanker(system, worker).step, 0.2)
 
 
-def start_recovery(loops: Loops, system: System) -> None:
-    loops.start("recovery", Recovery(system.namespace, system.log).step, 0.5)
-
-
 def start_trainer(loops: Loops, system: System, tick_every: int | None) -> None:
-    """Each job has a thread, so that neither a measurement nor a snapshot holds up ticks or learning."""
-    clock = Clock(system.namespace, system.log, tick_every)
-    loops.start("clock", clock.step, 0.2, clock.close)
-    leader = Leader(system)
+    """Each job has a thread, so that neither a measurement nor a compaction holds up archiving, ticks or learning."""
+    # These load the archive's libraries, which a process without this role may never need.
+    from consumers.jobs.clock import Clock
+    from consumers.jobs.regressors import SessionsPredictor
+    from consumers.jobs.snapshot_schedule import Schedule
+    from consumers.jobs.upkeep import Upkeep
+
+    leader = _Leader(system)
     loops.start("election", leader.stand, 1, leader.resign)
-    loops.start("trainer", leader.learn, 0.1)
-    predictions, schedule = _Predictions(system), Schedule(system.namespace, system.log)
-    loops.start("predictor", lambda: leader.leading and predictions.step(), 0.25)
+    archiving, upkeep, schedule = _Archiving(system, leader), Upkeep(system), Schedule(system)
+    loops.start("archiver", archiving.step, 0.05, archiving.close)
+    loops.start("clock", leader.only(Clock(system, tick_every).step), 0.5)
+    loops.start("trainer", leader.only(_Training(system).step), 0.5)
+    loops.start("upkeep", leader.only(upkeep.step), 1, upkeep.close)
+    loops.start("maintenance", leader.only(lambda: _maintain(system)), 5)
+    loops.start("predictor", leader.only(SessionsPredictor(system).step), 1)
+    loops.start("measurement", leader.only(_Measurements(system).step), 0.5)
+    loops.start("scheduler", leader.only(schedule.step), 0.5, schedule.close)
     if system.embedded:
         loops.start("scrubber", _Scrubber(system).step, 1)
-    results = _Measurements(system)
-    loops.start("measurement", lambda: leader.leading and results.step(), 0.25)
-    loops.start("scheduler", lambda: leader.leading and schedule.step(), 0.25, schedule.close)
 
 
-class Leader:
+class _Leader:
+    """Picks one process for the trainer's jobs. While Redis is down, the last leader goes on, and archives."""
+
     def __init__(self, system: System) -> None:
         self.leading = False
-        self._namespace = system.namespace
         self._lease = Lease(system.namespace.server, system.namespace.keys, "trainer")
-        self._trainer: Trainer | None = None
-        self._learning = False
-        self._version: int | None = None
 
     def stand(self) -> bool:
         self.leading = self._lease.hold()
@@ -72,38 +72,88 @@ class Leader:
     def resign(self) -> None:
         self._lease.release()
 
-    def learn(self) -> bool:
-        if not self.leading:
-            self._trainer = None
+    def only(self, step: Callable[[], bool]) -> Callable[[], bool]:
+        return lambda: self.leading and step()
+
+
+class _Archiving:
+    """Keeps an archiver while this process leads, and makes another when the definition changes."""
+
+    def __init__(self, system: System, leader: _Leader) -> None:
+        self._system, self._leader = system, leader
+        self._archiver: Archiver | None = None
+        self._horizon = 0
+
+    def step(self) -> bool:
+        from consumers.jobs.archiver import Archiver
+
+        system, store = self._system, self._system.namespace.last_known
+        assert store
+        if not self._leader.leading or store.game.horizon != self._horizon:
+            self.close()
+        if not self._leader.leading:
             return False
-        store = self._namespace.current()
-        if self._trainer is None or self._trainer.store is not store:
-            self._trainer = Trainer(store)
-        had_work, self._learning = self._learning, self._trainer.step()
-        # Only once it has caught up, since a backlog makes a model for each of its ticks.
-        if had_work and not self._learning and (model := read_model(store)) and model.version != self._version:
+        if self._archiver is None:
+            self._archiver = Archiver(system.archive, system.log, store.game, store.shards, store.server, self._applied)
+            self._horizon = store.game.horizon
+        return self._archiver.step()
+
+    def close(self) -> None:
+        if self._archiver:
+            self._archiver.close()
+        self._archiver = None
+
+    def _applied(self) -> dict[int, int]:
+        store = self._system.namespace.current()
+        totals = read_totals(store)
+        return {shard: totals.position(shard) for shard in range(store.shards)}
+
+
+class _Training:
+    """Runs the trainer, and logs each model that goes live."""
+
+    def __init__(self, system: System) -> None:
+        from consumers.jobs.trainer import Trainer
+
+        self._namespace, self._trainer = system.namespace, Trainer(system)
+        self._version: int | None = None
+
+    def step(self) -> bool:
+        learned = self._trainer.step()
+        if learned and (model := read_model(self._namespace.current())) and model.version != self._version:
             self._version = model.version
             logger.info("Model %d is live.", model.version, extra={"event": "model", "version": model.version})
-        return self._learning
+        return learned
+
+
+def _maintain(system: System) -> bool:
+    """Summarise new events into session parts, and compact, purge and vacuum the archive as far as that is due."""
+    from consumers.history import update_parts
+
+    with timed("trainer", "maintain"):
+        update_parts(system.archive, system.namespace.current().game)
+        system.archive.maintain(now())
+    return False
 
 
 class _Measurements:
-    """Measures campaigns and triggers whenever the clock has moved, as often as its share of the time allows."""
+    """Measures campaigns and triggers whenever the watermark has moved, as often as its share of the time allows."""
 
     def __init__(self, system: System) -> None:
-        self._namespace = system.namespace
+        self._system = system
         self._measured: object = None
         self._rest_until = 0.0
 
     def step(self) -> bool:
-        store, began = self._namespace.current(), time.monotonic()
+        from consumers.jobs.campaigns import measure_all
+
+        store, began = self._system.namespace.current(), time.monotonic()
         totals = read_totals(store)
         if (moment := (store, totals.clock, totals.erasures)) == self._measured or began < self._rest_until:
             return False
-        spent = time.thread_time()
         with timed("trainer", "measure"):
-            measure_all(store)
-        self._measured, self._rest_until = moment, time.monotonic() + min(_REST * (time.thread_time() - spent), 60)
+            measure_all(self._system)
+        self._measured, self._rest_until = moment, began + min(_REST * (time.monotonic() - began), 60)
         return True
 
 
@@ -112,13 +162,11 @@ class PacedRanker:
 
     def __init__(self, system: System, worker: Worker) -> None:
         self._namespace, self._worker = system.namespace, worker
-        self._clock = Lease(system.namespace.server, system.namespace.keys, "clock")
         self._ranker: Ranker | None = None
         self._rest_until = 0.0
 
     def step(self) -> bool:
-        # During an import, any ranking would be of the past.
-        if time.monotonic() < self._rest_until or self._clock.holder() == "task":
+        if time.monotonic() < self._rest_until:
             return False
         store = self._namespace.current()
         if self._ranker is None or self._ranker.store is not store:
@@ -130,43 +178,21 @@ class PacedRanker:
         return more
 
 
-class _Predictions:
-    """Publishes the online regressors' predictions whenever anything has changed, as often as its share allows."""
+class _Scrubber:
+    """Rewrites the embedded Redis's append-only file after an erasure, since it holds the player until then."""
 
     def __init__(self, system: System) -> None:
         self._namespace = system.namespace
-        self._clock = Lease(system.namespace.server, system.namespace.keys, "clock")
-        self._predictor: SessionsPredictor | None = None
-        self._published = ""
-        self._rest_until = 0.0
-
-    def step(self) -> bool:
-        if time.monotonic() < self._rest_until or self._clock.holder() == "task":
-            return False
-        store = self._namespace.current()
-        if self._predictor is None or self._predictor.store is not store:
-            self._predictor = SessionsPredictor(store)
-        learned, ranking = self._predictor.learn_rows(), read_ranking(store)
-        if ranking is None or (ranking.id == self._published and not learned):
-            return False
-        spent = time.thread_time()
-        with timed("trainer", "predict"):
-            self._published = ranking.id if self._predictor.publish(ranking) else ""
-        self._rest_until = time.monotonic() + max(1, _REST * (time.thread_time() - spent))
-        return True
-
-
-class _Scrubber:
-    """The embedded Redis's append-only file holds an erased player until it is rewritten."""
-
-    def __init__(self, system: System) -> None:
-        self._namespace, self._erasures = system.namespace, 0
+        self._scrubbed = (0, 0)
         self._rest_until = 0.0
 
     def step(self) -> bool:
         store = self._namespace.current()
-        if time.monotonic() >= self._rest_until and (totals := read_totals(store)).erasures != self._erasures:
+        if time.monotonic() < self._rest_until:
+            return False
+        totals = read_totals(store)
+        if totals.erasures and (erased := (store.identity.generation, totals.erasures)) != self._scrubbed:
             with suppress(Unavailable):
                 store.server.compact()
-                self._erasures, self._rest_until = totals.erasures, time.monotonic() + totals.players / 2_000
+                self._scrubbed, self._rest_until = erased, time.monotonic() + totals.players / 2_000
         return False

@@ -19,6 +19,24 @@ class Settings:
     redis: str | None = None
     kafka: str | None = None
     shards: int | None = None
+    archive: str | None = None
+
+    @property
+    def archive_location(self) -> str:
+        """The archive's folder or S3 prefix. Raises BadInput where it must be given and is not."""
+        if self.archive:
+            return self.archive if "://" in self.archive else str(Path(self.archive).absolute())
+        if self.kafka and self.redis:
+            raise BadInput(
+                "With --kafka and --redis, --archive must be given too, because every process needs the same archive "
+                "of all events. Name an S3 prefix, as in s3://BUCKET/PREFIX, or a folder if all run on one machine."
+            )
+        return str((self.data / "archive").absolute())
+
+    @property
+    def has_store(self) -> bool:
+        """Whether there may be a store already. It is false when opening one would only create it."""
+        return bool(self.redis or self.archive) or any((self.data / part).is_dir() for part in ("redis", "archive"))
 
 
 def find_game(path: Path | None) -> Path | None:

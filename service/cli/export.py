@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from service.cli.options import DATA, Data, GameFile, Kafka, Redis, option
+from service.cli.options import DATA, ArchiveLocation, Data, GameFile, Kafka, Redis, option
 from service.cli.output import progress, say
 
 
@@ -13,6 +13,7 @@ def export(
     data: Data = DATA,
     redis: Redis = None,
     kafka: Kafka = None,
+    archive: ArchiveLocation = None,
 ) -> None:
     """Write every player, with state, risk, value and features.
 
@@ -25,7 +26,8 @@ def export(
     from service.reports.export import check_export_path, write_export
 
     check_export_path(out)
-    with open_system(Settings(game, data, redis, kafka), create=False) as system, progress("Exporting"):
+    settings = Settings(game, data, redis, kafka, archive=archive)
+    with open_system(settings, create=False, adopt=False) as system, progress("Exporting"):
         game_state = GameStateCache(system).latest
         written = write_export(out, game_state.store.game, exported_players(game_state))
     if game_state.lag:

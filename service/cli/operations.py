@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from schemas.problems import BadInput
-from service.cli.options import DATA, Data, GameFile, Json, Kafka, Redis, Shards, instant, option
+from service.cli.options import DATA, ArchiveLocation, Data, GameFile, Json, Kafka, Redis, Shards, instant, option
 from service.cli.output import by_reason, progress, say, say_json, say_table
 
 
@@ -39,7 +39,12 @@ def keys(
 
 
 def status(
-    game: GameFile = None, data: Data = DATA, redis: Redis = None, kafka: Kafka = None, as_json: Json = False
+    game: GameFile = None,
+    data: Data = DATA,
+    redis: Redis = None,
+    kafka: Kafka = None,
+    archive: ArchiveLocation = None,
+    as_json: Json = False,
 ) -> None:
     """Show health and counts."""
     from service.bootstrap.settings import Settings
@@ -47,7 +52,7 @@ def status(
     from service.queries import status as answers
     from service.queries.game_state import GameStateCache
 
-    with open_system(Settings(game, data, redis, kafka), create=False) as system:
+    with open_system(Settings(game, data, redis, kafka, archive=archive), create=False, adopt=False) as system:
         found = answers.status(GameStateCache(system).latest)
     if as_json:
         return say_json(found.model_dump_json(indent=2))
@@ -88,6 +93,7 @@ def snapshot(
     data: Data = DATA,
     redis: Redis = None,
     kafka: Kafka = None,
+    archive: ArchiveLocation = None,
     as_json: Json = False,
 ) -> None:
     """Take or fetch an impact snapshot, and show its findings."""
@@ -107,7 +113,7 @@ def snapshot(
         raise BadInput(*describe_mistakes(error, "snapshot")) from None
     if snapshot_id and scope != Scope():
         raise BadInput("A snapshot never changes, so --segment, --since and --last-days go only with a new one.")
-    with open_system(Settings(game, data, redis, kafka), create=False) as system:
+    with open_system(Settings(game, data, redis, kafka, archive=archive), create=False, adopt=False) as system:
         store = system.namespace.current()
         if snapshot_id is None:
             from consumers.jobs.snapshots import take_snapshot
@@ -145,6 +151,7 @@ def rebuild(
     data: Data = DATA,
     redis: Redis = None,
     kafka: Kafka = None,
+    archive: ArchiveLocation = None,
     shards: Shards = None,
     force: Annotated[bool, option("force", "Go on though some of the history would be forgotten.")] = False,
     as_json: Json = False,
@@ -159,7 +166,7 @@ def rebuild(
     from service.cli.history import read_files
     from service.importer.rebuild import rebuild as replay
 
-    settings = Settings(game, data, redis, kafka, shards)
+    settings = Settings(game, data, redis, kafka, shards, archive)
     if cut and not files:
         raise BadInput("--cut says up to when files take the place of the log. Name the files too.")
     until = instant("cut", cut) if cut else 0

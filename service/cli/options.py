@@ -18,9 +18,12 @@ def option(name: str, text: str, metavar: str | None = None, **more: Any) -> Any
 GameFile = Annotated[
     Path | None, option("game", "The game definition. Default: ./game.toml, else the one in the store.", "FILE")
 ]
-Data = Annotated[Path, option("data", "The folder of the embedded log and Redis.", "DIR")]
+Data = Annotated[Path, option("data", "The folder of the archive, and of the embedded log and Redis.", "DIR")]
 Redis = Annotated[str | None, option("redis", "Use this Redis or Redis Cluster, not an embedded one.", "URL")]
 Kafka = Annotated[str | None, option("kafka", "Use Kafka at these HOST:PORT, not the embedded log.", "SERVERS")]
+ArchiveLocation = Annotated[
+    str | None, option("archive", "The archive's folder or s3://BUCKET/PREFIX. Default: in the data folder.", "PATH")
+]
 Shards = Annotated[
     int | None, option("shards", "Of a new store. Default: 1 embedded, 8 on a new topic.", "N", min=1, max=1024)
 ]

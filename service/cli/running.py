@@ -11,7 +11,20 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from schemas.problems import BadInput, Unavailable
-from service.cli.options import DATA, Data, GameFile, Host, Kafka, Port, Redis, Shards, instant, option, span
+from service.cli.options import (
+    DATA,
+    ArchiveLocation,
+    Data,
+    GameFile,
+    Host,
+    Kafka,
+    Port,
+    Redis,
+    Shards,
+    instant,
+    option,
+    span,
+)
 from service.cli.output import progress, say
 from service.simulate import Simulated, definition, events
 
@@ -44,6 +57,7 @@ def serve(
     data: Data = DATA,
     redis: Redis = None,
     kafka: Kafka = None,
+    archive: ArchiveLocation = None,
     shards: Shards = None,
     tick_every: Annotated[
         str | None, option("tick-every", "How often the clock moves. Default: 1m, or churn_after / 60 if less.", "SPAN")
@@ -81,7 +95,7 @@ def serve(
     from service.web.cors import parse_origin
 
     roles = role or list(Role)
-    settings = Settings(game, data, redis, kafka, shards)
+    settings = Settings(game, data, redis, kafka, shards, archive)
     keys = _given_keys(ingest_key, read_key, campaign_key, admin_key)
     keyless = no_keys and not keys
     if no_keys and keys:
@@ -202,6 +216,7 @@ def simulate(
     data: Data = DATA,
     redis: Redis = None,
     kafka: Kafka = None,
+    archive: ArchiveLocation = None,
     shards: Shards = None,
 ) -> None:
     """Write a simulated game's events as JSON Lines, or send them."""
@@ -224,11 +239,11 @@ def simulate(
         from service.bootstrap.system import open_system
         from service.simulate.sender import Sender
 
-        with open_system(Settings(game or definition(name), data, redis, kafka, shards)) as system:
+        with open_system(Settings(game or definition(name), data, redis, kafka, shards, archive)) as system:
             sender = Sender(name, players, days, seed, end, follow=follow)
             with progress("Learning") as advance:
-                fed = sender.send_history(system, advance)
-            say(f"Applied {fed.applied:,} events of the simulated game.")
+                report = sender.send_history(system, advance)
+            say(f"Applied {report.applied:,} events of the simulated game.")
             if follow:
                 with suppress(KeyboardInterrupt), Loops() as loops:
                     loops.start("simulator", lambda: sender.send_due(system), 0.2)

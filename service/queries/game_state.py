@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 from functools import cached_property
 
+from consumers.jobs.system import System
 from consumers.log import OffsetRange
 from consumers.models.risk.learning import ServingModel
 from consumers.runtime.wall_clock import now
@@ -11,7 +12,6 @@ from consumers.store.models import read_model
 from consumers.store.namespace import Store
 from consumers.store.totals import Totals, read_totals
 from schemas.problems import Unavailable
-from service.bootstrap.system import System
 from service.queries.scoring import Scorer
 
 _EXTENTS_EVERY = 1.0
@@ -26,7 +26,7 @@ class GameState:
 
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer(self.store, self.model, self.totals, now())
+        return Scorer(self.store.rules, self.model, self.totals.timeline, self.totals.played, now())
 
 
 class GameStateCache:

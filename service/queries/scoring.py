@@ -8,11 +8,11 @@ from msgspec.structs import astuple
 from consumers.models.risk.batch import as_session_stats
 from consumers.models.risk.learning import FEWEST_SESSIONS, ServingModel
 from consumers.models.risk.reasons import Wording
+from consumers.players.bins import release_times
 from consumers.players.player import Player, SessionStats
+from consumers.players.rules import Rules
 from consumers.players.timeline import GameTimeline
 from consumers.players.valuation import lifetime
-from consumers.store.namespace import Store
-from consumers.store.totals import Totals
 from schemas.answers import Risk, RiskAhead, State
 from schemas.times import describe_span, format_span, format_time
 
@@ -20,20 +20,24 @@ _format_clock = lru_cache(maxsize=8)(format_time)
 
 
 class Scorer:
-    def __init__(self, store: Store, model: ServingModel | None, totals: Totals, now: int) -> None:
-        self._rules, self._model = store.rules, model
-        self._timeline = totals.timeline if totals.clock else GameTimeline(totals.played)
-        self._wording = Wording(store.game)
-        self._churn_after = format_span(store.game.churn_after)
-        self._fresh_since = now - store.game.stale_after
-        self.stale = totals.is_stale(self._fresh_since)
-        self._all_stale = totals.clock < totals.timeline.clock or bool(totals.later_mark)
-        first = min(store.rules.releases) + store.game.lateness
+    """`played` is the time of the latest play, which stands in for the watermark until the first tick."""
+
+    def __init__(self, rules: Rules, model: ServingModel | None, timeline: GameTimeline, played: int, now: int) -> None:
+        game = rules.game
+        self._rules, self._model = rules, model
+        self._timeline = timeline if timeline.clock else GameTimeline(played)
+        self._wording = Wording(game)
+        self._churn_after = format_span(game.churn_after)
+        self._fresh_since = now - game.stale_after
+        self._all_stale = timeline.game_clock() < timeline.clock
+        self.stale = self._all_stale or 0 < min(played, self._timeline.game_clock()) < self._fresh_since
+        """Whether the watermark has stopped, in a gap or for want of play."""
+        first = release_times(game.churn_after, game.sessions.gap)[0] + game.lateness
         self.needs = (
             f"The first model needs {FEWEST_SESSIONS} sessions that ended at least {describe_span(first)} ago. "
             "Keep sending events, or load history with `onemore import`."
         )
-        self._young = model.risk.young(store.game.churn_after) if model else None
+        self._young = model.risk.young(game.churn_after) if model else None
 
     def risk(self, player: Player, *, horizon: int = 0, explained: bool = True) -> Risk:
         """As of the later of the clock and the player's last event."""

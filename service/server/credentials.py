@@ -3,9 +3,9 @@
 import logging
 from dataclasses import replace
 
+from consumers.jobs.system import System
 from service.bootstrap.key_file import check_same_keys, read_keys, read_or_make_keys
 from service.bootstrap.settings import Settings
-from service.bootstrap.system import System
 from service.web.access import Keys
 
 logger = logging.getLogger("onemore")

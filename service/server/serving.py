@@ -11,11 +11,11 @@ from importlib.metadata import version
 import uvicorn
 
 from consumers.destinations.settings import NO_DESTINATIONS, DestinationSettings
+from consumers.jobs.system import System
 from consumers.jobs.triggers.process import DispatcherProcess
 from consumers.runtime.loops import Loops
 from schemas.problems import BadInput, Problem
-from service.bootstrap.roles import start_recovery, start_trainer, start_worker
-from service.bootstrap.system import System
+from service.bootstrap.roles import start_trainer, start_worker
 from service.queries.game_state import GameStateCache
 from service.server.app import make_app
 from service.server.credentials import warn_of_missing_keys
@@ -69,7 +69,6 @@ def serve(
     tls: ssl.SSLContext | None = None,
 ) -> None:
     """Returns after SIGINT or SIGTERM, and raises what any role has failed with."""
-    system.namespace.publish_definition()
     store = system.namespace.current()
     fields = {"version": version("onemore"), "game": store.game.name, "shards": store.shards, "roles": " ".join(roles)}
     text = "Starting Onemore %(version)s: game %(game)s, shards %(shards)d, roles %(roles)s."
@@ -83,11 +82,10 @@ def serve(
             loops.start("failover watch", system.namespace.server.follow_primary, 2)
         if "worker" in roles:
             start_worker(loops, system)
-            start_recovery(loops, system)
         if "trainer" in roles:
             start_trainer(loops, system, tick_every)
         if "trainer" in roles and destinations.addresses:
-            dispatcher = DispatcherProcess(system.namespace, system.log, destinations)
+            dispatcher = DispatcherProcess(system, destinations)
             loops.start("dispatcher", dispatcher.step, 0.5, dispatcher.close)
         config = uvicorn.Config(
             app,

@@ -12,6 +12,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from consumers.destinations.settings import DestinationSettings
 from consumers.destinations.signing import SECRET_VARIABLE
+from consumers.jobs.system import System
 from consumers.jobs.triggers.courier import Courier
 from consumers.jobs.triggers.entry import TriggerEntry
 from consumers.jobs.triggers.gate import Gate, LogEnd
@@ -19,7 +20,6 @@ from consumers.store.triggers import create_trigger
 from schemas.problems import Problem
 from schemas.times import DAY, parse_time
 from schemas.trigger import TriggerPlan
-from service.bootstrap.system import System
 
 PLAN = TriggerPlan(id="winback", destination="crm", min_risk=0.5, holdout=0.3, window="1d")
 HEAD_START = 2 * DAY
