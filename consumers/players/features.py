@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Callable, Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from msgspec import Struct
@@ -13,7 +13,7 @@ from consumers.players.aggregates import Aggregates, distinct, with_hash
 from consumers.players.conditions import NAME, REMEMBERED, Conditions
 from consumers.players.values import number, plain
 from schemas.events import Properties
-from schemas.game import Feature
+from schemas.game import Feature, Where
 
 _MILLION = 1_000_000
 
@@ -31,12 +31,27 @@ class Additions(Struct, frozen=True):
     """A property, the cell that counts it, and the one that remembers its values."""
 
 
+class Cell(Struct, frozen=True):
+    """What one cell of `Aggregates` holds, so that `consumers.history` can compute it by column."""
+
+    kind: str
+    """The kinds "events", "numbers" and "values" are counts. The others are "total", "peak" and "seen"."""
+    place: int
+    """Its index in `peaks` for a peak, in `seen` for seen values, and otherwise in `sums`."""
+    property: str
+    rule: Feature
+    also: Where | None
+    """The cell takes the events that match `rule` and meet these conditions too."""
+
+
 class Features:
     def __init__(self, features: Iterable[Feature], conditions: Conditions) -> None:
         # Features that need the same cell share it. A cell is named by (kind, mask, property).
         self._cells: dict[tuple[str, int, str], int] = {}
         self._sizes = {"sums": 0, "peaks": 0, "seen": 0}
-        self._readings = [self._reading(feature, conditions) for feature in features]
+        self.cells: list[Cell] = []
+        self._conditions = conditions
+        self._readings = [self._reading(feature) for feature in features]
 
     def __len__(self) -> int:
         return len(self._readings)
@@ -62,39 +77,40 @@ class Features:
         )
         return additions if cells else None
 
-    def _cell(self, kind: str, mask: int, key: str = "") -> int:
+    def _cell(self, feature: Feature, kind: str, key: str = "", also: Where | None = None) -> int:
+        mask = self._conditions.mask(feature, also)
         if (kind, mask, key) not in self._cells:
             part = {"peak": "peaks", "seen": "seen"}.get(kind, "sums")
             self._cells[kind, mask, key] = self._sizes[part]
+            self.cells.append(Cell(kind, self._sizes[part], key, feature, also))
             self._sizes[part] += 2 if kind == "total" else 1
         return self._cells[kind, mask, key]
 
-    def _reading(self, feature: Feature, conditions: Conditions) -> FeatureReader:
-        mask, cell = conditions.mask(feature), self._cell
+    def _reading(self, feature: Feature) -> FeatureReader:
+        cell = partial(self._cell, feature)
         if feature.share is not None:
-            part = conditions.mask(feature, feature.share)
             if feature.weight:
-                some, whole = cell("total", part, feature.weight), cell("total", mask, feature.weight)
+                some, whole = cell("total", feature.weight, feature.share), cell("total", feature.weight)
                 return lambda aggregates, _: _ratio(_total(aggregates, some), _total(aggregates, whole))
-            some, whole = cell("events", part), cell("events", mask)
+            some, whole = cell("events", also=feature.share), cell("events")
             return lambda aggregates, _: _ratio(aggregates.sums[some], aggregates.sums[whole])
         if feature.mean:
-            total, count = cell("total", mask, feature.mean), cell("numbers", mask, feature.mean)
+            total, count = cell("total", feature.mean), cell("numbers", feature.mean)
             return lambda aggregates, _: _ratio(_total(aggregates, total), aggregates.sums[count])
         if feature.sum:
-            total = cell("total", mask, feature.sum)
+            total = cell("total", feature.sum)
             return lambda aggregates, _: _total(aggregates, total)
         if feature.max:
-            peak = cell("peak", mask, feature.max)
+            peak = cell("peak", feature.max)
             return lambda aggregates, _: aggregates.peaks[peak]
         if key := feature.distinct or feature.diversity:
-            seen, count = cell("seen", mask, key), cell("values", mask, key)
+            seen, count = cell("seen", key), cell("values", key)
             if feature.distinct:
                 return lambda aggregates, _: min(distinct(aggregates.seen[seen]), aggregates.sums[count])
             return lambda aggregates, _: _ratio(
                 min(distinct(aggregates.seen[seen]), aggregates.sums[count]), aggregates.sums[count]
             )
-        count = cell("events", mask)
+        count = cell("events")
         return lambda aggregates, sessions: _ratio(aggregates.sums[count], sessions)
 
 
@@ -126,7 +142,7 @@ def add(
     for key, counter, cell in additions.values:
         given = name if key == NAME else properties.get(key)
         short = type(given) is int or (type(given) is str and len(given) < 200)
-        if hashed := _hash_short(given) if short else _hash(given):
+        if hashed := _hash_short(given) if short else value_hash(given):
             sums[counter] += 1
             if (seen := aggregates.seen[cell]).find(hashed) % 4:
                 aggregates.seen[cell] = with_hash(seen, hashed)
@@ -140,12 +156,13 @@ def unpack_features(packed: bytes) -> tuple[float, ...]:
     return struct.unpack(f"<{len(packed) // 4}f", packed)
 
 
-def _hash(value: Any) -> bytes | None:
+def value_hash(value: Any) -> bytes | None:
+    """Return the four bytes that stand for a value in a distinct count, or None if the value is missing."""
     value = plain(value)
     return None if value is None else xxh32_digest(str(value).encode())
 
 
-_hash_short = lru_cache(REMEMBERED)(_hash)
+_hash_short = lru_cache(REMEMBERED)(value_hash)
 
 
 def _total(aggregates: Aggregates, cell: int) -> float:

@@ -51,7 +51,7 @@ class Signals:
 
 def note(session: Session, name: str, properties: Properties, signal: Signal | None, last: bool) -> None:
     """Add one event. Of several that are `last` in the session, the greatest code is its exit."""
-    bit, code = _hashed(name)
+    bit, code = name_codes(name)
     session.names |= bit
     if signal:
         if outcome := signal.outcome:
@@ -67,7 +67,7 @@ def note(session: Session, name: str, properties: Properties, signal: Signal | N
 
 
 @lru_cache(REMEMBERED)
-def _hashed(name: str) -> tuple[int, int]:
+def name_codes(name: str) -> tuple[int, int]:
     """A name's bit among 32, and a code of 16 bits whose lowest two are left for the outcome."""
     hashed = xxh32_intdigest(name.encode())
     return 1 << (hashed >> 27), hashed & 0xFFFC | 4

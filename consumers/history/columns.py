@@ -1,0 +1,288 @@
+"""The columns of `session_parts` under one definition: how events fill each one, and how parts merge.
+
+This is `consumers.players.apply` by column. A query first computes *measures* for each event, such as whether it
+matches a rule. Each column then aggregates measures over the events of a part.
+"""
+
+from typing import NamedTuple
+
+from consumers.history.rules import RuleCompiler
+from consumers.players.conditions import NAME
+from consumers.players.exclusion import PLAYER
+from consumers.players.features import Cell
+from consumers.players.rules import Rules
+from consumers.players.signals import WON, score_feature, win_feature
+from consumers.players.valuation import MILLION
+from schemas import limits
+from schemas.game import Game, Progress, Rule, ValueRule, Where
+from schemas.times import HOUR, SECOND
+
+STRETCH, SUMMARY, STREAMED, TRAITS, NOT_PLAY = range(5)
+"""The kinds of part. The first three are play, and the first two make sessions.
+
+A STRETCH is unbroken play in a game whose sessions end at gaps. In a game with summaries, each SUMMARY is a part, and
+the STREAMED events of one instant are another. So are the TRAITS of one instant. No session can end inside an instant,
+whatever arrives later. Links and ignored events are NOT_PLAY, and matter only for identity and exclusion.
+"""
+
+_STEP_BITS = limits.STEPS.bit_length()
+_MOST_ATTEMPTS = 2**32 - 1
+LARGEST_SUM = 2**62
+"""A sum that would outgrow 64 bits sticks here, as it does in a stored player."""
+
+
+class Column(NamedTuple):
+    type: str
+    of_events: str
+    """An aggregate of measures."""
+    of_parts: str
+    """An aggregate of parts, which gives what `of_events` would over all of their events."""
+
+
+class PartColumns:
+    """The measures and the columns for one definition.
+
+    Measures are selected from `compiler.rows` of a source that has `kind`, `time` and the columns of `events`. Besides
+    measures, `of_events` refers to `name_bit` and `name_code`, to `hash_i` for each of `hashed`, to `slot_end` and to
+    `inner_amount`, which `parts.py` joins in.
+    """
+
+    def __init__(self, rules: Rules) -> None:
+        self.compiler = RuleCompiler()
+        self.columns: dict[str, Column] = {}
+        self.hashed: list[str] = []
+        """The measures whose JSON texts must be hashed for distinct counts."""
+        self.amount: str | None = None
+        """The measure with each row's amount in millionths, in a game with `[value]`."""
+        self.unusable: dict[str, str] = {}
+        """For each property that must be a number, the column that counts its values that are not."""
+        self._measures: dict[str, str] = {}
+        self._failures: dict[str, list[str]] = {}
+
+        game = rules.game
+        self._played = f"kind <= {STREAMED}"
+        if game.ignore:
+            self._played += f" AND NOT {self.compiler.is_named(game.ignore)}"
+        self._add_identity(game)
+        self._add_times(game)
+        self._add_signals(game)
+        self._add_thresholds(game)
+        self._add_cells(rules.features.cells)
+        self._add_labels(game)
+        self._add_amounts(game.value)
+        self._add_steps(game.progress)
+        for place, (key, failures) in enumerate(self._failures.items()):
+            self.unusable[key] = f"unusable_{place}"
+            failed = " + ".join(f"coalesce({failure}, false)::TINYINT" for failure in failures)
+            self._add_sum(self.unusable[key], self._measure(failed))
+
+    def kind_sql(self, game: Game) -> str:
+        """Return SQL for the kind of part that a row of `events` belongs to."""
+        named = self.compiler.is_named
+        summary = f"type = 'session' OR {named(game.sessions.events)}"
+        play = f"CASE WHEN {summary} THEN {SUMMARY} ELSE {STREAMED} END" if game.by_summaries else STRETCH
+        return f"""CASE
+            WHEN type = 'traits' THEN {TRAITS}
+            WHEN type = 'link' OR {named(game.ignore)} THEN {NOT_PLAY}
+            ELSE {play} END::TINYINT"""
+
+    def measures_sql(self) -> str:
+        return ", ".join(f"{sql} AS {name}" for sql, name in self._measures.items())
+
+    def merged_sql(self, *names: str) -> str:
+        """Return a select list that merges these columns over a group of parts."""
+        return ", ".join(f"{self.columns[name].of_parts} AS {name}" for name in names)
+
+    def named(self, *prefixes: str) -> list[str]:
+        """Return the names of the columns that begin with one of these."""
+        return [name for name in self.columns if name.startswith(prefixes)]
+
+    def _measure(self, sql: str) -> str:
+        return self._measures.setdefault(sql, f"measure_{len(self._measures)}")
+
+    def _matching(self, rule: Rule, also: Where | None = None) -> str:
+        return f"({self._played} AND {self.compiler.matches(rule, also)})"
+
+    def _add(self, name: str, sql_type: str, aggregate: str, of: str) -> None:
+        """Add a column that the same aggregate both fills and merges."""
+        self.columns[name] = Column(sql_type, f"{aggregate}({of})", f"{aggregate}({name})")
+
+    def _add_sum(self, name: str, of: str, sql_type: str = "BIGINT") -> None:
+        self.columns[name] = Column(sql_type, f"coalesce(sum({of}), 0)", f"sum({name})")
+
+    def _add_list(self, name: str, sql_type: str, of: str, where: str, tidy: str = "{}") -> None:
+        """Add a list that is NULL where it would be empty. `tidy` is a template that sorts or trims it."""
+        of_events = f"list({of}) FILTER ({where})"
+        of_parts = f"flatten(list({name}) FILTER ({name} IS NOT NULL))"
+        self.columns[name] = Column(f"{sql_type}[]", tidy.format(of_events), tidy.format(of_parts))
+
+    def _add_identity(self, game: Game) -> None:
+        is_account = "player_id IS NOT NULL AND NOT coalesce(maybe_guest, false)"
+        self._add("is_account", "BOOLEAN", "bool_or", self._measure(is_account))
+        excluded = "false"
+        if rule := game.exclude:
+            ids = ("player_id", "guest_id") if PLAYER in rule.where else ("player_id",)
+            excluded = " OR ".join(self.compiler.matches(rule, standing_for={PLAYER: each}) for each in ids)
+            if rule.event or NAME in rule.where:
+                excluded = f"type IN ('event', 'session') AND ({excluded})"
+        self._add("excluded", "BOOLEAN", "bool_or", self._measure(excluded))
+
+    def _add_times(self, game: Game) -> None:
+        start = "time"
+        if not game.by_summaries:
+            longest = game.churn_after - game.sessions.gap - 1
+            start = self._measure(f"time - least(coalesce((duration * {SECOND})::BIGINT, 0), {longest})")
+        self._add("first_time", "BIGINT", "min", "time")
+        self._add("last_time", "BIGINT", "max", "time")
+        self._add("start_time", "BIGINT", "min", start)
+        self._add_sum("events", self._measure(f"(kind <= {STREAMED} AND NOT is_inner)::TINYINT"))
+        last_in_each_hour = (
+            "list_transform([list_sort(list_distinct({}))], lambda times: list_filter(times, lambda each, place: "
+            f"each // {HOUR} IS DISTINCT FROM times[place + 1] // {HOUR}))[1]"
+        )
+        self._add_list("hour_ends", "BIGINT", "time", f"time = slot_end AND kind <= {STREAMED}", last_in_each_hour)
+
+    def _add_signals(self, game: Game) -> None:
+        """Add the fields of a `Session`, as `signals.note` fills them."""
+        played = self._measure(self._played)
+        outcome = score = "NULL::INTEGER"
+        if win := win_feature(game):
+            tried, won = self._matching(win[1]), self._matching(win[1], win[1].share)
+            outcome = self._measure(f"CASE WHEN {won} THEN {WON} WHEN {tried} THEN 1 END::TINYINT")
+        if scored := score_feature(game):
+            number = self.compiler.number(scored[1].mean or "")
+            logarithm = f"sign({number}) * trunc(1000 * ln(1 + abs({number})))"
+            score = self._measure(f"CASE WHEN {self._matching(scored[1])} THEN {logarithm} END::INTEGER")
+        self._add_sum("size", f"{played}::TINYINT")
+        self._add("names", "BIGINT", "bit_or", f"if({played}, name_bit, 0)")
+        self._add_sum("tries", f"({outcome} IS NOT NULL)::TINYINT")
+        self._add_sum("wins", f"({outcome} = {WON})::TINYINT")
+        self._add_sum("scores", f"({score} IS NOT NULL)::TINYINT")
+        self._add_sum("score", score)
+        # The exit is the greatest code among the last events. With the time in its high bits, that is one maximum.
+        latest = "(max(({}::HUGEINT << 16) + {}) & 65535)"
+        code = f"if({played}, name_code + coalesce({outcome}, 0), 0)"
+        self.columns["exit"] = Column("INTEGER", latest.format("time", code), latest.format("last_time", "exit"))
+
+    def _add_thresholds(self, game: Game) -> None:
+        """Add the times of the earliest matches of each activation, and then of `finished`."""
+        for place, threshold in enumerate([*game.activations.values(), *filter(None, [game.finished])]):
+            matched = self._measure(self._matching(threshold))
+            if threshold.times == 1:
+                self._add(f"earliest_{place}", "BIGINT", "min", f"CASE WHEN {matched} THEN time END")
+            else:
+                self._add_list(f"earliest_{place}", "BIGINT", "time", matched, f"list_sort({{}})[:{threshold.times}]")
+
+    def _add_cells(self, cells: list[Cell]) -> None:
+        """Add the cells of `Aggregates`, as `features.add` fills them."""
+        needing_number: dict[str, list[str]] = {}
+        for cell in cells:
+            matching = self._matching(cell.rule, cell.also)
+            if cell.kind == "events":
+                self._add_sum(f"sums_{cell.place}", f"{self._measure(matching)}::TINYINT")
+            elif cell.kind in ("values", "seen"):
+                self._add_distinct_cell(cell, matching)
+            else:
+                self._add_numeric_cell(cell, matching)
+                needing_number.setdefault(cell.property, []).append(matching)
+        for key, matchings in needing_number.items():
+            unreadable = f"{self.compiler.json(key)} IS NOT NULL AND {self.compiler.number(key)} IS NULL"
+            self._count_unusable(key, f"{unreadable} AND ({' OR '.join(dict.fromkeys(matchings))})")
+
+    def _add_numeric_cell(self, cell: Cell, matching: str) -> None:
+        number = self._measure(f"CASE WHEN {matching} THEN {self.compiler.number(cell.property)} END")
+        if cell.kind == "numbers":
+            self._add_sum(f"sums_{cell.place}", f"({number} IS NOT NULL)::TINYINT")
+        elif cell.kind == "peak":
+            self._add(f"peaks_{cell.place}", "DOUBLE", "max", number)
+        else:
+            self._add_sum(f"sums_{cell.place}", _wholes(number), "DECIMAL(38, 0)")
+            self._add_sum(f"sums_{cell.place + 1}", _millionths(number))
+
+    def _add_distinct_cell(self, cell: Cell, matching: str) -> None:
+        text = self._measure(f"CASE WHEN {matching} THEN {self.compiler.subject_json(cell.property)} END")
+        if text not in self.hashed:
+            self.hashed.append(text)
+        hashed = f"hash_{self.hashed.index(text)}"
+        if cell.kind == "values":
+            self._add_sum(f"sums_{cell.place}", f"({hashed} IS NOT NULL)::TINYINT")
+        else:
+            smallest = f"list_sort(list_distinct({{}}))[:{limits.DISTINCT_VALUES}]"
+            self._add_list(f"seen_{cell.place}", "BIGINT", hashed, f"{hashed} IS NOT NULL", smallest)
+
+    def _add_labels(self, game: Game) -> None:
+        """Add the latest value of each segment and the first of each compared property, each with its time."""
+        for prefix, keys, pick in (("segment", game.segments, "max"), ("compare", game.compare, "min")):
+            for place, key in enumerate(keys):
+                label = self._measure(
+                    f"CASE WHEN kind <= {TRAITS} AND NOT is_inner THEN {self.compiler.label(key)} END"
+                )
+                text, time = f"{prefix}_{place}", f"{prefix}_time_{place}"
+                picked = pick + "(CASE WHEN {1} IS NOT NULL THEN {{'time': {0}, 'text': {1}}} END)"
+                of_events, of_parts = picked.format("time", label), picked.format(time, text)
+                self.columns[text] = Column("VARCHAR", f"{of_events}['text']", f"{of_parts}['text']")
+                self.columns[time] = Column("BIGINT", f"{of_events}['time']", f"{of_parts}['time']")
+
+    def _add_amounts(self, value: ValueRule | None) -> None:
+        """Add the time and size of each event's amount, as `Valuation.amount` reads it."""
+        if value is None:
+            return
+        number = self.compiler.number(value.property)
+        paid = f"{self.compiler.is_own(value.property)} AND {self._matching(value)}"
+        usable = f"coalesce(abs({number}) <= {int(limits.LARGEST_AMOUNT)}, false)"
+        self._count_unusable(value.property, f"{paid} AND NOT {usable}")
+        millionths = f"{_wholes(number)} * {MILLION} + {_millionths(number)}"
+        self.amount = self._measure(f"CASE WHEN {paid} AND {usable} THEN {millionths} ELSE 0 END")
+        whole = f"({self.amount} + inner_amount)"
+        entry = f"{{'time': time, 'millionths': {whole}}}"
+        self._add_list("amounts", "STRUCT(time BIGINT, millionths BIGINT)", entry, f"NOT is_inner AND {whole} <> 0")
+
+    def _add_steps(self, progress: Progress | None) -> None:
+        """Add each attempt at a step of `[progress]`. It is packed in one number, which `STEP_FIELDS` unpacks."""
+        if progress is None:
+            return
+        compiler, attempted = self.compiler, self._matching(progress)
+        if progress.steps:
+            step = compiler.place_in(progress.property, progress.steps)
+        else:
+            step = _whole_number(compiler.subject_number(progress.property), limits.STEPS)
+            given = f"{compiler.subject_json(progress.property)} <> 'null'"
+            self._count_unusable(progress.property, f"{attempted} AND {given} AND {step} IS NULL")
+        attempts = "1::BIGINT"
+        if key := progress.attempts:
+            given, total = f"{compiler.json(key)} <> 'null'", _whole_number(compiler.number(key), limits.LARGEST_NUMBER)
+            attempts = f"CASE WHEN {given} THEN least(coalesce({total}, 0), {_MOST_ATTEMPTS}) ELSE 1 END"
+            self._count_unusable(key, f"{attempted} AND {step} IS NOT NULL AND {given} AND {total} IS NULL")
+        completed = "false" if progress.completed is None else compiler.matches(progress, progress.completed)
+        packed = f"((({attempts}) << {_STEP_BITS}) + {step}) * 2 + {completed}::TINYINT"
+        attempt = self._measure(f"CASE WHEN {attempted} THEN {packed} END")
+        self._add_list("steps", "BIGINT", attempt, f"{attempt} IS NOT NULL")
+
+    def _count_unusable(self, key: str, failure: str) -> None:
+        self._failures.setdefault(key, []).append(failure)
+
+
+STEP_FIELDS = f"""
+    ((attempt >> 1) & {2**_STEP_BITS - 1})::INTEGER AS step,
+    attempt >> {_STEP_BITS + 1} AS attempts,
+    attempt & 1 = 1 AS completed"""
+"""A select list that unpacks `attempt`, an entry of the column `steps`."""
+
+
+def reached_sql(game: Game, place: int, earliest: str) -> str:
+    """Return SQL for when a threshold was reached, from its merged column `earliest`. It is NULL if it has not been."""
+    times = [*game.activations.values(), *filter(None, [game.finished])][place].times
+    return earliest if times == 1 else f"({earliest})[{times}]"
+
+
+def _wholes(number: str) -> str:
+    return f"trunc({number})::BIGINT"
+
+
+def _millionths(number: str) -> str:
+    """A cast from DOUBLE rounds a half to the even neighbour, as Python's `round` does."""
+    return f"(({number} - trunc({number})) * {MILLION})::BIGINT"
+
+
+def _whole_number(number: str, largest: float) -> str:
+    return f"CASE WHEN {number} BETWEEN 0 AND {int(largest)} AND {number} = trunc({number}) THEN {number}::BIGINT END"

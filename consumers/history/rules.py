@@ -1,0 +1,297 @@
+"""Compiles a definition's rules to SQL.
+
+Each expression here is the twin of a function in `consumers.players`, and a property test holds the two equal. A
+property travels as its JSON text, since that keeps apart what a cast would confuse, such as the list `[1]` and the text
+`"[1]"`. All the properties that a query needs come from one parse of each event.
+
+Names and values from the definition reach DuckDB only as parameters.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+
+from duckdb import DuckDBPyConnection
+
+from consumers.players.conditions import NAME, plain_set
+from consumers.players.nested import lift
+from schemas import limits
+from schemas.game import Bounds, Rule, Values, Where
+
+_EXACT = 2**53
+"""From here on a DOUBLE cannot tell whole numbers apart, so they are compared by their digits."""
+_NUMERAL = r'"-?(0|[1-9][0-9]{0,30})(\.[0-9]{1,30})?"'
+_MOST_DOTS = 5
+"""A name with n dots can be nested in 2^n ways. A name with more than these is looked up by a Python function."""
+_PARAMETER = re.compile(r"\$(p\d+)")
+
+
+class RuleCompiler:
+    """Builds one query. First ask for expressions, then select them from `rows`, and run the result with `execute`.
+
+    >>> compiler = RuleCompiler()
+    >>> won, score = compiler.matches(Rule(event="match", where={"won": True})), compiler.number("score")
+    >>> sql = f"SELECT avg({score}) FROM ({compiler.rows('player_events')}) WHERE {won}"
+    """
+
+    def __init__(self) -> None:
+        self._parameters: dict[str, object] = {}
+        self._placeholders: dict[str, str] = {}
+        self._values: dict[str, int] = {}
+        self._properties: dict[str, int] = {}
+
+    def bind(self, value: object) -> str:
+        """Return the placeholder of a parameter with this value."""
+        key = repr(value)
+        if key not in self._placeholders:
+            name = f"p{len(self._parameters)}"
+            self._parameters[name] = value
+            self._placeholders[key] = f"${name}"
+        return self._placeholders[key]
+
+    def execute(self, db: DuckDBPyConnection, sql: str) -> DuckDBPyConnection:
+        """Run a statement with the parameters that it uses."""
+        if "nested_value(" in sql:
+            _define_nested_value(db)
+        return db.execute(sql, {name: self._parameters[name] for name in _PARAMETER.findall(sql)})
+
+    def matches(self, rule: Rule, also: Where | None = None, standing_for: Mapping[str, str] | None = None) -> str:
+        """Return a BOOLEAN that says whether a row matches the rule, and meets `also`. It is never NULL.
+
+        `standing_for` gives SQL text expressions that take the place of properties, as an id does for `$player`.
+        """
+        tests = [self.is_named(rule.event)] if rule.event else []
+        for key, condition in [*rule.where.items(), *(also or {}).items()]:
+            value = self._text_value(standing_for[key]) if standing_for and key in standing_for else self._subject(key)
+            tests.append(
+                self._within(value, condition) if isinstance(condition, Bounds) else self._one_of(value, condition)
+            )
+        return f"coalesce({' AND '.join(tests)}, false)" if tests else "true"
+
+    def is_named(self, names: tuple[str, ...], column: str = "name") -> str:
+        """Return a BOOLEAN that says whether the row has one of these names. It is NULL for a row without a name."""
+        return f"{column} IN ({', '.join(map(self.bind, names))})" if names else "false"
+
+    def json(self, key: str) -> str:
+        """Return the property's JSON text. It is NULL if the property is absent, and 'null' if it was sent as null."""
+        return f"json_{self._property(key)}"
+
+    def subject_json(self, key: str) -> str:
+        """Return what `json` does, except that `$name` is the event's name."""
+        return f"json_{self._subject(key)}"
+
+    def is_own(self, key: str) -> str:
+        """Return a BOOLEAN that says whether the row has the property itself, and not by inheritance."""
+        return f"own_{self._property(key)} IS NOT NULL"
+
+    def number(self, key: str) -> str:
+        """Return the property as a DOUBLE, as `values.number` reads it."""
+        return self._measurement(self._property(key))
+
+    def subject_number(self, key: str) -> str:
+        """Return what `number` does, except that `$name` is the event's name."""
+        return self._measurement(self._subject(key))
+
+    def label(self, key: str) -> str:
+        """Return the property as `values.label` writes it, or NULL where that is empty."""
+        value = self._property(key)
+        text, number = f"json_{value}", f"number_{value}"
+        return f"""CASE
+            WHEN starts_with({text}, '"') THEN nullif(left({text} ->> '$', {limits.SEGMENT_CHARACTERS}), '')
+            WHEN {text} IN ('true', 'false') THEN {text}
+            WHEN abs({number}) >= {_EXACT} THEN left({_digits(value)}, {limits.SEGMENT_CHARACTERS})
+            WHEN {number} = trunc({number}) THEN {number}::BIGINT::VARCHAR
+            ELSE {number}::VARCHAR END"""
+
+    def place_in(self, key: str, listed: tuple[str | int, ...]) -> str:
+        """Return the index of the property's value in a list, or NULL. Of two spellings of a value, the later wins."""
+        value = self._subject(key)
+        places = {plain_set(each).pop(): place for place, each in enumerate(listed)}
+        # Numbers are keyed by their digits and texts by their JSON, so one look-up serves both.
+        keys = [json.dumps(each, ensure_ascii=False) if isinstance(each, str) else f"{each}" for each in places]
+        spelled = f"list_transform({self.bind(keys)}, lambda each: CASE WHEN starts_with(each, '\"') THEN json(each)::VARCHAR ELSE each END)"
+        number = f"number_{value}"
+        own = f"""CASE
+            WHEN {number} IS NULL THEN json_{value}
+            WHEN abs({number}) >= {_EXACT} THEN {_digits(value)}
+            WHEN {number} = trunc({number}) THEN {number}::BIGINT::VARCHAR
+            ELSE {number}::VARCHAR END"""
+        return f"{self.bind(list(places.values()))}[list_position({spelled}, {own})]"
+
+    def rows(self, source: str, *, inner: bool = False) -> str:
+        """Return a SELECT of the source's rows, with the columns that the expressions so far refer to.
+
+        The source needs the columns `name` and `properties`. With `inner` it needs `events` too, and each inner event
+        becomes a row with its own name, which inherits the properties that it lacks. `is_inner` marks those rows, and
+        `outer_name` is the name of the event that held them.
+        """
+        pointers: dict[str, int] = {}
+        own = [self._lookup(key, pointers) for key in self._properties]
+        paths = list(pointers) or ["/"]
+        places = self._properties.values()
+
+        def lookups(prefix: str) -> str:
+            return "".join(f", {sql} AS {prefix}_{place}" for sql, place in zip(own, places, strict=True))
+
+        steps = [
+            f"""parsed AS (
+                SELECT *, properties AS object, json_extract(properties, {self.bind(paths)}) AS found FROM {source}
+            )"""
+        ]
+        if inner:
+            inner_paths = [f"/properties{path}" for path in paths] + ["/name"]
+            steps += [
+                # One row for the event itself, and one for each inner event.
+                f"""expanded AS (
+                    SELECT * EXCLUDE (object, found) {lookups("outer")},
+                        unnest(list_prepend(NULL, json_extract(events, '$[*]'))) AS inner_event
+                    FROM parsed
+                )""",
+                f"""inner_parsed AS (
+                    SELECT *, inner_event -> '/properties' AS object,
+                        json_extract(inner_event, {self.bind(inner_paths)}) AS found
+                    FROM expanded
+                )""",
+                f"""looked_up AS (
+                    SELECT * REPLACE (coalesce(found[-1] ->> '$', name) AS name),
+                        name AS outer_name, inner_event IS NOT NULL AS is_inner {lookups("inner")}
+                    FROM inner_parsed
+                )""",
+                "owned AS (SELECT *{} FROM looked_up)".format(
+                    "".join(f", if(is_inner, inner_{place}, outer_{place}) AS own_{place}" for place in places)
+                ),
+            ]
+        else:
+            steps.append(f"owned AS (SELECT *, name AS outer_name, false AS is_inner {lookups('own')} FROM parsed)")
+
+        inherited = "coalesce(inner_{0}, outer_{0})" if inner else "own_{0}"
+        texts = [f", {sql or inherited.format(value)} AS json_{value}" for value, sql in self._sources()]
+        every = range(len(self._values))
+        steps += [
+            f"texts AS (SELECT * {''.join(texts)} FROM owned)",
+            f"doubles AS (SELECT * {''.join(f', {_double(value)} AS double_{value}' for value in every)} FROM texts)",
+        ]
+        numbers = "".join(f", {_finite(value)} AS number_{value}" for value in every)
+        return f"WITH {', '.join(steps)} SELECT * {numbers} FROM doubles"
+
+    # A value is a property or a text column. Value i is the columns json_i and number_i of `rows`.
+
+    def _property(self, key: str) -> int:
+        if key not in self._properties:
+            self._properties[key] = self._values[f"property {key}"] = len(self._values)
+        return self._properties[key]
+
+    def _text_value(self, sql: str) -> int:
+        return self._values.setdefault(f"to_json({sql})::VARCHAR", len(self._values))
+
+    def _subject(self, key: str) -> int:
+        return self._text_value("name") if key == NAME else self._property(key)
+
+    def _sources(self) -> Iterator[tuple[int, str | None]]:
+        """Yield each value with the SQL of its JSON text, or with None if it is a property."""
+        for source, value in self._values.items():
+            yield value, None if source.startswith("property ") else source
+
+    def _lookup(self, key: str, pointers: dict[str, int]) -> str:
+        """Return the SQL that picks a property out of `found`, as `nested.lift` does. Add the paths that it needs."""
+
+        def found(path: tuple[str, ...]) -> str:
+            pointer = "".join("/" + part.replace("~", "~0").replace("/", "~1") for part in path)
+            return f"found[{pointers.setdefault(pointer, len(pointers) + 1)}]::VARCHAR"
+
+        if key.count(".") > _MOST_DOTS:
+            return f"nested_value(object, {self.bind(key)})"
+        whole, *nestings = _nestings(key)
+        candidates = [found(whole)]
+        for path in nestings:
+            candidate = f"nullif({found(path)}, 'null')"
+            for depth in range(1, len(path)):
+                if path[depth].isdigit():  # A JSON pointer would also take this as an index into a list.
+                    candidate = f"CASE WHEN starts_with({found(path[:depth])}, '{{') THEN {candidate} END"
+            candidates.append(candidate)
+        return f"coalesce({', '.join(candidates)})" if nestings else candidates[0]
+
+    def _measurement(self, value: int) -> str:
+        return f"CASE WHEN abs(number_{value}) <= {int(limits.LARGEST_NUMBER)} THEN number_{value} END"
+
+    def _one_of(self, value: int, values: Values) -> str:
+        texts, numbers, digits = [], [], []
+        for wanted in sorted(plain_set(values), key=repr):
+            if isinstance(wanted, str):
+                texts.append(f"to_json({self.bind(wanted)})::VARCHAR")
+            elif wanted is not None and abs(wanted) < _EXACT:
+                numbers.append(self.bind(float(wanted)))
+            elif wanted is not None:
+                digits.append(self.bind(str(wanted)))
+        large = f"CASE WHEN abs(number_{value}) >= {_EXACT} THEN {_digits(value)} END"
+        sides = (f"json_{value}", texts), (f"number_{value}", numbers), (large, digits)
+        tests = [f"{column} IN ({', '.join(wanted)})" for column, wanted in sides if wanted]
+        return f"coalesce({' OR '.join(tests)}, false)" if tests else "false"
+
+    def _within(self, value: int, bounds: Bounds) -> str:
+        number = f"number_{value}"
+        tests = []
+        for operator, bound in ((">=", bounds.at_least), ("<=", bounds.at_most)):
+            if bound is None:
+                continue
+            test = f"{number} {operator} {self.bind(float(bound))}"
+            if abs(bound) >= _EXACT:
+                exact = f"({_digits(value)})::BIGNUM {operator} {self.bind(str(int(bound)))}::BIGNUM"
+                test = f"CASE WHEN abs({number}) >= {_EXACT} THEN {exact} ELSE {test} END"
+            tests.append(test)
+        if not tests:
+            tests.append(f"""({number} IS NOT NULL OR starts_with(json_{value}, '"'))""")
+        if bounds.not_ is not None:
+            tests.append(f"NOT {self._one_of(value, bounds.not_)}")
+        return " AND ".join(tests)
+
+
+def _double(value: int) -> str:
+    """Return the number that a JSON text spells, as `values.plain` reads it. It may still be NaN or infinite."""
+    text = f"json_{value}"
+    return f"""CASE
+        WHEN {text} IS NULL THEN NULL
+        WHEN starts_with({text}, '"') THEN CASE
+            WHEN regexp_full_match({text}, '{_NUMERAL}') THEN {text}[2:-2]::DOUBLE
+            WHEN strlen({text}) NOT IN (6, 7) THEN NULL
+            WHEN lower({text}) = '"true"' THEN 1
+            WHEN lower({text}) = '"false"' THEN 0 END
+        WHEN {text} = 'true' THEN 1
+        WHEN {text} = 'false' THEN 0
+        ELSE TRY_CAST({text} AS DOUBLE) END"""
+
+
+def _finite(value: int) -> str:
+    """Return the double without NaN and infinity. A whole number of over 308 digits is infinite, and stays."""
+    return f"""CASE
+        WHEN double_{value} IS NULL OR isfinite(double_{value}) THEN double_{value}
+        WHEN regexp_full_match(json_{value}, '-?[0-9]+') THEN double_{value} END"""
+
+
+def _digits(value: int) -> str:
+    """Return every digit of a number that is too large for a DOUBLE to have a fraction."""
+    unquoted = f"""trim(json_{value}, '"')"""
+    return (
+        f"CASE WHEN regexp_full_match({unquoted}, '-?[0-9]+') THEN {unquoted} ELSE number_{value}::BIGNUM::VARCHAR END"
+    )
+
+
+def _nestings(key: str) -> Iterator[tuple[str, ...]]:
+    """Yield each way to split a dotted name into keys, in the order in which `nested.lift` tries them."""
+    yield (key,)
+    for dot in re.finditer(r"\.", key):
+        for rest in _nestings(key[dot.end() :]):
+            yield key[: dot.start()], *rest
+
+
+def _define_nested_value(db: DuckDBPyConnection) -> None:
+    def nested_value(text: str | None, key: str) -> str | None:
+        properties = json.loads(text or "{}") or {}
+        lift([properties], [key])
+        return json.dumps(properties[key]) if key in properties else None
+
+    if not db.execute("SELECT 1 FROM duckdb_functions() WHERE function_name = 'python_nested_value'").fetchall():
+        db.create_function(
+            "python_nested_value", nested_value, ["VARCHAR", "VARCHAR"], "VARCHAR", null_handling="special"
+        )  # type: ignore[call-overload]
+    db.execute("CREATE OR REPLACE TEMP MACRO nested_value(text, key) AS json(python_nested_value(text, key))::VARCHAR")
