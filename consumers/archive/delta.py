@@ -178,6 +178,7 @@ class DeltaLog:
         with self._lock:
             if self.latest().version != base.version:
                 raise LostRace
+            self._storage.confirm_leases()
             try:
                 self._delta.create_write_transaction(
                     actions,
@@ -201,7 +202,7 @@ class DeltaLog:
                     raise LostRace from error
             self._storage.secure(_commit_path(self._name, version))
 
-    def tidy(self, now: int, *, clean: bool = True) -> bool:
+    def tidy(self, now: int) -> bool:
         """Write a checkpoint if one is due, and delete the old log files that it replaces. Say if anything was done."""
         from deltalake.exceptions import DeltaError
 
@@ -223,7 +224,7 @@ class DeltaLog:
                 self._snapshot = None
         aged = [version for version, path in checkpoints.items() if files[path] <= now - LOG_RETENTION]
         expired = sorted(path for path, found in numbered.items() if int(found[1]) < max(aged, default=0))
-        if not clean or not expired or "onemore" not in self._commit_info(max(aged)):
+        if not expired or "onemore" not in self._commit_info(max(aged)):
             return due
         self._storage.delete(expired)
         return True

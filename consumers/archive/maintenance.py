@@ -199,7 +199,7 @@ class Vacuum:
             self._begun_at = now
         finished = [sweep for sweep in self._sweeps if self._advance(sweep, now)]
         for sweep in finished:
-            storage.delete(sweep.paths)
+            storage.delete(self._unused(sweep.paths))
             self._sweeps.remove(sweep)
         return bool(finished)
 

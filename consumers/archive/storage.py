@@ -59,6 +59,9 @@ class Storage(Protocol):
     def leases(self, kind: LeaseKind) -> set[str]:
         """Return the names of the leases that any process holds."""
 
+    def confirm_leases(self) -> None:
+        """Fail if a lease of this thread may have been taken for ended."""
+
 
 def open_storage(location: str | Path, *folders: str) -> Storage:
     """Return the storage at a local path or an s3:// address, or at a folder below it."""
@@ -143,6 +146,9 @@ class Folder:
 
     def leases(self, kind: LeaseKind) -> set[str]:
         return {path.name for path in (self._root / "_leases").glob(f"{kind}-*") if is_held(path)}
+
+    def confirm_leases(self) -> None:
+        """A lock lasts as long as its process, however long that stalls."""
 
     def _require_root(self) -> None:
         """Fail if the disk was unmounted, instead of starting a new tree where it used to be."""
