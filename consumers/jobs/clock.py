@@ -1,7 +1,7 @@
 """The live clock: while people play, it moves the watermark by writing a tick to every shard.
 
-Churn is an absence of events, so time has to be a record too. A tick is written only once all that was in the log at its
-time has been applied. It carries the gaps in the feed, so that every shard agrees on them.
+Churn is an absence of events, so time has to be a record too. A tick is written only once all that was in the log at
+its time has been applied. It carries the gaps in the feed, so that every shard agrees on them.
 """
 
 import time

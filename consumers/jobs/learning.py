@@ -1,8 +1,8 @@
 """When learning steps fall, and learning a whole history. Nothing here needs Redis.
 
-A step at time t learns the rows that were released by t − lateness and not by the step before. Steps fall at fixed times
-of the watermark: each day over history, and each hour when live. So no row is skipped or learned twice, however often
-the trainer runs.
+A step at time t learns the rows that were released by t − lateness and not by the step before. Steps fall at fixed
+times of the watermark: each day over history, and each hour when live. So no row is skipped or learned twice, however
+often the trainer runs.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -93,8 +93,8 @@ def _ticks(play: list[int], clock: int, game: Game) -> Iterable[tuple[int, bool]
     """Return the time of each tick, and whether it moves learning on.
 
     There is one at the start of each learning period that has play. The last only moves the watermark, so that where a
-    history ends changes no model. But where churn takes minutes, a whole history may lie inside one period, and then the
-    last tick must learn too.
+    history ends changes no model. But where churn takes minutes, a whole history may lie inside one period, and then
+    the last tick must learn too.
     """
     if not play:
         return []

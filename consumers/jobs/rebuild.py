@@ -58,7 +58,8 @@ def rebuild(
     """Learn all of the archive again and switch to the result. It waits for any other rebuild to end.
 
     `game` is a new definition. The watermark ends at the last play, at the live watermark or at `clock`, whichever is
-    latest. `force` accepts that the log or the archive is not the one that the store was made from, or has lost records.
+    latest. `force` accepts that the log or the archive is not the one that the store was made from, or has lost
+    records.
     """
     with exclusively(system):
         archive = system.any_archive(create=True) if force else system.archive

@@ -41,8 +41,9 @@ class _Job(msgspec.Struct):
 class JobProcess:
     """Calls `target(system, argument, stopping)` in a new process.
 
-    `target` is a module-level function, and the annotation of its second parameter says how `argument` is decoded. A job
-    that has something to finish watches `stopping`, and has ten seconds after it is set. `nice` lowers its priority.
+    `target` is a module-level function, and the annotation of its second parameter says how `argument` is decoded. A
+    job that has something to finish watches `stopping`, and has ten seconds after it is set. `nice` lowers its
+    priority.
     """
 
     def __init__(

@@ -20,7 +20,7 @@ _SECONDS_BETWEEN_RECORDS = 60
 
 
 class Trainer:
-    """Any number may run, because the fence lets only one commit each step. A lease merely spares the others the work."""
+    """Any number may run, because the fence lets only one commit each step. A lease only spares the others work."""
 
     def __init__(self, system: System) -> None:
         self._system = system

@@ -95,8 +95,8 @@ def read_stored(store: Store, places: Sequence[PlayerKey]) -> list[Player | None
     for shard, key in places:
         wanted[shard].append(store.shard_keys[shard].player + key)
     replies = store.server.calls([("MGET", *keys) for keys in wanted.values()])
-    with_absent = [shard for shard, reply in zip(wanted, replies, strict=True) if None in reply]
-    if with_absent and not all(store.server.calls([("EXISTS", store.shard_keys[shard].state) for shard in with_absent])):
+    doubtful = [shard for shard, reply in zip(wanted, replies, strict=True) if None in reply]
+    if doubtful and not all(store.server.calls([("EXISTS", store.shard_keys[shard].state) for shard in doubtful])):
         raise StoreLost("these players")
     values = dict(zip(wanted, map(iter, replies), strict=True))
     return [unpack_player(value) if (value := next(values[shard])) else None for shard, _ in places]

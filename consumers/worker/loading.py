@@ -20,7 +20,7 @@ _BUCKETS_AT_ONCE = 2_000
 
 
 class GenerationLoader:
-    """Add the players, then the erasures and event ids, and then `finish`. A commit raises Conflict if Redis lost any."""
+    """Add the players, then the erasures and event ids, and then `finish`. Raises Conflict if Redis loses any."""
 
     def __init__(self, store: Store) -> None:
         self._store = store

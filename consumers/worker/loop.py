@@ -52,7 +52,7 @@ class Worker:
         except LogTrimmed:
             self._forget()
             raise Unavailable(
-                "The log no longer holds records that the state in Redis lacks. The trainer rebuilds it from the archive."
+                "The log no longer holds records that the state in Redis lacks. The trainer rebuilds that state."
             ) from None
         except BaseException:
             # A commit may have landed though its reply was lost. The stored position will tell.

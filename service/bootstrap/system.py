@@ -1,4 +1,4 @@
-"""Opens the definition, Redis, the log and the archive that a command was pointed at, and checks that they belong together."""
+"""Opens the definition, Redis, the log and the archive that a command names, and checks that they belong together."""
 
 import logging
 from collections.abc import Iterator
@@ -121,7 +121,8 @@ def _create(system: System, game: Game, shards: int | None) -> Identity:
         raise BadInput(f"--shards is {shards}, but the log was written for {written}, for good. Leave it out.")
     if shards and shards > partitions:
         raise BadInput(
-            f"--shards is {shards}, but the log has {partitions} partitions. Leave it out, or add partitions to the topic."
+            f"--shards is {shards}, but the log has {partitions} partitions. "
+            "Leave it out, or add partitions to the topic."
         )
     with exclusively(system):
         if identity := _identity(system):
@@ -135,8 +136,8 @@ def _check_fit(identity: Identity, game: Game | None, log: Log, shards: int | No
     if identity.log != log.identity:
         raise Problem(
             f"The store of {name!r} was made from another log: its topic or data folder was re-created, or --kafka or "
-            "--data names a different one. Point Onemore at the original log, or run `onemore rebuild --force` to go on "
-            "with this one. That keeps all that has been archived."
+            "--data names a different one. Point Onemore at the original log, or run `onemore rebuild --force` to go "
+            "on with this one. That keeps all that has been archived."
         )
     if game and identity.fingerprint != game.fingerprint():
         old, new = identity.definition, definition_of(game)
@@ -166,7 +167,7 @@ def _is_whole(system: System) -> bool:
 
 
 def _check_positions(system: System) -> None:
-    """A worker would notice these too, but only after it had moved other shards on, or new events had filled the hole."""
+    """A worker would notice these too late: after it had moved other shards on, or new events had filled the hole."""
     before = system.log.offset_ranges()
     totals, after = read_totals(system.namespace.refresh(), before), system.log.offset_ranges()
     for partition, (start, _) in before.items():

@@ -16,7 +16,7 @@ from consumers.models.risk.batch import release_windows, released
 from consumers.players.fold import fold
 from consumers.players.player import SessionStats
 from consumers.store.models import read_learned, read_model
-from consumers.store.namespace import read_identity
+from consumers.store.namespace import Namespace, read_identity
 from consumers.store.players import all_players, key_of, read_accounts
 from consumers.store.server import Server
 from consumers.store.totals import read_totals
@@ -207,11 +207,11 @@ class Pipeline:
         rebuild(self.system, self.game, **options)
         return self
 
-    def restart(self, definition):
-        """Start as another process does whose game.toml has been edited in ways that shape no state."""
-        self.game = parse_game(f'name = "{self.game.name}"\n{definition}')
-        self.namespace.adopt(self.game)
-        return self
+    def restart_with(self, definition):
+        """Store an edited definition, as another process does when it starts to serve. Gives that one's namespace."""
+        namespace = Namespace(self.namespace.server, self.game.name, self.log.identity)
+        namespace.adopt(parse_game(f'name = "{self.game.name}"\n{definition}'))
+        return namespace
 
     def history(self):
         return self.system.history()
