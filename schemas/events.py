@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from schemas import limits
 from schemas.problems import Rejected
-from schemas.times import DAY, HOUR, SECOND, YEAR_2000, describe_span, format_time, parse_time
+from schemas.times import DAY, HOUR, SECOND, YEAR_2000, format_time, parse_time
 
 Properties = dict[str, Any]
 Name = Annotated[str, Field(min_length=1, max_length=limits.ID_CHARACTERS)]
@@ -306,14 +306,6 @@ def check_time(value: str | int | float, received: int) -> int:
     if time > received + HOUR:
         raise _bad_time("time_out_of_range", value, f"is over an hour after its receipt at {format_time(received)}")
     return time
-
-
-def too_late(time: int, clock: int, horizon: int) -> Rejected:
-    return Rejected(
-        "too_late",
-        f"time: {format_time(time)} is {describe_span(horizon)} or more behind the clock, {format_time(clock)}, "
-        "and that period is settled. Load history with `onemore import`, which takes any age.",
-    )
 
 
 def player_named_in(record: bytes) -> str | None:

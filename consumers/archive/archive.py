@@ -143,8 +143,8 @@ class Archive:
 
     def add_erasures(self, tombstones: Iterable[Tombstone]) -> int:
         """Add the tombstones that the table does not have yet, and return their number. They hold from now on."""
-        rows = [(key_of_digest(digest), digest, shard, time) for digest, shard, time in dict.fromkeys(tombstones)]
-        return self._add_in_sequence(self._erasures, rows, "key, time", None)
+        rows = [(key_of_digest(each.digest), *each) for each in dict.fromkeys(tombstones)]
+        return self._add_in_sequence(self._erasures, rows, "key, time, guest", None)
 
     def erasures(self, after: int = 0) -> list[Tombstone]:
         """Return the tombstones whose sequence numbers are greater than `after`, in order. They are numbered from 1."""
@@ -153,7 +153,8 @@ class Archive:
             files = [file for file in table.log.latest().files if file.may_hold("sequence", after + 1, inf)]
             if not files:
                 return []
-            query = f"SELECT digest, shard, time FROM {table.scan(files)} WHERE sequence > $after ORDER BY sequence"
+            columns = ", ".join(Tombstone._fields)
+            query = f"SELECT {columns} FROM {table.scan(files)} WHERE sequence > $after ORDER BY sequence"
             with self.connect() as db:
                 return [Tombstone(*row) for row in db.execute(query, {"after": after}).fetchall()]
 

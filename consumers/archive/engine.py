@@ -65,7 +65,7 @@ def load(db: Connection, name: str, columns: Mapping[str, Sequence[Any]], types:
     """Append columns of Python values to a table, which is created if it is new. Parameters would be far slower."""
     from arro3.core import Array, DataType, Table
 
-    arrow_types = {"VARCHAR": DataType.string(), "BLOB": DataType.binary()}
+    arrow_types = {"VARCHAR": DataType.string(), "BLOB": DataType.binary(), "BOOLEAN": DataType.bool()}
     arrays = {
         column: Array(list(values), arrow_types.get(types[column], DataType.int64()))
         for column, values in columns.items()

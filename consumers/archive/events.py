@@ -53,6 +53,7 @@ ERASURES = Layout(
         "digest": "BLOB",
         "shard": "INTEGER",
         "time": "BIGINT",
+        "guest": "BOOLEAN",
         "sequence": "BIGINT",
     },
     statistics=("time", "sequence"),
@@ -75,6 +76,8 @@ class Tombstone(NamedTuple):
     digest: bytes
     shard: int
     time: int
+    guest: bool = False
+    """The plain id was a guest's. An account that has the same spelling is a stranger, whose events stay."""
 
 
 class RemovedSpan(msgspec.Struct, frozen=True):
@@ -128,10 +131,12 @@ def judged(rows: str, erasures: str) -> str:
     whether or not the guest has ever needed one. A link is nothing without its guest, so it goes whole.
     """
     return f"""
-        WITH tombstones AS (SELECT key, max(time) AS until FROM {erasures} GROUP BY key)
+        WITH tombstones AS (
+            SELECT key, max(time) AS until, max(time) FILTER (NOT guest) AS account_until FROM {erasures} GROUP BY key
+        )
         SELECT sent.*,
             coalesce(epoch_us(sent.time) <= twin.until, false) AS names_erased_guest,
-            coalesce(epoch_us(sent.time) <= player.until, false)
+            coalesce(epoch_us(sent.time) <= if(sent.maybe_guest, player.until, player.account_until), false)
                 OR names_erased_guest AND (sent.player_key IS NULL OR sent.type = 'link') AS is_erased
         FROM {rows} AS sent
         LEFT JOIN tombstones AS player ON player.key = sent.player_key

@@ -126,24 +126,28 @@ class EmbeddedLog:
         return shared
 
     def redact(
-        self, ranges: Mapping[int, OffsetRange], players: Collection[bytes], replace: Callable[[Record], bytes | None]
+        self,
+        ranges: Mapping[int, OffsetRange],
+        players: Collection[bytes] | None,
+        replace: Callable[[Record], bytes | None],
     ) -> None:
         """Turn records into rejections, and leave no trace in the file of what they held.
 
-        `replace` is shown each record in the ranges that was appended under an id with one of these digests, and every
-        rejection. It returns the value of the rejection that takes the record's place, or None to keep the record.
-        The call is safe to repeat, and takes time in proportion to the ranges.
+        `replace` is shown the records in the ranges that were appended under an id with one of these digests, or under
+        any if `players` is None, and every rejection. It returns the value of the rejection that takes the record's
+        place, or None to keep the record. The call is safe to repeat, and takes time in proportion to the ranges.
         """
         # The search has a connection of its own, so that a long one holds up nobody.
         with closing(self._connection()) as connection, connection.turn() as db:
             db.execute("PRAGMA temp_store = MEMORY")
             db.execute("CREATE TEMP TABLE wanted (player BLOB PRIMARY KEY) WITHOUT ROWID")
-            db.executemany("INSERT OR IGNORE INTO wanted VALUES (?)", [(player,) for player in players])
+            db.executemany("INSERT OR IGNORE INTO wanted VALUES (?)", [(player,) for player in players or ()])
+            is_wanted = "true" if players is None else "player IN wanted"
             for partition, offsets in ranges.items():
                 rows = db.execute(
                     f"SELECT position, received, value, kind, origin FROM records_{partition:d}"
                     " WHERE position >= ? AND position < ?"
-                    f" AND (kind IN {_REJECTIONS} OR player IN wanted AND kind IN {_PERSONAL})",
+                    f" AND (kind IN {_REJECTIONS} OR {is_wanted} AND kind IN {_PERSONAL})",
                     offsets,
                 )
                 found = [(row[0], value) for row in rows if (value := replace(_record(*row))) is not None]

@@ -26,7 +26,7 @@ class KeptRejection(msgspec.Struct, array_like=True, frozen=True):
     player: bytes | None = None
     """The digest of the id that it is about, so that an erasure finds it."""
     place: tuple[int, int] = (0, 0)
-    """Its partition and offset, or its file's number and line. Rejections that are equal in all fields are kept once."""
+    """Its partition and offset, or its file's number and line. It tells apart rejections that are alike."""
 
 
 _encode = msgspec.msgpack.Encoder().encode

@@ -71,6 +71,8 @@ class RejectionRecord(Struct, frozen=True):
     text: str = ""
     player_id: Annotated[str, Meta(max_length=STORED_ID_CHARACTERS)] | None = None
     count: Annotated[int, Meta(ge=1, le=2**30)] = 1
+    account: _Digest | msgspec.UnsetType = msgspec.UNSET
+    """If this replaced a record of an erased account, its digest. A worker must still tell it from its guest twin."""
 
     @classmethod
     def of(cls, error: Rejected, text: bytes, player_id: str | None) -> "RejectionRecord":

@@ -1,10 +1,12 @@
 """Turns one partition's records into commits. A tick or an erasure gets its own, after all that precedes it."""
 
 from consumers.log import Batch, LogWriter, Record
+from consumers.players.links import is_account
+from consumers.players.player import unpack_player
 from consumers.runtime.metrics import timed
 from consumers.store.namespace import Store
 from consumers.store.shards import Changes, ShardStore
-from consumers.worker.control import Erasure, Tick, Traits, decode_record
+from consumers.worker.control import Erasure, RejectionRecord, Tick, Traits, decode_record
 from consumers.worker.forwarding import Forwarder
 from consumers.worker.intake import Intake, Parsed
 from consumers.worker.linking import decode_step
@@ -51,6 +53,10 @@ class Shard:
                 items = []
                 changes = self._tick(control) if isinstance(control, Tick) else self._erase(control)
                 self._commit(changes, record.offset + 1)
+            elif isinstance(control, RejectionRecord) and (key := self._unknown_account(control)):
+                self._apply(items, record.offset)
+                items = []
+                self._commit(self._establish_account(key), record.offset + 1)
         self._apply(items, batch.position)
 
     def skip(self, record: Record, position: int) -> None:
@@ -89,6 +95,21 @@ class Shard:
         self.state.erasures += namesakes.erase(erasure.time, guest=erasure.guest)
         namesakes.save()
         return changes
+
+    def _establish_account(self, key: bytes) -> Changes:
+        """Stand in for an account's record that was redacted unread, so that its erasure spares its twin."""
+        changes = Changes()
+        namesakes = Namesakes(key, self._read, self.state, changes, self._generation.rules)
+        namesakes.establish_account("")
+        namesakes.save()
+        return changes
+
+    def _unknown_account(self, rejection: RejectionRecord) -> bytes | None:
+        """Return the digest of the account whose record this replaced, unless it is stored as an account already."""
+        if not isinstance(rejection.account, bytes):
+            return None
+        stored = self._read(rejection.account)
+        return None if stored and is_account(unpack_player(stored)) else rejection.account
 
     def _read(self, key: bytes) -> bytes | None:
         [value], _ = self._store.read([key], {})

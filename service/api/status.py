@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from consumers.store.shards import read_rejections
+from consumers.store.archived import read_rejections
 from schemas.model import Models
 from schemas.status import Overview, Rejection, Rejections, Status
 from schemas.times import format_time
@@ -34,7 +34,7 @@ def status_routes(states: GameStateCache) -> APIRouter:
         return Rejections(
             rejections=[
                 Rejection(received=format_time(kept.received), code=kept.code, message=kept.message, text=kept.text)
-                for kept in read_rejections(states.latest.store, states.offset_ranges)[:limit]
+                for kept in read_rejections(states.latest.store, limit)
             ]
         )
 

@@ -6,9 +6,9 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
 from consumers.destinations.settings import DestinationSettings
+from consumers.store.archived import read_rejections
 from consumers.store.campaigns import list_campaigns, read_campaign
 from consumers.store.lease import Lease
-from consumers.store.shards import read_rejections
 from service.dashboard.campaigns import CampaignForm, preview
 from service.dashboard.counts import add_count_pages, first_questions
 from service.dashboard.files import text_of
@@ -62,7 +62,7 @@ def page_routes(states: GameStateCache, keys: Keys, destinations: DestinationSet
         return page(
             "overview",
             overview=status.overview(states.latest),
-            rejections=read_rejections(states.latest.store, states.offset_ranges)[:_REJECTIONS],
+            rejections=read_rejections(states.latest.store, _REJECTIONS),
             snapshot=snapshots.find(),
             origin=str(request.base_url).removesuffix("/"),
             **first_questions(states.latest),

@@ -18,7 +18,7 @@ from consumers.runtime.wall_clock import now
 from consumers.worker.control import RejectionRecord
 from schemas import limits
 from schemas.answers import Receipt
-from schemas.events import parse_event, player_named_in, too_late
+from schemas.events import parse_event, player_named_in, qualified_id
 from schemas.problems import Rejected
 from service.queries.game_state import GameState, GameStateCache
 from service.web.bounds import Body
@@ -36,21 +36,20 @@ class IngestResult:
         self.received = now()
         self.entries: list[Entry] = []
         self.receipt: Receipt = {"accepted": 0, "rejected": []}
-        self._shards, self._horizon = game_state.store.shards, game_state.store.game.horizon
-        self._timeline = game_state.totals.timeline
+        self._shards = game_state.store.shards
 
     def event(self, index: int, value: bytes) -> None:
         try:
             event = parse_event(value, self.received)
-            if event.time <= self._timeline.too_late_until and not event.link:
-                raise too_late(event.time, self._timeline.clock, self._horizon)
         except Rejected as error:
             self.reject(index, error, value, player_named_in(value))
         else:
-            self.entries.append(Entry(owning_shard(event.player_id, self._shards), value, event.player_id))
+            sender = qualified_id(event.player_id, event.role)
+            self.entries.append(Entry(owning_shard(sender, self._shards), value, sender))
             self.receipt["accepted"] += 1
 
     def traits(self, index: int, player_id: str, value: bytes) -> None:
+        """`player_id` is a `qualified_id`."""
         if len(value) > limits.EVENT_BYTES:
             self.reject(index, Rejected("too_large", f"traits: over {limits.EVENT_BYTES:,} bytes."), value, player_id)
         else:
