@@ -123,14 +123,13 @@ def measure(store: Store, campaign: Campaign) -> Campaign:
     results = measure_experiment(store, campaign.id, ongoing=False)
     if results is None:  # Another process has closed or deleted it.
         return campaigns.read_campaign(store, campaign.id) or campaign
-    if not (results.treated.returned or results.holdout.returned) and _was_skipped(campaign, totals):
-        return measure(store, _reopen(store, campaign))
     status = "final" if is_final(store.game, totals.timeline, parse_time(campaign.starts), closes) else "provisional"
     return campaigns.update_campaign(store, campaign.model_copy(update=dict(results) | {"status": status}))
 
 
-def measure_all(store: Store) -> None:
+def measure_all(system: "System") -> None:
     """Every campaign and trigger with a window that has closed."""
+    store = system.namespace.current()
     clock, running = read_totals(store).clock, experiments.running(store)
     ids = set(campaigns.campaign_ids(store))
     for name, closes in running.items():

@@ -11,12 +11,10 @@ from consumers.models.experiments.results import MemberOutcome, results_of
 from consumers.models.ranking import RankedRows, explain, keys_of
 from consumers.players.days import day_of
 from consumers.players.player import Player
-from consumers.players.record import DAYS
 from consumers.players.timeline import WHOLE_GAME, GameTimeline, Gap
 from consumers.runtime.wall_clock import now
 from consumers.store import experiments
 from consumers.store.experiments import Enrolment, Entrant
-from consumers.store.models import kept_labels
 from consumers.store.namespace import Store
 from consumers.store.players import digests_of, read_accounts, read_players
 from consumers.store.ranking.layout import Scoring
@@ -105,11 +103,6 @@ def _unseen(game: Game, gaps: Sequence[Gap], batch: Enrolment, entrant: Entrant)
     return hidden / (batch.closes - batch.opens)
 
 
-def _played_a_day_within(player: Player, batch: Enrolment, store: Store) -> bool:
-    first, last = (day_of(time, store.rules.timezone) for time in (batch.opens, batch.closes))
-    return any(first < day < last and sessions for day, sessions in DAYS.rows(player.record.days))
-
-
 def _present(store: Store, batch: Enrolment, entrants: Sequence[Entrant]) -> list[tuple[Entrant, Player]]:
     accounts = read_accounts(store, [(each.shard, each.player) for each in entrants])
     found = zip(entrants, accounts, strict=True)
@@ -129,19 +122,9 @@ def _outcomes(store: Store, name: str, timeline: GameTimeline, batches: Sequence
                 continue
             digests, ends = digests_of(player), [player.past.end, *(session.end for session in player.open)]
             returned = any(batch.opens < end <= batch.closes for end in ends)
-            # A session whose wait a gap cut off leaves no label, and so only its day is known.
-            returned = returned or (bool(gaps) and _played_a_day_within(player, batch, store))
-            value = valuation.between(player.value, batch.opens, batch.closes) if valuation else None
+            value = None
             at_entry = entrant.treated, entrant.risk, entrant.sessions, entrant.segments
             outcomes.append(
                 MemberOutcome(digests[0], *at_entry, returned, value, _unseen(store.game, gaps, batch, entrant))
             )
-            for digest in digests if player.past.end > batch.closes else ():
-                forgotten[digest].append((outcomes[-1], batch))
-    if forgotten:
-        # A session moves from its player to the lessons and on to the notes, so they are read in that order.
-        settled = ((each.player, each.past.end) for each in kept_labels(store))
-        for digest, end in chain(settled, experiments.noted_sessions(store, name)):
-            for outcome, batch in forgotten.get(digest, ()):
-                outcome.returned |= batch.opens < end <= batch.closes
     return outcomes

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from consumers.log.partitioning import DIGEST_BYTES
 from consumers.models.experiments.results import MemberOutcome
-from consumers.players.player import LabeledSession, Player, Wait
+from consumers.players.player import Player
 from consumers.runtime.wall_clock import now
 from consumers.store.fence import Conflict, split, swap
 from consumers.store.keys import ExperimentKeys
@@ -218,27 +218,6 @@ def save_measurement(store: Store, name: str, old: Measurement, new: Measurement
     if final:
         commands.append(("RPUSH", keys.outcomes, zlib.compress(_encode(final))))
     return swap(store.server, keys.measurement, _encode(old), _encode(new), commands)
-
-
-def note_returns(store: Store, labels: Sequence[LabeledSession | Wait]) -> None:
-    """A player forgets when a session was once a later one has settled, so experiments remember. Safe to repeat."""
-    ends = running(store) if labels else {}
-    measurements = store.server.calls([("GET", ExperimentKeys(store.keys, name).measurement) for name in ends])
-    for (name, closes), stored in zip(ends.items(), measurements, strict=True):
-        since = _decode_measurement(stored).since if stored else closes
-        if sessions := [(each.player, each.past.end) for each in labels if since < each.past.end <= closes]:
-            store.server.call(*noting(store, name, sessions))
-
-
-def noting(store: Store, name: str, sessions: Sequence[tuple[bytes, int]]) -> Command:
-    packed = b"".join(_SESSION.pack(*session) for session in sorted(sessions))
-    return "ZADD", ExperimentKeys(store.keys, name).settled, max(end for _, end in sessions), packed
-
-
-def noted_sessions(store: Store, name: str) -> Iterator[tuple[bytes, int]]:
-    """The player and the end of each."""
-    for packed in store.server.call("ZRANGE", ExperimentKeys(store.keys, name).settled, 0, -1):
-        yield from _SESSION.iter_unpack(packed)
 
 
 @lru_cache(maxsize=4_096)  # Those who entered together share two.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from consumers.log import OffsetRange
 from consumers.players.player import Player
 from consumers.runtime.wall_clock import now
-from consumers.store.lease import Lease
+from consumers.store.lease import is_rebuilding
 from consumers.store.namespace import Namespace, Store
 from consumers.store.totals import Totals, read_totals
 from schemas.times import SECOND, format_time
@@ -55,15 +55,11 @@ class Gate:
 
 
 def _behind(store: Store, totals: Totals, end: LogEnd | None) -> str | None:
-    if Lease(store.server, store.keys, "clock").holder() == "task":
-        return "An import is running."
-    if Lease(store.server, store.keys, "rebuild").holder():
-        return "A rebuild is running."
-    if totals.later_mark:
-        return "The store lacks a rebuild that the log holds, and waits for it."
+    if is_rebuilding(store.server, store.keys):
+        return "An import or a rebuild is running."
     if end is None:
         return "The log is out of reach, so returns cannot be seen."
-    if totals.lag(end.offsets):
+    if totals.worker_lag(end.offsets):
         return "The workers are behind the log, which may hold returns. Check that enough of them are running."
     return None
 

@@ -1,91 +1,52 @@
-"""Runs the dispatcher in a process of its own, where a burst of messages cannot hold the interpreter lock against
-events and queries.
-
-Its parent sends the job by a pipe, since addresses may hold secrets, and then the log's end twice a second. The process
-ends when the pipe closes, so it cannot outlive a parent that is killed.
-"""
+"""Keeps the dispatcher running in a process of its own, where a burst of messages cannot slow events and queries."""
 
 import logging
-import subprocess
-import sys
+import threading
 import time
-from contextlib import suppress
-
-import msgspec
 
 from consumers.destinations.settings import DestinationSettings
+from consumers.jobs.runner import JobProcess
+from consumers.jobs.system import System
 from consumers.jobs.triggers.gate import Gate, LogEnd
-from consumers.log import Log
-from consumers.runtime.logs import LogFormat, LogLevel, configure_logging, logging_in_force
 from consumers.runtime.loops import Loops
 from consumers.runtime.wall_clock import now
-from consumers.store.namespace import Identity, Namespace, Store, stored_game
-from consumers.store.server import Server
-from schemas.problems import Problem
 
 logger = logging.getLogger("onemore")
 _BETWEEN_STARTS = 5
 
 
-class _DispatchJob(msgspec.Struct):
-    url: str
-    identity: Identity
-    destinations: DestinationSettings
-    logging: tuple[LogLevel, LogFormat]
-
-
 class DispatcherProcess:
-    def __init__(self, namespace: Namespace, log: Log, destinations: DestinationSettings) -> None:
-        self._namespace, self._log, self._destinations = namespace, log, destinations
-        self._process: subprocess.Popen[bytes] | None = None
+    def __init__(self, system: System, destinations: DestinationSettings) -> None:
+        self._wiring, self._destinations = system.wiring, destinations
+        self._job: JobProcess | None = None
         self._next_start = 0.0
 
     def step(self) -> bool:
-        if self._process and self._process.poll() is not None:
-            logger.warning("The dispatcher ended with code %s, and will be started again.", self._process.returncode)
+        if self._job and not self._job.running():
+            logger.warning("The dispatcher ended, and will be started again. %s", self._job.failure() or "")
             self.close()
-        if self._process is None and time.monotonic() >= self._next_start:
-            store = self._namespace.current()
-            job = _DispatchJob(store.server.url, store.identity, self._destinations, logging_in_force())
-            # A session of its own keeps Ctrl-C from it, so that it can finish the attempts that it has begun.
-            command = [sys.executable, "-P", "-m", __name__]
-            self._process = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+        if self._job is None and time.monotonic() >= self._next_start:
+            self._job = JobProcess(self._wiring, dispatch, self._destinations)
             self._next_start = time.monotonic() + _BETWEEN_STARTS
-            self._tell(job)
-        self._tell(LogEnd(now(), self._log.offset_ranges()))
         return False
 
     def close(self) -> None:
-        process, self._process = self._process, None
-        if process:
-            with suppress(subprocess.TimeoutExpired):
-                process.communicate(timeout=10)
-            process.kill()
-            process.wait()
-
-    def _tell(self, news: _DispatchJob | LogEnd) -> None:
-        if self._process and (pipe := self._process.stdin):
-            with suppress(BrokenPipeError):
-                pipe.write(msgspec.json.encode(news) + b"\n")
-                pipe.flush()
+        job, self._job = self._job, None
+        if job:
+            job.close()
 
 
-def _main() -> None:
+def dispatch(system: System, destinations: DestinationSettings, stopping: threading.Event) -> None:
     from consumers.jobs.triggers.dispatcher import start_dispatching
 
-    job = msgspec.json.decode(sys.stdin.buffer.readline(), type=_DispatchJob)
-    configure_logging(*job.logging)
-    try:
-        gate = Gate(Namespace(Store(Server(job.url), job.identity, stored_game(job.identity))))
-        with Loops() as loops:
-            start_dispatching(loops, gate, job.destinations)
-            for line in sys.stdin.buffer:
-                gate.note(msgspec.json.decode(line, type=LogEnd))
-                loops.wait(0)
-    except Problem as problem:
-        logger.error("The dispatcher cannot go on: %s", problem)
-        sys.exit(1)
+    gate = Gate(system.namespace)
 
+    def watch_log() -> bool:
+        gate.note(LogEnd(now(), system.log.offset_ranges()))
+        return False
 
-if __name__ == "__main__":
-    _main()
+    with Loops() as loops:
+        loops.start("watch on the log", watch_log, 0.5)
+        start_dispatching(loops, gate, destinations)
+        while not stopping.wait(0.5):
+            loops.wait(0)
