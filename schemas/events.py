@@ -19,6 +19,7 @@ Name = Annotated[str, Field(min_length=1, max_length=limits.ID_CHARACTERS)]
 Role = Literal["account", "guest", "unknown"]
 """How an id was sent: as `player_id`, as `guest_id` alone, or as `player_id` with `maybe_guest`."""
 
+UUID_PATTERN = r"\{?[0-9A-Fa-f]{8}(?:-?[0-9A-Fa-f]{4}){3}-?[0-9A-Fa-f]{12}\}?"
 TWIN_PREFIX = "~guest:"
 STORED_ID_CHARACTERS = len(TWIN_PREFIX) + limits.ID_CHARACTERS
 """The longest id that an answer can hold, which is a guest twin's."""

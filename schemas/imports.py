@@ -17,7 +17,7 @@ class RejectedRow(NamedTuple):
 
 
 class ImportReport(BaseModel):
-    """rows = applied + duplicate + rejected + skipped. A dry run leaves null what only the store can tell."""
+    """Each row has one outcome: applied, duplicate, rejected or skipped. A dry run leaves null what only the store can tell."""
 
     rows: int
     events: int
@@ -27,7 +27,9 @@ class ImportReport(BaseModel):
     """A vendor's calls that are not play, and rows after `--as-of`."""
     applied: int | None = None
     duplicate: int | None = None
-    """Rows that the log held already."""
+    """Rows that the archive held already, and copies of other rows in the files."""
+    replaced: int | None = None
+    """Stored events whose place the applied rows took, because an earlier release had imported the same rows."""
     rejected: int
     rejected_by_reason: dict[str, int]
     rejected_examples: list[dict[str, Any]]
@@ -39,5 +41,5 @@ class ImportReport(BaseModel):
     clock: Time | None = None
     notes: list[str]
     rebuilt: bool = False
-    """All history was learned again: the files reached behind the clock, or linked or excluded earlier play."""
+    """Whether all history was learned again. That is so after every import but a dry run."""
     gaps: list[FeedGap] = Field(default_factory=list)

@@ -6,7 +6,7 @@ until the new one is whole, so an interrupted rebuild changes nothing.
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 
 from msgspec.structs import replace
@@ -54,22 +54,27 @@ def rebuild(
     clock: int = 0,
     force: bool = False,
     progress: OnProgress | None = None,
+    change: Callable[[Archive, Game], None] | None = None,
 ) -> Totals:
     """Learn all of the archive again and switch to the result. It waits for any other rebuild to end.
 
     `game` is a new definition. The watermark ends at the last play, at the live watermark or at `clock`, whichever is
     latest. `force` accepts that the log or the archive is not the one that the store was made from, or has lost
     records.
+    `change` commits an import first. It runs under the same lease, so the trainer does not rebuild for it as well.
     """
     with exclusively(system):
         archive = system.any_archive(create=True) if force else system.archive
-        previous = _latest_identity(system, archive)
+        previous = latest_identity(system, archive)
         assert previous, "A store is created before it is rebuilt."
         if force:
             accept_loss(archive, system.log)
         game = game or previous.game
         with closing(Archiver(archive, system.log, game, previous.shards, system.namespace.server)) as archiver:
             archiver.drain()
+            if change:
+                change(archive, game)
+                archiver.drain()  # An import may name guests of an erased account, who are now erased too.
         return build_generation(system, game, previous.shards, clock=clock, progress=progress)
 
 
@@ -88,7 +93,7 @@ def build_generation(
     Unless it must `relearn`, the models go on from the trainer's recorded state, if that is still valid.
     """
     archive, server, log = system.any_archive(), system.namespace.server, system.log
-    live, previous = read_identity(server, game.name), _latest_identity(system, archive)
+    live, previous = read_identity(server, game.name), latest_identity(system, archive)
     earlier = _earlier_totals(system) if live else None
     logger.info("Rebuilding from the archive.", extra={"event": "rebuild"})
     # An interrupted rebuild, or a partial loss of Redis, may have left keys under the number that this one will take.
@@ -150,7 +155,7 @@ def _fill(
     return learned
 
 
-def _latest_identity(system: System, archive: Archive) -> Identity | None:
+def latest_identity(system: System, archive: Archive) -> Identity | None:
     """Return the later of Redis's and the archive's. Either may have lost the last generation."""
     known = [read_identity(system.namespace.server, system.wiring.game), recorded_identity(archive)]
     return max(filter(None, known), key=lambda each: (each.generation, each.defined_at), default=None)

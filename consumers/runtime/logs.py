@@ -19,7 +19,7 @@ def configure_logging(level: LogLevel, form: LogFormat) -> None:
     logging.captureWarnings(True)
     logging.getLogger("onemore").setLevel(level.upper())
     # Every failure of these that matters comes back as a Problem, with its remedy.
-    for library in ("kafka", "bs4"):
+    for library in ("kafka",):
         logging.getLogger(library).setLevel(logging.CRITICAL)
 
 

@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from bs4 import UnicodeDammit
-
 from schemas import limits
 from schemas.game import Game, parse_game
 from schemas.problems import BadInput
+from service.bootstrap.encoding import text_encoding
 
 DEFAULT_GAME = Path("game.toml")
 
@@ -57,4 +56,4 @@ def read_definition(path: Path) -> str:
         raise BadInput(f"Cannot read the game definition {path}: {error.strerror}.") from None
     if len(saved) > limits.DEFINITION_BYTES:
         raise BadInput(f"{path} is over {limits.DEFINITION_BYTES:,} bytes, too large for a game definition.")
-    return str(UnicodeDammit(saved, user_encodings=["utf-8", "windows-1252"]).unicode_markup)
+    return saved.decode(text_encoding(saved) or "utf-8", errors="replace")

@@ -12,6 +12,7 @@ from schemas.problems import BadInput
 from service.cli.options import (
     DATA,
     FILES,
+    ArchiveLocation,
     ChurnAfter,
     Data,
     Files,
@@ -30,7 +31,7 @@ from service.cli.output import by_reason, progress, say, say_json, say_table, sa
 if TYPE_CHECKING:
     from schemas.game import Game
     from schemas.imports import ImportReport
-    from service.importer.files.history import History
+    from service.importer.history import History
 
 
 def import_(
@@ -42,6 +43,7 @@ def import_(
     data: Data = DATA,
     redis: Redis = None,
     kafka: Kafka = None,
+    archive: ArchiveLocation = None,
     shards: Shards = None,
     as_json: Json = False,
 ) -> None:
@@ -49,11 +51,11 @@ def import_(
 
     The service may be running or not.
     """
-    from consumers.jobs.catch_up import shards_for
+    from consumers.jobs.letter_case import check_letter_case
     from schemas.game import Game
     from service.bootstrap.settings import Settings, read_game
     from service.bootstrap.system import NoStore, open_system
-    from service.importer.importing import import_history, preview, rejected_rows
+    from service.importer.importing import import_history, preview
     from service.queries.letter_case import letter_case_notes
     from service.reports.results import write_rejected
 
@@ -64,23 +66,23 @@ def import_(
         _spare(files + traits, [rejected])
         write_rejected(rejected, ())  # A path that cannot be written is reported before anything is loaded.
     with ExitStack() as stack:
-        settings, definition, system = Settings(game, data, redis, kafka, shards), read_game(game), None
+        settings, definition, system = Settings(game, data, redis, kafka, shards, archive), read_game(game), None
         # The files are read before a store is made, so a mistake in them leaves none behind.
-        if redis or (data / "redis").is_dir():
+        if settings.has_store:
             with suppress(NoStore):
                 system = stack.enter_context(open_system(settings, create=False))
                 definition = system.namespace.current().game
         history = stack.enter_context(read_files(files, traits, definition or Game()))
         if dry_run or not history.size:
-            report, rows = preview(history), rejected_rows(history)
+            report = preview(history)
         else:
-            system = system or stack.enter_context(open_system(settings, embedded_shards=shards_for(history.size)))
-            with progress("Learning", history.size) as advance:
-                report, listed = import_history(system, history, progress=advance)
-            rows = listed()
+            system = system or stack.enter_context(open_system(settings))
+            with progress("Learning") as advance:
+                report = import_history(system, history, progress=advance)
+            check_letter_case(system)
             report.notes += letter_case_notes(system.namespace.current())
         if rejected:
-            write_rejected(rejected, rows)
+            write_rejected(rejected, history.rejections())
     if as_json:
         say_json(report.model_dump_json(indent=2))
     else:
@@ -101,6 +103,7 @@ def analyze(
     as_json: Json = False,
 ) -> None:
     """From files to a report and each player's risk, with no set-up."""
+    from schemas.game import parse_game
     from service.reports.findings import findings
     from service.reports.tables import COUNT_TABLES
 
@@ -118,8 +121,8 @@ def analyze(
             raise BadInput(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from None
         from service.cli import analysis  # The studies take seconds to load, and a mistake should not wait for them.
 
-        with progress("Learning", history.events) as advance:
-            found = analysis.analyze(history, out / "game.toml", out, moment, advance)
+        with progress("Learning") as advance:
+            found = analysis.analyze(history, parse_game(text), out, moment, advance)
     found.imported.notes[:] = dict.fromkeys([*notes, *found.imported.notes])
     states = Counter(each["state"] for each in found.players)
     if as_json:
@@ -205,7 +208,7 @@ def read_files(files: list[Path], traits: list[Path], game: "Game", until: int |
 @contextmanager
 def _read(files: list[Path], traits: list[Path], game: "Game", until: int | None = None) -> Iterator["History"]:
     from consumers.runtime.wall_clock import now
-    from service.importer.files.history import read_history
+    from service.importer.history import read_history
 
     with ExitStack() as stack:
         with progress("Reading") as advance:
@@ -235,6 +238,7 @@ def _show(report: "ImportReport", said: list[str], where_all_are: str) -> None:
             else report.applied,
             "Traits": report.traits or None,
             "Duplicate": report.duplicate,
+            "Replaced": report.replaced or None,
             "Rejected": by_reason(report.rejected, report.rejected_by_reason),
             "Skipped": report.skipped or None,
             "Players": report.players,

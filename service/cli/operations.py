@@ -114,16 +114,16 @@ def snapshot(
     if snapshot_id and scope != Scope():
         raise BadInput("A snapshot never changes, so --segment, --since and --last-days go only with a new one.")
     with open_system(Settings(game, data, redis, kafka, archive=archive), create=False, adopt=False) as system:
-        store = system.namespace.current()
         if snapshot_id is None:
             from consumers.jobs.snapshots import take_snapshot
 
             with progress("Studying"):
-                found = take_snapshot(store, list(system.log.offset_ranges()), new_request(scope).id, scope)
-        elif kept := read_snapshot(store, snapshot_id):
+                found = take_snapshot(system, new_request(scope).id, scope)
+        elif kept := read_snapshot(system.archive, snapshot_id):
             found = kept
         else:
-            newest = ", ".join(each.id for each in list_snapshots(store)[:5]) or "none; leave out the id to take one"
+            ids = [each.id for each in list_snapshots(system.archive)]
+            newest = ", ".join(ids[:5]) or "none; leave out the id to take one"
             raise BadInput(f"There is no snapshot {snapshot_id!r}. The newest are: {newest}.")
     if out:
         from service.reports.results import write_snapshot
@@ -137,13 +137,13 @@ def snapshot(
 
 def rebuild(
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE]...", help="History that the log no longer holds.")
+        list[Path] | None, typer.Argument(metavar="[FILE]...", help="History to put in place of the archive's.")
     ] = None,
     cut: Annotated[
         str | None,
         option(
             "cut",
-            "Take events before this from the files, and later ones from the log. Default: where the files end.",
+            "Take events before this from the files, and later ones from the archive. Default: where the files end.",
             "TIME",
         ),
     ] = None,
@@ -156,33 +156,39 @@ def rebuild(
     force: Annotated[bool, option("force", "Go on though some of the history would be forgotten.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Learn all history again in order of time, under the present definition, then switch to it.
+    """Learn all of the archive again under the present definition, then switch to the result.
 
     The service may keep running.
     """
+    from consumers.jobs.rebuild import latest_identity
     from schemas.times import format_time
     from service.bootstrap.settings import Settings
-    from service.bootstrap.system import open_parts
+    from service.bootstrap.system import check_shards, open_parts
     from service.cli.history import read_files
-    from service.importer.rebuild import rebuild as replay
+    from service.importer.importing import rebuild_from_files
 
     settings = Settings(game, data, redis, kafka, shards, archive)
     if cut and not files:
-        raise BadInput("--cut says up to when files take the place of the log. Name the files too.")
+        raise BadInput("--cut says up to when files take the place of the archive's events. Name the files too.")
     until = instant("cut", cut) if cut else 0
     with ExitStack() as stack:
-        parts = stack.enter_context(open_parts(settings, create=False, afresh=force or bool(files)))
-        history = stack.enter_context(read_files(files, [], parts[0], until - 1 if until else None)) if files else None
+        system, given = stack.enter_context(open_parts(settings, create=False, afresh=force or bool(files)))
+        identity = latest_identity(system, system.any_archive(create=force))
+        assert identity, "A store that could be opened has an identity."
+        check_shards(identity, shards)
+        definition, history = given or identity.game, None
+        if files:
+            history = stack.enter_context(read_files(files, [], definition, until - 1 if until else None))
         if history and history.days:
             until = until or history.days[-1].last + 1
-            say(f"Events before {format_time(until)} come from the files, and later ones from the log.", aside=True)
+            say(f"Events before {format_time(until)} come from the files, and later ones from the archive.", aside=True)
             if history.rejected:
                 say(f"{history.rejected:,} rows are left out. `onemore import --dry-run` says why.", aside=True)
-        with progress("Replaying") as advance:
-            totals = replay(*parts, shards=shards, force=force, progress=advance, history=history, cut=until)
+        with progress("Rebuilding") as advance:
+            totals = rebuild_from_files(system, history, definition, cut=until, force=force, progress=advance)
     figures = dict(totals.counts) | {"players": totals.players, "sessions": totals.sessions}
     if as_json:
-        say_json(json.dumps({"definition": parts[0].fingerprint(), "counts": figures}, indent=2))
+        say_json(json.dumps({"definition": definition.fingerprint(), "counts": figures}, indent=2))
     else:
         say("The rebuilt state is live.")
         say_table({name.capitalize(): value for name, value in figures.items()})

@@ -1,138 +1,72 @@
-"""Imports history that has been read from files, and accounts for every row."""
+"""Commits history to the archive, rebuilds from it, and accounts for every row."""
 
 import logging
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, filterfalse, pairwise
+from collections.abc import Iterable, Sequence
+from itertools import chain, pairwise
+from typing import TYPE_CHECKING, Any
 
-import msgspec
-from msgspec.structs import replace
-
-from consumers.log.partitioning import digest
-from consumers.models.feed.report import report_gaps
-from consumers.store.imports import begin_import, end_import
-from consumers.store.namespace import Store
-from consumers.store.players import read_erasures
-from consumers.store.totals import read_totals
-from consumers.worker.control import ERASED, RejectionRecord
-from schemas import limits
+from consumers.archive import Archive, Removal, Tombstone
+from consumers.archive.engine import Connection, load, scalar
+from consumers.archive.events import judged
+from consumers.log.partitioning import key_of_digest, player_key
+from consumers.migrations.reimport import replaced_rows
+from consumers.players.days import day_of
+from consumers.players.timeline import GameTimeline
+from consumers.runtime.wall_clock import now
+from schemas.events import guest_twin
+from schemas.game import Game
 from schemas.imports import ImportReport, RejectedRow
-from schemas.times import DAY, format_time
-from service.bootstrap.system import System
-from service.importer.files.history import EventDay, History, HistoryRow
-from service.importer.identity import ImportedIds
-from service.ingest.feed import HistoryItem, feed
+from schemas.problems import BadInput, Problem
+from schemas.times import DAY, HOUR, MINUTE, format_time
+from service.importer.history import EventDay, History, history_of
+from service.importer.staging import SPELLING_LINK
+
+if TYPE_CHECKING:
+    from consumers.jobs.learning import OnProgress
+    from consumers.jobs.system import System
+    from consumers.store.totals import Totals
 
 logger = logging.getLogger("onemore")
 _GAPS_NOTED = 5
 _STRAGGLER_GAP = 30 * DAY
 _STRAGGLER_SHARE = 0.01
 _EXAMPLES = 10
+_EXAMPLES_OF_A_CODE = 3
+_ROWS_AT_ONCE = 10_000
+_QUARTER_HOUR = 15 * MINUTE  # Every time zone's midnight is on a quarter of an hour.
+_ERASED = "The player has been erased, and this row is from before that."
+
+# The staged rows, less the links between spellings that need no commit. A row whose id is a row's number has the
+# time joined to it, unless it is a copy of a live event that had that number as its own id.
+_ARRIVING = f"""
+    CREATE OR REPLACE TEMP VIEW arriving AS
+    SELECT staged.* REPLACE (coalesce(live.id, staged.id) AS id)
+    FROM staged LEFT JOIN numbered_live_events AS live
+        ON live.sender = coalesce(staged.player_id, staged.guest_id) AND live.name = staged.name
+            AND live.id_with_time = staged.id
+    WHERE staged.type <> 'link' OR NOT starts_with(staged.id, '{SPELLING_LINK}')
+        OR staged.id NOT IN (FROM needless_links)"""
+
+_NUMBERED_LIVE_EVENTS = """
+    CREATE OR REPLACE TEMP TABLE numbered_live_events AS
+    SELECT DISTINCT coalesce(player_id, guest_id) AS sender, name, id, id || '@' || epoch_us(time) AS id_with_time
+    FROM events WHERE $wanted AND source = 'live' AND regexp_full_match(id, '[0-9]{1,9}')"""
+
+# The rows of the files with the keys by which tombstones find them. An id without any tombstone has the key 0.
+_KEYED_ROWS = """(
+    SELECT file, line, id, type, make_timestamptz(time) AS time,
+        if(role = 'guest', NULL, coalesce(senders.key, 0)) AS player_key,
+        if(role = 'guest', senders.twin_key, guests.twin_key) AS twin_key
+    FROM file_rows
+    LEFT JOIN erased_ids AS senders ON senders.spelling = sender
+    LEFT JOIN erased_ids AS guests ON guests.spelling = guest
+)"""
 
 
 def preview(history: History) -> ImportReport:
-    """What the files hold, without a store."""
-    return _report(history, list(history.notes), rejected_rows(history))
-
-
-class ErasedRows:
-    """What is said of erased players from before their erasure, which must not enter the log again."""
-
-    def __init__(self, store: Store) -> None:
-        erasures = read_erasures(store) if read_totals(store).erasures else {}
-        self._erased = {key: time for (_, key), time in erasures.items()}
-
-    def others(self, history: History) -> Iterator[HistoryItem]:
-        rows = history.records()
-        if self._erased:
-            rows = map(self._without_erased_guest, filterfalse(self._holds, rows))
-        return (HistoryItem(r.time, r.player_id, r.value, r.kind, r.link, r.guest_id, r.added) for r in rows)
-
-    def rejected(self, history: History) -> Iterator[RejectedRow]:
-        rows = filter(self._holds, history.records()) if self._erased else ()
-        return (RejectedRow(row.file, row.line, ERASED.code, ERASED.message, "") for row in rows if not row.added)
-
-    def _holds(self, row: HistoryRow) -> bool:
-        return self._is_erased(row.player_id, row.time) or (row.link and self._is_erased(row.guest_id, row.time))
-
-    def _without_erased_guest(self, row: HistoryRow) -> HistoryRow:
-        """Another account on the same device keeps its play."""
-        if not self._is_erased(row.guest_id, row.time):
-            return row
-        fields = msgspec.json.decode(row.value, type=dict[str, msgspec.Raw])
-        del fields["guest_id"]
-        return row._replace(value=msgspec.json.encode(fields), guest_id=None)
-
-    def _is_erased(self, player_id: str | None, time: int) -> bool:
-        return player_id is not None and time <= self._erased.get(digest(player_id), -1)
-
-
-def import_history(
-    system: System, history: History, *, end: int | None = None, progress: Callable[[int], None] = lambda _: None
-) -> tuple[ImportReport, Callable[[], Iterator[RejectedRow]]]:
-    """Gives the report, and a way to list every rejected row while `history` is open."""
-    store, days = system.namespace.current(), history.days
-    erased, period = ErasedRows(store), (days[0].first, days[-1].last) if days else (0, 0)
-    files = ", ".join(dict.fromkeys(file.name for file in history.files))[: limits.REJECTION_CHARACTERS]
-
-    def rejected() -> Iterator[RejectedRow]:
-        return chain(rejected_rows(history), erased.rejected(history))
-
-    report = _report(history, list(history.notes), rejected())
-    rejections = (RejectionRecord(each.code, each.message, each.text, each.player_id) for each in history.rejections())
-    of_erased = report.rejected_by_reason.get(ERASED.code, 0)
-    fed = feed(
-        system,
-        erased.others(history),
-        chain(rejections, [replace(ERASED, count=of_erased)] if of_erased else []),
-        first_play=period[0] or None,
-        size=history.size,
-        ids=ImportedIds(lambda: erased.others(history), has_guests=history.has_guests),
-        end=end,
-        progress=progress,
-        on_start=lambda: begin_import(store, *period, files),
-    )
-    end_import(store, *period)
-
-    taken = max(report.rows - report.rejected - report.skipped, 0)
-    report.applied = min(fed.applied, taken)
-    report.duplicate = taken - report.applied
-    report.players, report.sessions = fed.after.players, fed.after.sessions
-    report.clock = format_time(fed.after.clock) if fed.after.clock else None
-    report.rebuilt, report.gaps = fed.rebuilt, report_gaps(fed.after.timeline, store.game)
-    if of_erased:
-        report.notes.append(f"{of_erased:,} rows were left out, because their players have been erased.")
-    if fed.rebuilt and not fed.late_ids:
-        report.notes.append("The files reach behind the clock, so all history was learned again, in order of time.")
-    elif fed.rebuilt:
-        report.notes.append("Links and exclusions were resolved first, and then all history was learned.")
-    elif fed.late_ids:
-        report.notes.append(
-            "Links or exclusions in the files come after play that they change, and the log no longer holds all of "
-            "the history. Players are counted rightly, but what was learned from that play stays. To learn it again, "
-            "run `onemore rebuild FILE…` with an export of the whole history."
-        )
-    report.notes += [gap.message for gap in report.gaps[-_GAPS_NOTED:]]
-    if len(report.gaps) > _GAPS_NOTED:
-        report.notes.append(f"The feed has {len(report.gaps):,} gaps in all, which `onemore status` lists.")
-    fields = report.model_dump(include={"applied", "duplicate", "rejected"})
-    text = "Imported: %(applied)d applied, %(duplicate)d duplicate, %(rejected)d rejected."
-    logger.info(text, fields, extra={"event": "import", **fields})
-    return report, rejected
-
-
-def rejected_rows(history: History) -> Iterator[RejectedRow]:
-    return (RejectedRow(each.file, each.line, each.code, each.message, each.text) for each in history.rejections())
-
-
-def _report(history: History, notes: list[str], rejected: Iterator[RejectedRow]) -> ImportReport:
-    reasons = Counter[str]()
-    examples: list[dict[str, object]] = []
-    for row in rejected:
-        reasons[row.code] += 1
-        if reasons[row.code] <= 3 and len(examples) < _EXAMPLES:
-            examples.append(row._asdict())
-    days, body = history.days, _without_stragglers(history.days)
+    """Report what the files hold, without a store."""
+    days, notes = history.days, list(history.notes)
+    body = _without_stragglers(days)
     if body and (early := sum(day.events for day in days if day.last < body[0].first)):
         notes.append(f"{early:,} events are dated long before the rest, from {format_time(days[0].first)}.")
     if body and (late := sum(day.events for day in days if day.first > body[-1].last)):
@@ -142,9 +76,9 @@ def _report(history: History, notes: list[str], rejected: Iterator[RejectedRow])
         events=history.events,
         traits=history.traits,
         skipped=history.skipped,
-        rejected=reasons.total(),
-        rejected_by_reason=dict(reasons),
-        rejected_examples=examples,
+        rejected=history.rejected,
+        rejected_by_reason=dict(history.rejected_by_reason),
+        rejected_examples=_examples(history.rejections()),
         players=history.players,
         first=format_time(days[0].first) if days else None,
         last=format_time(days[-1].last) if days else None,
@@ -152,9 +86,190 @@ def _report(history: History, notes: list[str], rejected: Iterator[RejectedRow])
     )
 
 
+def import_history(
+    system: "System", history: History, *, clock: int = 0, progress: "OnProgress | None" = None
+) -> ImportReport:
+    """Add history to the archive in one commit, and rebuild. The watermark goes on to `clock`, if that is later."""
+    from consumers.jobs.rebuild import rebuild
+
+    reports: list[ImportReport] = []
+
+    def commit(archive: Archive, game: Game) -> None:
+        reports.append(archive_history(archive, game, history))
+
+    totals = rebuild(system, clock=clock, progress=progress, change=commit)
+    [report] = reports
+    report.rebuilt = True
+    note_outcome(report, totals.players, totals.sessions, totals.timeline, system.namespace.current().game)
+    fields = report.model_dump(include={"applied", "duplicate", "rejected"})
+    text = "Imported: %(applied)d applied, %(duplicate)d duplicate, %(rejected)d rejected."
+    logger.info(text, fields, extra={"event": "import", **fields})
+    return report
+
+
+def note_outcome(report: ImportReport, players: int, sessions: int, timeline: GameTimeline, game: Game) -> None:
+    """Add to a report what is known only once the history has been learned."""
+    from consumers.models.feed.report import report_gaps
+
+    report.players, report.sessions = players, sessions
+    report.clock = format_time(timeline.game_clock()) if timeline.game_clock() else None
+    report.gaps = report_gaps(timeline, game)
+    report.notes += [gap.message for gap in report.gaps[-_GAPS_NOTED:]]
+    if len(report.gaps) > _GAPS_NOTED:
+        report.notes.append(f"The feed has {len(report.gaps):,} gaps in all, which `onemore status` lists.")
+
+
+def load_events(
+    system: "System", events: Iterable[dict[str, Any]], *, clock: int = 0, progress: "OnProgress | None" = None
+) -> ImportReport:
+    """Import events that have the form in which they are sent, in any order."""
+    with history_of(events, system.namespace.current().game, now()) as history:
+        return import_history(system, history, clock=clock, progress=progress)
+
+
+def rebuild_from_files(
+    system: "System",
+    history: History | None,
+    game: Game | None = None,
+    *,
+    cut: int = 0,
+    force: bool = False,
+    progress: "OnProgress | None" = None,
+) -> "Totals":
+    """Replace the archive's events before `cut` with the history, in one commit, and rebuild.
+
+    With `force`, the files may lack days that the archive has, and rows that are dated in the future are removed too.
+    They can only have been accepted by a machine whose date was wrong.
+    """
+    from consumers.jobs.rebuild import rebuild
+
+    if history and not history.events:
+        raise BadInput("The files hold no event from before the cut, so nothing was rebuilt.")
+    conditions = [f"type IN ('event', 'session') AND epoch_us(time) < {cut:d}"] if history else []
+    if force:
+        conditions.append(f"epoch_us(time) > {now() + HOUR:d}")
+    removal = Removal(" OR ".join(f"({condition})" for condition in conditions))
+
+    def commit(archive: Archive, game: Game) -> None:
+        if history:
+            if not force:
+                _check_days(archive, game, history, cut)
+            archive_history(archive, game, history, remove=removal)
+        elif force:
+            with history_of((), game, now()) as nothing:
+                archive_history(archive, game, nothing, remove=removal)
+
+    return rebuild(system, game, force=force, progress=progress, change=commit)
+
+
+def archive_history(archive: Archive, game: Game, history: History, *, remove: Removal | None = None) -> ImportReport:
+    """Add history to the archive in one commit, and report what became of its rows.
+
+    The commit also removes the rows that `remove` names or, without it, those that release 1.x made of the same rows.
+    Rows of erased players are added to `history.rejections()`.
+    """
+    db, rejected = history.db, dict(history.rejected_by_reason)
+    report = preview(history)
+    tombstones = archive.erasures()
+    with archive.read(db) as reading:
+        since = history.days[0].first - DAY if history.days else now()
+        reading.attach_events("events", since=min(since, scalar(db, "SELECT min(time) FROM spellings") or since))
+        db.execute(_NUMBERED_LIVE_EVENTS, {"wanted": any(file.is_numbered for file in history.files)})
+        db.execute("CREATE OR REPLACE TEMP TABLE needless_links (id VARCHAR)")
+        if tombstones:
+            _list_erased_rows(history, tombstones)
+        spelling_links = _count_new_spelling_links(db)
+        exports = [number for number, file in enumerate(history.files) if file.is_export]
+        older = None if remove else replaced_rows(db, "file_rows", exports, game.timezone)
+    db.execute(_ARRIVING)
+    if remove:
+        from consumers.history.links import settle_claims
+
+        settle_claims(archive)  # Links outlast the events that made them.
+    if tombstones:
+        from consumers.jobs.erasure import note_erased_claims
+
+        note_erased_claims(archive, db, "arriving")
+    added = archive.add_events(db, "arriving", horizon=game.horizon, rejected=rejected, remove=remove or older)
+
+    report.applied, report.duplicate, report.replaced = added.applied - spelling_links, added.duplicate, added.replaced
+    if added.erased:
+        report.rejected += added.erased
+        report.rejected_by_reason["erased"] = added.erased
+        report.rejected_examples = _examples(history.rejections())
+        report.notes.append(f"{added.erased:,} rows were left out, because their players have been erased.")
+    if older and added.replaced:
+        report.notes.append(
+            f"{added.replaced:,} rows had been imported by an earlier release, and replaced what it made of them."
+        )
+    return report
+
+
+def _list_erased_rows(history: History, tombstones: Sequence[Tombstone]) -> None:
+    """Add the rows that the archive is going to drop to the history's rejections, without their text."""
+    db, erased = history.db, {key_of_digest(tombstone.digest) for tombstone in tombstones}
+    found: list[tuple[str, int, int]] = []
+    db.execute("SELECT sender FROM parts UNION SELECT guest FROM parts WHERE guest IS NOT NULL")
+    while ids := db.fetchmany(_ROWS_AT_ONCE):
+        keyed = ((spelling, player_key(spelling), player_key(guest_twin(spelling))) for (spelling,) in ids)
+        found += (each for each in keyed if not erased.isdisjoint(each[1:]))
+    if not found:
+        return
+    types = {"spelling": "VARCHAR", "key": "BIGINT", "twin_key": "BIGINT"}
+    db.execute("DROP TABLE IF EXISTS erased_ids")
+    load(db, "erased_ids", dict(zip(types, zip(*found, strict=True), strict=True)), types)
+    rows = f"FROM ({judged(_KEYED_ROWS, 'erasures')}) WHERE is_erased"
+    db.execute(f"INSERT INTO needless_links SELECT id {rows} AND file IS NULL")
+    db.execute(f"SELECT file, line {rows} AND file IS NOT NULL ORDER BY ALL")
+    places = chain.from_iterable(iter(lambda: db.fetchmany(_ROWS_AT_ONCE), []))
+    history.list_rejected(RejectedRow(history.files[file].name, line, "erased", _ERASED, "") for file, line in places)
+
+
+def _count_new_spelling_links(db: Connection) -> int:
+    """Count the links between spellings that the archive lacks. They are no rows of the files, and are not reported."""
+    if not scalar(db, "SELECT count(*) FROM spellings WHERE is_linked"):
+        return 0
+    db.execute(
+        f"INSERT INTO needless_links SELECT id FROM events WHERE type = 'link' AND starts_with(id, '{SPELLING_LINK}')"
+    )
+    return int(scalar(db, "SELECT count(*) FROM file_rows WHERE file IS NULL AND id NOT IN (FROM needless_links)"))
+
+
+def _check_days(archive: Archive, game: Game, history: History, cut: int) -> None:
+    """Refuse files that have nothing on a day before the cut on which the archive has play."""
+
+    def days(db: Connection, times: str) -> set[int]:
+        quarters = db.execute(f"SELECT DISTINCT time // {_QUARTER_HOUR} FROM ({times})").fetchall()
+        return {day_of(quarter * _QUARTER_HOUR, game.timezone) for (quarter,) in quarters}
+
+    with archive.read() as reading:
+        play = f"SELECT epoch_us(time) AS time FROM events WHERE name IS NOT NULL AND epoch_us(time) < {cut:d}"
+        stored = days(reading.db, play)
+    held = days(history.db, "SELECT time FROM parts WHERE name IS NOT NULL")
+    if lacking := sorted(day for day in stored - held if day < day_of(cut, game.timezone)):
+        first, last = (format_time(day * DAY)[:10] for day in (lacking[0], lacking[-1]))
+        raise Problem(
+            f"Nothing was rebuilt. Files stand for all play before the cut, and have none on {len(lacking):,} of the "
+            f"days that the store has, from {first} to {last}. Name a whole export, or add --force to forget those "
+            "days. To add files to the history, use `onemore import`."
+        )
+
+
+def _examples(rejections: Iterable[RejectedRow]) -> list[dict[str, Any]]:
+    examples: list[dict[str, Any]] = []
+    for row in rejections:
+        if sum(example["code"] == row.code for example in examples) < _EXAMPLES_OF_A_CODE:
+            examples.append(row._asdict())
+        if len(examples) == _EXAMPLES:
+            break
+    return examples
+
+
 def _without_stragglers(days: Sequence[EventDay]) -> Sequence[EventDay]:
     """Stragglers are under 1% of the events, at either end, and over 30 days from the rest."""
-    few, start, stop, before = _STRAGGLER_SHARE * (total := sum(day.events for day in days)), 0, len(days), 0
+    total = sum(day.events for day in days)
+    few = _STRAGGLER_SHARE * total
+    start, stop, before = 0, len(days), 0
     for index, (day, following) in enumerate(pairwise(days), 1):
         before += day.events
         if following.first - day.last > _STRAGGLER_GAP:

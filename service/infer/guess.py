@@ -16,9 +16,9 @@ from schemas.columns import Columns
 from schemas.game import Game
 from schemas.problems import BadInput
 from schemas.times import DAY, HOUR, MINUTE, SECOND, describe_span, format_span
-from service.importer.files.history import File, History, read_history
-from service.importer.files.sheet import fold
-from service.importer.files.sources import settings_for
+from service.importer.files import settings_for
+from service.importer.history import File, History, read_history
+from service.importer.tables import fold
 from service.infer import sessions
 from service.infer.business import find_arms, find_value, find_versions
 from service.infer.candidates import RuleCandidates, TomlLine, find_candidates

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from service.importer.files.cells import is_label
+from service.importer.cells import is_label
 from service.infer.leaks import words
 
 _THING = re.compile(

@@ -2,13 +2,11 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
 
-import msgspec
 import pandas as pd
 
 from schemas.times import HOUR, SECOND
-from service.importer.files.history import History
+from service.importer.history import History
 from service.infer.leaks import words
 from service.infer.sample import PlayerSample
 
@@ -22,6 +20,19 @@ _HEARTBEAT = re.compile(
 _REST, _LONGEST_WAKE = 3 * HOUR, 40 * HOUR
 _FASTEST_HOUR = 1_000
 """Events. Games differ in how much they record, so a bot is also ten times as fast as the game's fast players."""
+
+# One row for each sender who plays too long without a rest or too fast, with whether the first came before the second.
+_BOTS = f"""
+    WITH events AS (
+        SELECT sender, time, coalesce(time - lag(time) OVER (PARTITION BY sender ORDER BY time) >= {_REST}, true) AS wakes
+        FROM parts WHERE name IS NOT NULL AND NOT list_contains($ignored::TEXT[], name)
+    ),
+    awake AS (SELECT sender, time, max(time) FILTER (wakes) OVER (PARTITION BY sender ORDER BY time) AS woke FROM events),
+    hours AS (
+        SELECT sender, min(time) AS time, count(*) > $fastest AS is_fast, bool_or(time - woke >= {_LONGEST_WAKE}) AS is_restless
+        FROM awake GROUP BY sender, time // {HOUR}
+    )
+    SELECT sender, arg_min(is_restless, time) FROM hours WHERE is_fast OR is_restless GROUP BY sender ORDER BY min(time), sender"""
 
 
 def find_messages(sample: PlayerSample) -> list[str]:
@@ -52,35 +63,11 @@ def _runs_on_a_timer(events: pd.DataFrame, own: pd.Series) -> bool:
     return bool(on_time.mean() >= 0.8 and busy.sum() >= 10 and on_time[busy].mean() >= 0.8 and idle >= 0.2)
 
 
-@dataclass(slots=True)
-class _Stretch:
-    """Play without a rest."""
-
-    start: int
-    last: int
-    this_hour: int = 0
-
-
 def find_bots(history: History, sample: PlayerSample, ignored: Collection[str]) -> dict[str, str]:
     """Each id, and what gives it away. They are few, so all events are looked at and not only the sample's."""
     events = sample.events[~sample.events.inner]
     busiest = events.groupby([events.player, events.time // HOUR]).size().groupby("player").max()
     fastest = max(_FASTEST_HOUR, 10 * int(busiest.quantile(0.9, interpolation="lower")))
-    awake: dict[str, _Stretch] = {}
-    bots: dict[str, str] = {}
-    swept = 0
-    for row in history.records():
-        if row.kind != "event" or row.link or (ignored and msgspec.json.decode(row.value)["name"] in ignored):
-            continue
-        time = row.time
-        if time - swept > _REST:
-            awake, swept = {player: each for player, each in awake.items() if time - each.last < _REST}, time
-        if (stretch := awake.get(row.player_id)) is None or time - stretch.last >= _REST:
-            stretch = awake[row.player_id] = _Stretch(time, time)
-        stretch.this_hour = 1 + stretch.this_hour * (time // HOUR == stretch.last // HOUR)
-        stretch.last = time
-        if time - stretch.start >= _LONGEST_WAKE:
-            bots.setdefault(row.player_id, f"{_LONGEST_WAKE // HOUR} hours without a rest of {_REST // HOUR}")
-        elif stretch.this_hour > fastest:
-            bots.setdefault(row.player_id, f"over {fastest:,} events in an hour")
-    return bots
+    restless = f"{_LONGEST_WAKE // HOUR} hours without a rest of {_REST // HOUR}"
+    bots = history.db.execute(_BOTS, {"ignored": list(ignored), "fastest": fastest}).fetchall()
+    return {sender: restless if is_restless else f"over {fastest:,} events in an hour" for sender, is_restless in bots}

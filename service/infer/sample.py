@@ -5,23 +5,35 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import chain
 from typing import Any
 
 import msgspec
 import numpy as np
 import pandas as pd
-import xxhash
 
 from consumers.players.values import plain
 from schemas.times import SECOND
-from service.importer.files.history import History
+from service.importer.history import History
 
 _EVENTS = 160_000
 _ROWS = 400_000
 _ROWS_PER_PLAYER = 10_000
 _PROPERTIES = 60
 _FEWEST_PLAYERS = 100
+
+_EVENTS_PER_ROW = """
+    SELECT avg(1 + coalesce(json_array_length(decode(inner_events)), 0))
+    FROM (FROM parts WHERE name IS NOT NULL LIMIT 500)"""
+
+# The earliest events of one player in so many, and their traits. MD5 picks the same players in every version of DuckDB.
+_SAMPLED_ROWS = f"""
+    WITH chosen AS (SELECT sender FROM (SELECT DISTINCT sender FROM parts) WHERE md5_number(sender) % $one_in = 0)
+    SELECT sender, time, type, name, duration, properties, events
+    FROM file_rows SEMI JOIN chosen USING (sender)
+    WHERE type <> 'link'
+    QUALIFY row_number() OVER (PARTITION BY sender ORDER BY time, id) <= {_ROWS_PER_PLAYER}
+    ORDER BY time, sender, id"""
 
 
 @dataclass
@@ -89,30 +101,30 @@ class PlayerSample:
 
 
 def take_sample(history: History) -> PlayerSample:
-    firsts = islice((row for row in history.records() if row.kind == "event"), 500)
-    sizes = [1 + len(msgspec.json.decode(row.value).get("events") or ()) for row in firsts]
-    one_in = max(1, min(math.ceil(history.events * np.mean(sizes) / _EVENTS), history.players // _FEWEST_PLAYERS))
+    db = history.db
+    [(events_per_row,)] = db.execute(_EVENTS_PER_ROW).fetchall()
+    one_in = max(1, min(math.ceil(history.events * events_per_row / _EVENTS), history.players // _FEWEST_PLAYERS))
+    db.execute(_SAMPLED_ROWS, {"one_in": one_in})
+    sampled = chain.from_iterable(iter(lambda: db.fetchmany(2048), []))
     players: dict[str, int] = {}
     taken: dict[int, int] = defaultdict(int)
     rows: list[tuple[int, int, float, str, bool, bool]] = []
     values: dict[str, tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
     truths: set[str] = set()
     traits: dict[str, dict[int, Any]] = {}
-    for row in history.records():
-        if row.link or (one_in > 1 and xxhash.xxh3_64_intdigest(row.player_id.encode()) % one_in):
-            continue
-        event = msgspec.json.decode(row.value)
-        player = players.setdefault(row.player_id, len(players))
-        if row.kind == "traits":
-            for key, value in event["traits"].items():
+    for sender, time, kind, name, seconds, written, inner in sampled:
+        shared = msgspec.json.decode(written)
+        player = players.setdefault(sender, len(players))
+        if kind == "traits":
+            for key, value in shared.items():
                 if (value := plain(value)) is not None and (key in traits or len(traits) < _PROPERTIES):
                     traits.setdefault(key, {})[player] = value
             continue
         if taken[player] >= _ROWS_PER_PLAYER:
             continue
-        shared, duration = event.get("properties") or {}, float(event.get("duration") or 0) * SECOND
+        event, duration = {"name": name, "type": kind}, (seconds or 0.0) * SECOND
         # A summary comes after its play-by-play.
-        for step in [*(event.get("events") or ()), event]:
+        for step in [*msgspec.json.decode(inner or "[]"), event]:
             for key, value in (shared if step is event else shared | (step.get("properties") or {})).items():
                 if isinstance(value, bool):
                     truths.add(key)
@@ -120,7 +132,7 @@ def take_sample(history: History) -> PlayerSample:
                     indexes, kept = values[key]
                     indexes.append(len(rows))
                     kept.append(value)
-            rows.append((player, row.time, duration, step["name"], step.get("type") == "session", step is not event))
+            rows.append((player, time, duration, step["name"], step.get("type") == "session", step is not event))
             taken[player] += 1
         if len(rows) >= _ROWS:
             break

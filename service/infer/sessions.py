@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from schemas.times import DAY, HOUR, MINUTE, SECOND, format_span
-from service.importer.files.durations import named_unit
+from service.importer.layout import named_unit
 from service.infer.leaks import words
 from service.infer.sample import PlayerSample
 

@@ -14,10 +14,10 @@ import lz4.frame
 import pytest
 
 from schemas.problems import BadInput
-from service.importer.files.sources import zstd
+from service.importer.files import zstd
 from tests.fuzz.mutation import damaged, rounds, warped
-from tests.service.importer.files.reading import as_csv, json_lines, read, save
-from tests.service.importer.files.test_saved_forms import HEADER, RECORDS, ROWS, table, tarred, workbook, zipped
+from tests.service.importer.reading import as_csv, json_lines, read, save
+from tests.service.importer.test_saved_forms import HEADER, RECORDS, ROWS, table, tarred, workbook, zipped
 
 TIME = "2026-03-01T12:00:00Z"
 EXPORTS = [

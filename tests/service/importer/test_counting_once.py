@@ -7,9 +7,9 @@ import pytest
 from consumers.runtime.wall_clock import now
 from consumers.store.players import key_of, read_accounts
 from schemas.times import MINUTE
-from service.importer.files.history import read_history
+from service.importer.history import read_history
 from service.queries.letter_case import letter_case_notes
-from tests.service.importer.files.reading import as_csv, save
+from tests.service.importer.reading import as_csv, save
 from tests.support.pipeline import at, event
 
 

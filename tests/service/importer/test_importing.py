@@ -1,13 +1,13 @@
 """How an import moves the clock, and what it does to a store that already has history."""
 
 import pytest
+from service.importer.rebuild import rebuild
 
 from consumers.runtime.wall_clock import now
 from schemas.game import parse_game
 from schemas.times import DAY, format_time
-from service.importer.files.history import read_history
+from service.importer.history import read_history
 from service.importer.importing import import_history
-from service.importer.rebuild import rebuild
 from tests.support.pipeline import at, event
 
 

@@ -3,11 +3,11 @@ import json
 import threading
 
 import pytest
+from service.importer.rebuild import rebuild
 
 from consumers.store.namespace import read_identity
 from schemas.game import parse_game
 from service import simulate
-from service.importer.rebuild import rebuild
 from tests.support.needs import eventually
 from tests.support.pipeline import Pipeline, at, event
 from tests.support.processes import onemore, onemore_json

@@ -2,9 +2,9 @@ import pytest
 
 from schemas.problems import BadInput
 from schemas.times import DAY
-from service.importer.files.history import read_history
+from service.importer.history import read_history
 from service.importer.importing import import_history
-from tests.service.importer.files.reading import NOW, read, save
+from tests.service.importer.reading import NOW, read, save
 from tests.support.pipeline import at, event
 
 DEFINITION = 'segments = ["country"]\ncompare = ["arm"]\nexclude = { where = { staff = true } }'

@@ -6,7 +6,7 @@ from schemas.game import parse_game
 from schemas.problems import BadInput
 from schemas.times import DAY, HOUR, MINUTE
 from service.infer.guess import propose_game, reads_alike
-from tests.service.importer.files.reading import NOON, NOW, json_lines, read, save
+from tests.service.importer.reading import NOON, NOW, json_lines, read, save
 from tests.support.needs import real_data
 
 

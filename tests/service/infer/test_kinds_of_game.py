@@ -8,7 +8,7 @@ import pytest
 from schemas.game import parse_game
 from schemas.problems import BadInput
 from service.infer.guess import only_reads_files, propose_game, with_studies
-from tests.service.importer.files.reading import NOW, json_lines, read, save
+from tests.service.importer.reading import NOW, json_lines, read, save
 from tests.service.infer.test_guess import proposed, used
 
 START, DAY = 1767225600, 86_400

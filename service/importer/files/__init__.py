@@ -1,1 +1,0 @@
-"""From whatever a studio exported to events in time order."""
