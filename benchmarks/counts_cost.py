@@ -1,145 +1,101 @@
-"""What the analysts' counts cost: microseconds for an event, bytes for a player, and the time to read every table.
+"""How long each of the analysts' tables takes to give its first answer, with about 50 million events archived.
 
-`events` runs the worker over one log with the counts and with them cut out, in turns, and gives the least CPU time of
-each, Redis's included. `pages` reads the tables of a thousand players and of a million, over the same 90 days.
+The tables read only session parts, so this writes about six million parts directly: 700,000 players over half a year,
+with eight events to a session, of which two or three are attempts at a level. Each answer opens history afresh.
+
+Usage: python -m benchmarks.counts_cost [FOLDER]. A folder keeps the archive for the next run.
 """
 
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from pathlib import Path
-from unittest.mock import patch
 
-import msgspec
-import numpy as np
+from benchmarks.meters import machine
+from consumers.archive import SENT_COLUMNS, Archive
+from consumers.history import open_history, update_parts
+from consumers.history.choice import EVERYONE, PlayerChoice
+from consumers.history.counts import Counts
+from consumers.players.timeline import GameTimeline
+from schemas import limits
+from schemas.game import parse_game
+from schemas.times import DAY, HOUR, MINUTE
 
-from benchmarks import streams
-from benchmarks.job import ROOT, SHARDS
-from benchmarks.meters import cpu_seconds, machine
-from consumers.log import Entry
-from consumers.log.embedded import EmbeddedLog
-from consumers.log.partitioning import owning_shard
-from consumers.players.record import PlayRecord
-from consumers.players.steps import StepReader
-from consumers.store.analytics import Analytics
-from schemas.times import DAY
-from service.simulate import showcase
-from tests.support.pipeline import START, Pipeline, event
-from tests.support.processes import Redis
+PLAYERS, FIRST_DAY, DAYS = 700_000, 20_000, 180
+GAME = parse_game("""
+segments = ["platform", "arm"]
+compare = ["arm"]
+value = { event = "purchase", property = "revenue" }
+progress = { event = "attempt", property = "level", completed = { solved = true } }
+""")
+TABLES: dict[str, Callable[[Counts], object]] = {
+    "activity": Counts.activity,
+    "cohorts": Counts.cohorts,
+    "progress": Counts.funnel,
+    "comparisons": Counts.comparisons,
+}
 
-ROUNDS = 2
-PAGE_DAYS = 90
-
-
-def definition(game: str) -> str:
-    return (ROOT / "service" / "simulate" / f"{game}.toml").read_text(encoding="utf-8").partition("\n")[2]
-
-
-@contextmanager
-def opened(game: str, folder: Path) -> Iterator[tuple[Pipeline, Redis]]:
-    """An empty store, on the log in that folder."""
-    with tempfile.TemporaryDirectory() as own, Redis(Path(own)) as redis:
-        log = EmbeddedLog(folder, SHARDS)
-        with Pipeline(game, definition(game), redis.url, folder, SHARDS, log) as pipeline:
-            yield pipeline, redis
-
-
-@contextmanager
-def counts_cut_out() -> Iterator[None]:
-    with ExitStack() as stack:
-        for name in ("footprint", "recount"):
-            stack.enter_context(patch(f"consumers.worker.census.{name}", lambda *_: None))
-        for name in ("add_day", "add_value", "add_segment_value", "add_first_value"):
-            stack.enter_context(patch.object(PlayRecord, name, lambda *_, **__: None))
-        stack.enter_context(patch.object(StepReader, "add", lambda *_: None))
-        yield
-
-
-def write(pipeline: Pipeline, stream: Iterable[streams.Sent | int]) -> None:
-    entries = []
-    for item in stream:
-        if isinstance(item, int):
-            pipeline.log.append(entries)
-            pipeline.tick((item - START) / DAY)
-            entries = []
-        else:
-            entries.append(Entry(owning_shard(item[0], SHARDS), item[1], item[0]))
+# Every number is drawn from a hash, so each run has the same parts.
+_PARTS = f"""
+    WITH players AS (
+        SELECT (hash(n) >> 1)::BIGINT AS key, {FIRST_DAY} + (hash(n, 1) % {DAYS})::BIGINT AS began,
+            1 + floor(-9 * ln((1 + hash(n, 2) % 100000) / 100000))::BIGINT AS sessions,
+            {6 * HOUR} + (hash(n, 3) % {2 * DAY})::BIGINT AS pace
+        FROM range({PLAYERS}) AS numbers(n)
+    ), sessions AS (
+        SELECT key, unnest(range(sessions)) AS number, began * {DAY} + pace // 3 + number * pace AS first_time,
+            (hash(key, number) % 1000)::BIGINT AS luck,
+            -- An attempt is packed as in consumers/history/columns.py, and its last bit says that it succeeded.
+            ((1 << {limits.STEPS.bit_length()}) + 1 + number) * 2 AS attempt
+        FROM players
+    )
+    SELECT key, 0::TINYINT AS kind, (first_time // {DAY})::INTEGER AS day, day // 32 AS period, 1::BIGINT AS batch,
+        true AS is_account, false AS excluded, first_time, first_time AS start_time,
+        least(first_time + 10 * {MINUTE}, (day + 1) * {DAY} - 1) AS last_time, 8::BIGINT AS events,
+        ['ios', 'android', 'web'][1 + key % 3] AS segment_0, last_time AS segment_time_0,
+        ['A', 'B'][1 + key % 2] AS segment_1, last_time AS segment_time_1,
+        segment_1 AS compare_0, first_time AS compare_time_0,
+        CASE WHEN luck < 30 THEN [{{'time': first_time, 'millionths': 990000 * (1 + luck)}}] END AS amounts,
+        if(luck % 2 = 0, [attempt, attempt + 1], [attempt, attempt, attempt + 1]) AS steps
+    FROM sessions WHERE day < {FIRST_DAY + DAYS}
+"""
 
 
-def work(game: str, folder: Path) -> tuple[float, float]:
-    """Microseconds for an event, and bytes for a player."""
-    with opened(game, folder) as (pipeline, redis):
-        pid, used = redis.client.info("server")["process_id"], redis.client.info("memory")["used_memory"]
-        began = time.process_time() + cpu_seconds(pid)
-        totals = pipeline.work().totals()
-        seconds = time.process_time() + cpu_seconds(pid) - began
-        grown = redis.client.info("memory")["used_memory"] - used
-        return 1e6 * seconds / totals.counts.received, grown / totals.players
+def fill(archive: Archive) -> None:
+    """Archive one event, so that the table of parts exists and is up to date, and then add the parts to it."""
+    with archive.connect() as db:
+        db.execute(f"CREATE TABLE sent ({', '.join(f'{name} {kind}' for name, kind in SENT_COLUMNS.items())})")
+        db.execute(f"""
+            INSERT INTO sent BY NAME
+            SELECT 'first' AS player_id, 'play' AS name, 'event' AS type, '{{}}' AS properties, 'import' AS source,
+                make_timestamptz({FIRST_DAY * DAY}) AS time, time AS received
+        """)
+        archive.add_events(db, "sent", horizon=GAME.horizon)
+        update_parts(archive, GAME)
+        [table] = (table for name, table in archive.tables().items() if name.startswith("session_parts"))
+        empty = ", ".join(f"NULL::{kind} AS {name}" for name, kind in table.layout.columns.items())
+        db.execute(f"CREATE VIEW added AS (SELECT {empty} LIMIT 0) UNION ALL BY NAME ({_PARTS} ORDER BY day, key)")
+        table.append(db, "added")
 
 
-def showcase_stream(players: int) -> Iterator[streams.Sent | int]:
-    midnight = streams.START
-    for each in showcase.events(players, streams.START, streams.START + 30 * DAY, 1):
-        while each["time"] >= np.datetime_as_string(np.datetime64(midnight + DAY, "us")):
-            yield (midnight := midnight + DAY)
-        yield each.get("player_id") or each["guest_id"], msgspec.json.encode(each)
-    yield midnight + DAY
-
-
-def events() -> None:
-    for game, stream in (("puzzle", streams.puzzle(30_000)), ("showcase", showcase_stream(6_000))):
-        with tempfile.TemporaryDirectory() as folder:
-            with opened(game, Path(folder)) as (pipeline, _):
-                write(pipeline, stream)
-            counted, bare = [], []
-            for _ in range(ROUNDS):
-                counted.append(work(game, Path(folder)))
-                with counts_cut_out():
-                    bare.append(work(game, Path(folder)))
-        (slow, large), (quick, small) = np.min(counted, 0), np.min(bare, 0)
-        print(
-            f"{game:9} {slow - quick:4.1f} of {slow:4.1f} µs for an event ({1 - quick / slow:.0%}), "
-            f"{large - small:3.0f} of {large:,.0f} bytes for a player",
-            flush=True,
-        )
-
-
-def visits(players: int) -> Iterator[streams.Sent | int]:
-    """Each player makes one attempt, and a third come back for another."""
-    dice = np.random.default_rng(1)
-    owner = np.concatenate([np.arange(players), np.arange(0, players, 3)])
-    days = np.sort(dice.uniform(0, PAGE_DAYS, players))[owner]
-    days[players:] += dice.exponential(4, len(owner) - players)
-    for day in range(PAGE_DAYS):
-        for row in np.flatnonzero(days // 1 == day).tolist():
-            number = int(owner[row])
-            traits = {"platform": ("ios", "android", "web")[number % 7 % 3], "arm": "AB"[number % 2]}
-            attempt = event(f"p{number}", float(days[row]), "attempt", level=1 + row % 30, solved=True, **traits)
-            yield f"p{number}", msgspec.json.encode(attempt)
-    yield START + PAGE_DAYS * DAY
-
-
-def pages() -> None:
-    for players in (1_000, 1_000_000):
-        with tempfile.TemporaryDirectory() as folder, opened("showcase", Path(folder)) as (pipeline, redis):
-            write(pipeline, visits(players))
-            totals, times = pipeline.work().totals(), []
-            for _ in range(20):
-                redis.client.config_resetstat()
-                began, counts = time.process_time(), Analytics(pipeline.store, totals)
-                counts.activity(), counts.cohorts(), counts.funnel(), counts.comparisons()
-                times.append(time.process_time() - began)
-            stats = redis.client.info("stats")
-            print(
-                f"{totals.players:9,} players: {1000 * min(times):.1f} ms of CPU, "
-                f"{stats['total_commands_processed']} commands, {stats['total_net_output_bytes'] / 1000:.0f} kB read",
-                flush=True,
-            )
+def measure(folder: Path) -> None:
+    archive = Archive.open(folder, GAME.name, create=True)
+    if not archive.progress().batch:
+        fill(archive)
+    with open_history(archive, GAME) as history:
+        [(parts, events)] = history.db.execute("SELECT count(*), sum(events) FROM parts").fetchall()
+    print(f"{parts:,} parts of {events:,} events")
+    for name, table in TABLES.items():
+        for choice in (EVERYONE, PlayerChoice(("platform:ios",))):
+            began, spent = time.monotonic(), time.process_time()
+            with open_history(archive, GAME) as history:
+                table(Counts(history, GameTimeline((FIRST_DAY + DAYS) * DAY), choice))
+            seconds, cpu = time.monotonic() - began, time.process_time() - spent
+            print(f"{name:12} {choice.label or 'everyone':13} {seconds:5.2f} s, {cpu:5.2f} s of CPU", flush=True)
 
 
 if __name__ == "__main__":
     print(machine())
-    for name in sys.argv[1:] or ("events", "pages"):
-        {"events": events, "pages": pages}[name]()
+    with tempfile.TemporaryDirectory() as scratch:
+        measure(Path(sys.argv[1] if len(sys.argv) > 1 else scratch))

@@ -1,32 +1,155 @@
-"""Teaches the online regressors, and publishes what they expect of each active player."""
+"""Teaches the online regressors from the archive, and publishes the sessions that they expect of each active player."""
 
 import time
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from consumers.models.ranking import keys_of
-from consumers.models.selection import CHUNK
-from consumers.players import early
-from consumers.players.features import unpack_features
-from consumers.store.models import read_rows
+import numpy as np
+
+from consumers.history import History, open_history
+from consumers.history.studies import early_features_so_far, last_plays, outcome_wait, released_rows
+from consumers.jobs.system import System
+from consumers.models.analytics.calendar import churned_by
+from consumers.players.timeline import GameTimeline
+from consumers.runtime.metrics import timed
+from consumers.store.lease import is_rebuilding
 from consumers.store.namespace import Store
-from consumers.store.players import read_players
-from consumers.store.ranking import Ranking, select
 from consumers.store.regressors import publish_predictions
-from schemas.filters import Filters
+from consumers.store.totals import read_totals
+from schemas import limits
+from schemas.times import HOUR
 
 if TYPE_CHECKING:
     from consumers.models.impact.online import OnlineRegressors
 
 PREDICTIONS = 20_000
-"""The most that one pass makes. Other players keep an earlier prediction, or wait for their turn."""
-
+"""The most players whose features one pass reads, and the most predictions that it makes. The others wait."""
+_REST = 15
+"""After a pass, the predictor rests this many times as long as the pass took."""
+_SHORTEST_REST, _LONGEST_REST = 1, 600
 
 _Work = TypeVar("_Work")
 
 
+class _Features(NamedTuple):
+    last_play: int
+    """The player's last play when their features were read."""
+    vector: bytes
+
+
+class _Prediction(NamedTuple):
+    rows: int
+    """The number of rows that the regressors had learned."""
+    sessions: float | None
+
+
+class SessionsPredictor:
+    """A loop of the leading trainer. It paces itself, and opens the archive only when something has changed.
+
+    Its state is in memory alone. A new process or generation learns the latest `ONLINE_ROWS` rows again.
+    """
+
+    def __init__(self, system: System) -> None:
+        self._system = system
+        self._state: _State | None = None
+        self._rest_until = 0.0
+
+    def step(self) -> bool:
+        began = time.monotonic()
+        if began >= self._rest_until:
+            self._rest_until = began + _SHORTEST_REST
+            if self.update():
+                spent = time.monotonic() - began
+                self._rest_until = time.monotonic() + min(max(_REST * spent, _SHORTEST_REST), _LONGEST_REST)
+        return False
+
+    def update(self) -> bool:
+        """Make one pass if anything has changed or is left over from the last, and say whether it did."""
+        store = self._system.namespace.current()
+        if self._state is None or self._state.store is not store:
+            self._state = _State(store)
+        state, totals = self._state, read_totals(store)
+        timeline = totals.archived_timeline(store.game)
+        # Every tick moves the cutoff, but rows are worth fetching only now and then.
+        period = min(HOUR, outcome_wait(store.game) // 100)
+        seen = (timeline.cutoff // period, totals.archived.applied, totals.aliases, totals.erasures)
+        if seen == state.seen or timeline.cutoff <= 0 or is_rebuilding(store.server, store.keys):
+            return False
+        if state.online is None and state.seen and seen[0] == state.seen[0]:
+            return False  # Until the first rows are released, there is nothing to predict with.
+        with timed("trainer", "predict"), open_history(self._system.archive, store.game) as history:
+            if timeline.cutoff // period > state.learned_until // period:
+                state.learn(history, timeline)
+            finished = state.publish(history, timeline)
+        state.seen = seen if finished else None
+        return True
+
+
+class _State:
+    """The regressors of one generation, and what they have predicted."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.online: OnlineRegressors | None = None
+        self.learned_until = 0
+        self.seen: tuple[int, ...] | None = None
+        """What the game looked like at the last pass that left no work."""
+        self._rows = 0
+        self._features: dict[int, _Features] = {}
+        """By the key of each active player."""
+        self._predictions: dict[bytes, _Prediction] = {}
+        """By vector of features, since many players share one."""
+
+    def learn(self, history: History, timeline: GameTimeline) -> None:
+        rows = released_rows(history, timeline, self.learned_until, limits.ONLINE_ROWS)
+        for features, sessions in _in_bursts(zip(rows.features.tolist(), rows.sessions.tolist(), strict=True)):
+            if self.online is None:
+                from consumers.models.impact.online import OnlineRegressors  # river takes seconds to load.
+
+                self.online = OnlineRegressors(list(history.game.all_features()))
+            self.online.learn(features, sessions)
+        self._rows += len(rows.sessions)
+        self.learned_until = timeline.cutoff
+
+    def publish(self, history: History, timeline: GameTimeline) -> bool:
+        """Say whether every prediction is now of the latest features and regressors."""
+        if self.online is None:
+            return True
+        read_all = self._read_features(history, timeline)
+        predicted_all = self._predict(self.online)
+        expected = {
+            player: sessions
+            for player, features in self._features.items()
+            if (sessions := self._predictions[features.vector].sessions) is not None
+        }
+        publish_predictions(self.store, self.online.report(), expected)
+        return read_all and predicted_all
+
+    def _read_features(self, history: History, timeline: GameTimeline) -> bool:
+        """Forget the players who have churned, and read those who have played since they were last read."""
+        # Counting every gap, whichever segment it is of, misses no active player.
+        active = last_plays(history, churned_by(timeline.clock, timeline.gaps, history.game.churn_after))
+        known = self._features = {player: each for player, each in self._features.items() if player in active}
+        read_at = {player: known[player].last_play if player in known else 0 for player in active}
+        outdated = sorted((player for player in active if read_at[player] != active[player]), key=read_at.__getitem__)
+        if players := sorted(outdated[:PREDICTIONS]):
+            for player, values in zip(players, early_features_so_far(history, np.array(players)), strict=True):
+                known[player] = _Features(active[player], values.tobytes())
+        return len(outdated) <= PREDICTIONS
+
+    def _predict(self, online: "OnlineRegressors") -> bool:
+        """Predict for the vectors that have waited longest."""
+        never = _Prediction(-1, None)
+        known = {each.vector: self._predictions.get(each.vector, never) for each in self._features.values()}
+        outdated = sorted((each for each in known if known[each].rows < self._rows), key=lambda each: known[each].rows)
+        for vector in _in_bursts(outdated[:PREDICTIONS]):
+            known[vector] = _Prediction(self._rows, online.predict(np.frombuffer(vector).tolist()))
+        self._predictions = known
+        return len(outdated) <= PREDICTIONS
+
+
 def _in_bursts(items: Iterable[_Work]) -> Iterator[_Work]:
-    """Rests three times as long as the work on them takes.
+    """Yield the items, and rest three times as long as the work on them takes.
 
     numpy gives up the interpreter's lock at each operation, and waits 5 ms to get it back from a thread that runs plain
     Python. Beside such a thread, scoring the ranking takes many times as long.
@@ -37,53 +160,3 @@ def _in_bursts(items: Iterable[_Work]) -> Iterator[_Work]:
         if (spent := time.thread_time() - began) > 0.1:
             time.sleep(3 * spent)
             began = time.thread_time()
-
-
-class SessionsPredictor:
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self._online: OnlineRegressors | None = None
-        self._rows = 0
-        self._predicted: dict[bytes, tuple[int, float | None]] = {}
-        """For a vector of features: the rows that had been released at its prediction, and that prediction."""
-
-    def learn_rows(self) -> bool:
-        """Teach the online regressors the rows that they have not seen, and say whether there were any."""
-        released, places = read_rows(self.store, self._rows)
-        if released < self._rows:  # Redis has lost writes.
-            self._online, self._rows, self._predicted = None, 0, {}
-            return True
-        chunks = (read_players(self.store, places[at : at + CHUNK]) for at in range(0, len(places), CHUNK))
-        rows = [player.early_window for chunk in chunks for player in chunk if player and player.early_window]
-        if rows and self._online is None:
-            from consumers.models.impact.online import OnlineRegressors  # river takes seconds to load
-
-            self._online = OnlineRegressors(list(self.store.game.all_features()))
-        for row in rows:
-            if self._online and not row.end and row.sessions is not None:
-                self._online.learn(unpack_features(row.features), row.sessions)
-        self._rows = released
-        return bool(rows)
-
-    def publish(self, ranking: Ranking) -> bool:
-        """Says whether every prediction is now of the latest regressors. Until then, call it again."""
-        if self._online is None:
-            return True
-        store, features = self.store, {}
-        for rows in _in_bursts(select(store, ranking, Filters()).chunks()):
-            for (_, digest), player in zip(places := keys_of(rows), read_players(store, places), strict=True):
-                if player:
-                    features[digest] = early.features(player, store.rules)
-        publish_predictions(store, self._online.report(), self._expected(features))
-        return all(rows == self._rows for rows, _ in self._predicted.values())
-
-    def _expected(self, features: dict[bytes, bytes]) -> dict[bytes, float]:
-        known = {vector: self._predicted.get(vector, (-1, None)) for vector in features.values()}
-        outdated = sorted(
-            (vector for vector in known if known[vector][0] < self._rows), key=lambda each: known[each][0]
-        )
-        for vector in _in_bursts(outdated[:PREDICTIONS]):
-            assert self._online
-            known[vector] = self._rows, self._online.predict(unpack_features(vector))
-        self._predicted = known
-        return {player: sessions for player, vector in features.items() if (sessions := known[vector][1]) is not None}

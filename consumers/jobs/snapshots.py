@@ -1,58 +1,77 @@
-"""Takes a snapshot: samples the players, and runs every study on them."""
+"""Takes a snapshot: samples the players in the archive, and runs every study on them."""
 
-from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 from threadpoolctl import threadpool_limits
 
-from consumers.jobs.study_sample import StudySample, too_lately
+from consumers.history import History, open_history
+from consumers.history.choice import EVERYONE, PlayerChoice
+from consumers.history.counts import Counts, count_players, last_play
+from consumers.history.studies import StudySample, draw_sample, too_lately
+from consumers.jobs.system import System
 from consumers.models.feed.report import report_gaps
 from consumers.models.impact.study import study_impact
 from consumers.models.impact.win_ratio import study_win_ratio
+from consumers.models.learned import OLDER_DAYS, Learned
 from consumers.models.network.influence import study_network
 from consumers.models.network.player_types import study_types
 from consumers.models.network.retention import study_retention
 from consumers.models.network.sdbn import Transitions, refit
 from consumers.runtime.wall_clock import now
-from consumers.store.alarms import read_alarms
-from consumers.store.analytics import Analytics, value_at_risk
-from consumers.store.models import ARCHIVE, read_days, read_trainer_state
+from consumers.store.alarms import describe_alarms
+from consumers.store.models import read_learned
 from consumers.store.namespace import Store
-from consumers.store.players import all_players
-from consumers.store.snapshots import save_snapshot
-from consumers.store.totals import Totals, read_totals, summarise
+from consumers.store.ranking import value_at_risk
+from consumers.store.snapshots import publish_player_studies, save_snapshot
+from consumers.store.totals import counts_of, read_totals, summarise
 from schemas import limits
+from schemas.analytics import ValueAtRisk
+from schemas.filters import each_of
 from schemas.parts import Missing
+from schemas.problems import Unavailable
 from schemas.snapshot import Impacts, Omission, Population, Scope, Snapshot, SnapshotCounts
 from schemas.times import DAY, format_time, parse_time
 
 _SEED = 0
 
 
-def take_snapshot(store: Store, partitions: Sequence[int], snapshot_id: str, scope: Scope) -> Snapshot:
-    """Store it and give it."""
-    game, totals = store.game, read_totals(store, partitions)
-    since = _since(scope, totals)
-    learned, days = read_trainer_state(store), read_days(store)
-    counts = Transitions.total(counts for day, counts in days.items() if day >= since // DAY)
-    network = refit(counts, len(game.activations))
-    players, cutoff = ((key, player) for (_, key), player in all_players(store)), totals.timeline.cutoff
-    sample = StudySample(store.rules, players, scope.segment, since, cutoff)
-    early, lifetime, journeys = sample.features(sample.early), sample.features(sample.lifetime), sample.journeys()
+def take_snapshot(system: System, snapshot_id: str, scope: Scope) -> Snapshot:
+    """Make a snapshot of the live game, keep it in the archive, and return it."""
+    store, learned, value = _read_live(system, scope)
+    with open_history(system.archive, store.game) as history:
+        snapshot = make_snapshot(history, learned, snapshot_id, scope, value)
+    save_snapshot(system.archive, snapshot)
+    publish_player_studies(store, system.archive)
+    return snapshot
 
-    network_part = study_network(game, counts)
-    if since and ARCHIVE in days and since // DAY <= max(days) - limits.COUNTED_DAYS:
+
+def make_snapshot(
+    history: History, learned: Learned, snapshot_id: str, scope: Scope, value: ValueAtRisk | None = None
+) -> Snapshot:
+    """Run every study and count. The same history and models give the same results. Raises BadInput."""
+    game, timeline = history.game, learned.timeline
+    as_of = timeline.game_clock() or last_play(history)
+    choice, since = PlayerChoice(each_of(scope.segment)), _since(scope, as_of)
+    sample = draw_sample(history, timeline, choice, since)
+    early, lifetime, journeys = sample.early.features(), sample.lifetime.features(), sample.paths.journeys()
+    counts = Counts(history, timeline, choice, since)
+    players, sessions = count_players(history)
+
+    transitions = Transitions.total(each for day, each in learned.days.items() if day >= since // DAY)
+    network = refit(transitions, len(game.activations))
+    network_part = study_network(game, transitions)
+    if since and OLDER_DAYS in learned.days and since // DAY <= max(learned.days) - limits.COUNTED_DAYS:
         network_part = Missing(
             unavailable=f"Counts are kept by day for the last {limits.COUNTED_DAYS} days only. Choose a later start."
         )
-    with threadpool_limits(1):  # leaves the other cores to events and queries
+    with threadpool_limits(1):  # This leaves the other cores to events and queries.
         snapshot = Snapshot(
             id=snapshot_id,
-            as_of=format_time(totals.as_of or now()),
+            as_of=format_time(as_of or now()),
             taken_at=format_time(now()),
             definition=game.fingerprint(),
             scope=scope,
-            counts=SnapshotCounts(**dict(totals.counts), players=totals.players, sessions=totals.sessions),
+            counts=SnapshotCounts(**dict(counts_of(history.progress)), players=players, sessions=sessions),
             game=summarise(game),
             impact=Impacts(
                 early=study_impact(game, early, "early", _SEED),
@@ -62,22 +81,43 @@ def take_snapshot(store: Store, partitions: Sequence[int], snapshot_id: str, sco
             network=network_part,
             retention=study_retention(network, journeys, _SEED),
             player_types=study_types(game, network, journeys, _SEED),
-            track_record=learned.track.report(game),
-            **_counted(store, totals, scope, since),
-            comparisons=Analytics(store, totals, None, since).comparisons(),
-            gaps=report_gaps(totals.timeline, game),
-            alarms=read_alarms(store),
-            value=value_at_risk(store, scope.segment),
+            track_record=learned.state.track.report(game),
+            activity=counts.activity(),
+            cohorts=counts.cohorts(),
+            weekly_cohorts=counts.cohorts("week"),
+            progress=counts.funnel(),
+            comparisons=Counts(history, timeline, EVERYONE, since).comparisons(),
+            gaps=report_gaps(timeline, game),
+            alarms=describe_alarms(learned.watch, game).alarms,
+            value=value,
         )
-    snapshot = snapshot.model_copy(update={"populations": _populations(snapshot, sample, cutoff - game.churn_after)})
-    save_snapshot(store, snapshot)
-    return snapshot
+    populations = _populations(snapshot, sample, timeline.cutoff - game.churn_after)
+    return snapshot.model_copy(update={"populations": populations})
+
+
+def _read_live(system: System, scope: Scope) -> tuple[Store, Learned, ValueAtRisk | None]:
+    """Read all that a snapshot takes from Redis, from one generation.
+
+    A rebuild deletes the old generation key by key after it has switched. What was read is therefore whole only if that
+    generation is still live afterwards.
+    """
+    while True:
+        store = system.namespace.refresh()
+        try:
+            learned = replace(read_learned(store), timeline=read_totals(store).archived_timeline(store.game))
+            value = value_at_risk(store, scope.segment)
+        except Unavailable:
+            if system.namespace.refresh() is store:
+                raise
+        else:
+            if system.namespace.refresh() is store:
+                return store, learned, value
 
 
 def _populations(snapshot: Snapshot, sample: StudySample, last_known: int) -> dict[str, Population]:
     players, impact, types = snapshot.counts.players, snapshot.impact, snapshot.player_types
     found = {
-        name: rows.population(players, len(rows.rows) if isinstance(part, Missing) else part.players)
+        name: rows.population(players, len(rows) if isinstance(part, Missing) else part.players)
         for name, rows, part in (
             ("early", sample.early, impact.early),
             ("lifetime", sample.lifetime, impact.lifetime),
@@ -96,16 +136,7 @@ def _populations(snapshot: Snapshot, sample: StudySample, last_known: int) -> di
     return found
 
 
-def _counted(store: Store, totals: Totals, scope: Scope, since: int) -> dict[str, Any]:
-    if isinstance(scope.segment, tuple):
-        apart = Missing(unavailable="Activity, cohorts and progress are counted for one segment at a time.")
-        return dict.fromkeys(("activity", "cohorts", "weekly_cohorts", "progress"), apart)
-    counts = Analytics(store, totals, scope.segment, since)
-    by_day = {"activity": counts.activity(), "cohorts": counts.cohorts(), "weekly_cohorts": counts.cohorts("week")}
-    return by_day | {"progress": counts.funnel()}
-
-
-def _since(scope: Scope, totals: Totals) -> int:
+def _since(scope: Scope, as_of: int) -> int:
     if scope.days:
-        return max(totals.as_of - scope.days * DAY, 0)
+        return max(as_of - scope.days * DAY, 0)
     return max(parse_time(scope.since), 0) if scope.since else 0

@@ -8,6 +8,7 @@ from consumers.players.days import day_start
 from consumers.store.namespace import Store
 from consumers.store.server import Command
 from schemas.analytics import Alarm, Alarms
+from schemas.game import Game
 from schemas.times import format_time
 
 _decode = msgspec.msgpack.Decoder(RetentionWatch).decode
@@ -28,7 +29,11 @@ def read_alarms(store: Store) -> list[Alarm]:
 
 
 def read_alarm_status(store: Store) -> Alarms:
-    watch, zone = read_watch(store), store.game.timezone
+    return describe_alarms(read_watch(store), store.game)
+
+
+def describe_alarms(watch: RetentionWatch, game: Game) -> Alarms:
+    zone = game.timezone
     needs = f"The retention alarm needs {FEWEST_DAYS} days of returns that the risk model has forecast."
     return Alarms(
         alarms=[_describe(fall, zone) for fall in reversed(watch.falls)],

@@ -20,6 +20,8 @@ class GameKeys:
         """Packed `Progress`: how far the archive has read the log, and its counts."""
         self.rejections = self.prefix + "rejections"
         """Sorted set: the latest packed `KeptRejection`, by their time of receipt."""
+        self.letter_case = self.prefix + "letter_case"
+        """Hash: how many recent players' UUIDs were sampled, and how many of them are stored in two letter cases."""
         self.player_studies = self.prefix + "player_studies"
         """Hash: the id of the latest snapshot, and a copy of its network and player types."""
         self.campaigns = self.prefix + "{c}:campaigns"

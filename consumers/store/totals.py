@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from msgspec.structs import replace
+
 from consumers.archive import Progress
 from consumers.log import OffsetRange
-from consumers.players.timeline import step_at
+from consumers.players.timeline import GameTimeline, step_at
 from consumers.store.archived import archiver_lag, read_progress
 from consumers.store.namespace import Store
 from consumers.store.shards import ShardState, read_states
@@ -65,6 +67,18 @@ class Totals:
         """
         ticked = min(self.archived.ticked.get(shard, 0) for shard in range(self._shards))
         return min(self.timeline.cutoff, ticked - game.lateness)
+
+    def archived_timeline(self, game: Game) -> GameTimeline:
+        """Return the timeline against which the archive is counted.
+
+        While the archiver trails the workers, the watermark is held at its last tick. Otherwise a day would look
+        complete, and a player would look churned, only because their events have not been archived yet.
+        """
+        shards, timeline = range(self._shards), self.timeline
+        if all(self.archived.positions.get(shard, 0) >= self.position(shard) for shard in shards):
+            return timeline
+        ticked = min(self.archived.ticked.get(shard, 0) for shard in shards)
+        return replace(timeline, clock=min(timeline.clock, ticked), cutoff=max(self.learnable_until(game), 0))
 
     def trainer_is_behind(self, position: int, game: Game) -> bool:
         """Say whether a learning step is due for a trainer at this position."""

@@ -8,34 +8,35 @@ from consumers.store.alarms import read_alarm_status
 from schemas.analytics import Activity, Alarms, Cohorts, Funnel, GroupComparisons
 from schemas.parts import Missing, Part
 from service.api.replies import CSV, Format, csv_reply
-from service.queries.analytics import Baselines, OneSegment, analytics
+from service.queries.analytics import Baselines, Segments, player_choice
 from service.queries.game_state import GameStateCache
 from service.reports.tables import count_rows
 from service.web.errors import RequestError, errors
 
 
 def analytics_routes(states: GameStateCache) -> APIRouter:
-    router = APIRouter(tags=["Counts"], responses=CSV | errors(422))
+    """Every route is a plain function, so the server runs its query in a thread and not on the event loop."""
+    router = APIRouter(tags=["Counts"], responses=CSV | errors(422, 503))
 
     @router.get("/v1/activity", response_model=Activity)
-    def activity(segment: OneSegment, format: Format = "json") -> Response:  # noqa: A002
+    def activity(segment: Segments, format: Format = "json") -> Response:  # noqa: A002
         """Daily, weekly and monthly players, sessions and value, for each day."""
-        return _reply(analytics(states.latest, segment).activity(), "activity", format)
+        return _reply(states.analytics.activity(player_choice(segment)), "activity", format)
 
     @router.get("/v1/cohorts", response_model=Cohorts)
-    def cohorts(segment: OneSegment, by: Literal["day", "week"] = "day", format: Format = "json") -> Response:  # noqa: A002
+    def cohorts(segment: Segments, by: Literal["day", "week"] = "day", format: Format = "json") -> Response:  # noqa: A002
         """Players by their first day, and how many of them played 1, 3, 7, 14 and 30 days later."""
-        return _reply(analytics(states.latest, segment).cohorts(by), "cohorts", format)
+        return _reply(states.analytics.cohorts(player_choice(segment), by), "cohorts", format)
 
     @router.get("/v1/progress", response_model=Funnel | Missing, responses=errors(404))
-    def progress(segment: OneSegment, format: Format = "json") -> Response:  # noqa: A002
+    def progress(segment: Segments, format: Format = "json") -> Response:  # noqa: A002
         """The funnel by step: attempts, where players stop, and the walls."""
-        return _reply(analytics(states.latest, segment).funnel(), "progress", format)
+        return _reply(states.analytics.funnel(player_choice(segment)), "progress", format)
 
     @router.get("/v1/comparisons", response_model=GroupComparisons | Missing, responses=errors(404))
     def comparisons(baseline: Baselines, format: Format = "json") -> Response:  # noqa: A002
         """Players by the first value that they had of each property in `compare`, against a baseline."""
-        return _reply(analytics(states.latest).comparisons(baseline), "comparisons", format)
+        return _reply(states.analytics.comparisons(baseline), "comparisons", format)
 
     @router.get("/v1/alarms", response_model=Alarms)
     def alarms(format: Format = "json") -> Response:  # noqa: A002

@@ -16,35 +16,34 @@ from service.web.errors import RequestError, errors
 
 
 def snapshot_routes(states: GameStateCache) -> APIRouter:
-    router = APIRouter(tags=["Snapshots"])
+    router = APIRouter(tags=["Snapshots"], responses=errors(503))
     pending = {202: {"model": SnapshotRequest, "description": "It is being taken."}}
 
     @router.get("/v1/snapshots")
     def all_snapshots() -> Snapshots:
-        return Snapshots(snapshots=list_snapshots(states.latest.store))
+        return Snapshots(snapshots=list_snapshots(states.system.archive))
 
     @router.post("/v1/snapshots", status_code=202, responses=errors(400, 413, 422, 429))
     def request_snapshot(response: Response, scope: Scope | None = None) -> SnapshotRequest:
         """The trainer takes it, in seconds to a minute. Until then, its address answers 202."""
-        store, scope = states.latest.store, scope or Scope()
-        find_segments(store.game, scope.segment)
-        if sum(each.status == "pending" for each in read_requests(store)) >= limits.SNAPSHOT_REQUESTS:
+        archive, scope = states.system.archive, scope or Scope()
+        find_segments(states.latest.store.game, scope.segment)
+        if sum(each.status == "pending" for each in read_requests(archive)) >= limits.SNAPSHOT_REQUESTS:
             raise RequestError(
                 429, "too_many", f"{limits.SNAPSHOT_REQUESTS} snapshots are waiting. Is a trainer running?"
             )
-        save_request(store, request := new_request(scope))
+        save_request(archive, request := new_request(scope))
         response.headers["Location"] = f"/v1/snapshots/{request.id}"
         return request
 
     @router.get("/v1/snapshots/{snapshot_id}", response_model=Snapshot, responses=CSV | pending | errors(404, 409, 422))
     def one_snapshot(snapshot_id: str, format: Format = "json", table: SnapshotTable = "impact") -> Response:  # noqa: A002
         """The id may be `latest`: the newest that covers all players and all time. `table` goes with `format=csv`."""
-        store = states.latest.store
-        if request := next((each for each in read_requests(store) if each.id == snapshot_id), None):
+        if request := next((each for each in read_requests(states.system.archive) if each.id == snapshot_id), None):
             if request.status == "failed":
                 raise RequestError(409, "snapshot_failed", request.message)
             return Response(request.model_dump_json(), 202, {"Retry-After": "2"}, "application/json")
-        snapshot = find_snapshot(store, snapshot_id)
+        snapshot = find_snapshot(states.system, snapshot_id)
         if format == "json":
             return Response(snapshot.model_dump_json(), media_type="application/json")
         rows = snapshot_table(snapshot, table)
@@ -55,6 +54,6 @@ def snapshot_routes(states: GameStateCache) -> APIRouter:
     @router.get("/v1/snapshots/{before}/compare/{after}", responses=errors(404, 422))
     def compare_snapshots(before: str, after: str) -> Comparison:
         """What changed from one snapshot to another, such as those before and since a patch."""
-        return compare(find_snapshot(states.latest.store, before), find_snapshot(states.latest.store, after))
+        return compare(find_snapshot(states.system, before), find_snapshot(states.system, after))
 
     return router

@@ -23,7 +23,7 @@ def status_routes(states: GameStateCache) -> APIRouter:
 
     @router.get("/v1/overview")
     def overview() -> Overview:
-        return status.overview(states.latest)
+        return status.overview(states)
 
     @router.get("/v1/model")
     def models() -> Models:

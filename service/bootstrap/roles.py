@@ -39,6 +39,7 @@ def start_trainer(loops: Loops, system: System, tick_every: int | None) -> None:
     """Each job has a thread, so that neither a measurement nor a compaction holds up archiving, ticks or learning."""
     # These load the archive's libraries, which a process without this role may never need.
     from consumers.jobs.clock import Clock
+    from consumers.jobs.letter_case import LetterCaseCheck
     from consumers.jobs.regressors import SessionsPredictor
     from consumers.jobs.snapshot_schedule import Schedule
     from consumers.jobs.upkeep import Upkeep
@@ -52,6 +53,7 @@ def start_trainer(loops: Loops, system: System, tick_every: int | None) -> None:
     loops.start("upkeep", leader.only(upkeep.step), 1, upkeep.close)
     loops.start("maintenance", leader.only(lambda: _maintain(system)), 5)
     loops.start("predictor", leader.only(SessionsPredictor(system).step), 1)
+    loops.start("letter_case", leader.only(LetterCaseCheck(system).step), 5)
     loops.start("measurement", leader.only(_Measurements(system).step), 0.5)
     loops.start("scheduler", leader.only(schedule.step), 0.5, schedule.close)
     if system.embedded:

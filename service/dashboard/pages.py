@@ -32,7 +32,7 @@ _UNKNOWN: dict[int | str, dict[str, Any]] = {404: _HTML | {"description": "A pag
 def page_routes(states: GameStateCache, keys: Keys, destinations: DestinationSettings) -> APIRouter:
     failures = {
         422: "The page without the parameters that are not valid, which it names.",
-        503: "Redis is out of reach.",
+        503: "Redis or the archive is out of reach.",
     }
     router = APIRouter(
         tags=["Dashboard"],
@@ -61,11 +61,10 @@ def page_routes(states: GameStateCache, keys: Keys, destinations: DestinationSet
     def overview_page(request: Request) -> Response:
         return page(
             "overview",
-            overview=status.overview(states.latest),
+            overview=status.overview(states),
             rejections=read_rejections(states.latest.store, _REJECTIONS),
-            snapshot=snapshots.find(),
             origin=str(request.base_url).removesuffix("/"),
-            **first_questions(states.latest),
+            **first_questions(states, snapshots),
         )
 
     @router.get("/risk")

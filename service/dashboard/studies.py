@@ -23,23 +23,23 @@ class SnapshotReader:
 
     def __init__(self, states: GameStateCache) -> None:
         self._states = states
-        self._kept = lru_cache(maxsize=4)(lambda name: find_snapshot(states.latest.store, name))
+        self._kept = lru_cache(maxsize=4)(lambda name: find_snapshot(states.system, name))
 
     def find(self, snapshot_id: str | None = None) -> Snapshot | None:
         if snapshot_id and snapshot_id != "latest":
             return self._kept(snapshot_id)
-        latest = latest_summary(self._states.latest.store)
+        latest = latest_summary(self._states.system.archive)
         return self._kept(latest.id) if latest else None
 
     def choice(self, asked: str | None) -> dict[str, Any]:
         """What a page with the picker needs."""
-        store = self._states.latest.store
-        request, ranking = next((each for each in read_requests(store) if each.id == asked), None), read_ranking(store)
+        archive, ranking = self._states.system.archive, read_ranking(self._states.latest.store)
+        request = next((each for each in read_requests(archive) if each.id == asked), None)
         return {
             "snapshot": None if request else self.find(asked),
             "request": request,
             "asked": asked,
-            "labels": snapshot_labels(list_snapshots(store)),
+            "labels": snapshot_labels(list_snapshots(archive)),
             "segments": ranking.segments if ranking else {},
         }
 

@@ -12,6 +12,7 @@ from consumers.store.models import read_model
 from consumers.store.namespace import Store
 from consumers.store.totals import Totals, read_totals
 from schemas.problems import Unavailable
+from service.queries.analytics import Analytics
 from service.queries.scoring import Scorer
 
 _EXTENTS_EVERY = 1.0
@@ -32,6 +33,7 @@ class GameState:
 class GameStateCache:
     def __init__(self, system: System) -> None:
         self.system = system
+        self.analytics = Analytics(system)
         self.offset_ranges: dict[int, OffsetRange] = {}
         self._measured = 0.0
         self.latest = self.refresh()

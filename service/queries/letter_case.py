@@ -1,24 +1,14 @@
-"""Ids are matched exactly, so one UUID in two letter cases is two players until a link joins them."""
-
-import re
+"""The operator's note about UUIDs that are sent in two letter cases."""
 
 from consumers.store.namespace import Store
-from consumers.store.players import key_of, read_accounts, recent_players
-from consumers.store.totals import read_totals
-
-UUID = re.compile(r"\{?[0-9A-Fa-f]{8}(?:-?[0-9A-Fa-f]{4}){3}-?[0-9A-Fa-f]{12}\}?")
-_SAMPLE = 64
 
 
 def letter_case_notes(store: Store) -> list[str]:
-    """Judged from a sample of the latest players, since the two spellings are in different shards."""
-    players = recent_players(store, read_totals(store).played, _SAMPLE)
-    ids = [player.id for player in players if UUID.fullmatch(player.id)]
-    others = read_accounts(store, [key_of(store, each.lower() if each.isupper() else each.upper()) for each in ids])
-    split = [each for each, other in zip(ids, others, strict=True) if other and other[1].id != each]
+    """Report what `consumers.jobs.letter_case` last found in a sample of the latest players."""
+    split, sampled = (int(each or 0) for each in store.server.call("HMGET", store.keys.letter_case, "split", "sampled"))
     if not split:
         return []
     return [
-        f"{len(split)} of {len(ids)} recent players' UUIDs are also stored in another letter case, as other players. "
+        f"{split} of {sampled} recent players' UUIDs are also stored in another letter case, as other players. "
         "Send each id in one letter case, and join the two spellings with a link."
     ]

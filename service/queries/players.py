@@ -10,7 +10,7 @@ from consumers.players.player import Player
 from consumers.store.namespace import Store
 from consumers.store.players import digests_of, key_of, read_accounts
 from consumers.store.regressors import read_expected
-from consumers.store.snapshots import latest_summary, read_snapshot
+from consumers.store.snapshots import player_studies_id, read_player_studies
 from schemas.answers import PlayerDetails, Risk
 from schemas.network import NetworkPart, TypesPart
 from schemas.times import format_time
@@ -71,12 +71,12 @@ def _activated_in(player: Player) -> list[int]:
 
 
 def _latest_studies(store: Store) -> _Studies:
-    latest = latest_summary(store)
-    return _studies(store, latest.id) if latest and latest.definition == store.identity.fingerprint else (None, None)
+    return _studies(store, player_studies_id(store))
 
 
 @lru_cache(maxsize=1)
-def _studies(store: Store, snapshot_id: str) -> _Studies:
-    snapshot = read_snapshot(store, snapshot_id)
-    network, types = (snapshot.network, snapshot.player_types) if snapshot else (None, None)
+def _studies(store: Store, _snapshot_id: str | None) -> _Studies:
+    """The id is only the cache's key, so that each snapshot's studies are parsed once."""
+    studies = read_player_studies(store)
+    network, types = (studies.network, studies.player_types) if studies else (None, None)
     return network if isinstance(network, NetworkPart) else None, types if isinstance(types, TypesPart) else None

@@ -1,8 +1,8 @@
 """Kept snapshots: finding one, and comparing two."""
 
+from consumers.jobs.system import System
 from consumers.models.impact.comparison import compare_studies
 from consumers.models.network.edge_changes import compare_networks
-from consumers.store.namespace import Store
 from consumers.store.snapshots import read_snapshot
 from schemas import limits
 from schemas.snapshot import Comparison, Snapshot, SnapshotSummary
@@ -19,8 +19,8 @@ def compare(old: Snapshot, new: Snapshot) -> Comparison:
     )
 
 
-def find_snapshot(store: Store, snapshot_id: str) -> Snapshot:
-    if snapshot := read_snapshot(store, snapshot_id):
+def find_snapshot(system: System, snapshot_id: str) -> Snapshot:
+    if snapshot := read_snapshot(system.archive, snapshot_id):
         return snapshot
     if snapshot_id == "latest":
         raise RequestError(

@@ -5,7 +5,7 @@ from consumers.models.network.sdbn import TENURES, Network
 from consumers.models.risk.learning import FEWEST_SESSIONS
 from consumers.runtime.wall_clock import now
 from consumers.store.lease import is_worker_running
-from consumers.store.models import next_tick, read_trainer_state
+from consumers.store.models import read_trainer_state
 from consumers.store.ranking import read_ranking
 from consumers.store.regressors import read_online_report
 from consumers.store.totals import summarise
@@ -13,7 +13,7 @@ from schemas.model import Models, ModelStatus, NetworkParameters, RiskParameters
 from schemas.parts import Missing
 from schemas.status import Hour, Overview, RiskBand, Status
 from schemas.times import HOUR, describe_span, format_time
-from service.queries.game_state import GameState
+from service.queries.game_state import GameState, GameStateCache
 from service.queries.letter_case import letter_case_notes
 from service.queries.upkeep import upkeep_notes
 
@@ -42,7 +42,8 @@ def status(game_state: GameState) -> Status:
     )
 
 
-def overview(game_state: GameState) -> Overview:
+def overview(states: GameStateCache) -> Overview:
+    game_state, hours = states.latest, states.analytics.events_by_hour()
     totals, ranking = game_state.totals, read_ranking(game_state.store)
     active, churned = (ranking.players, ranking.churned) if ranking else (0, 0)
     valued = game_state.store.game.value is not None
@@ -58,7 +59,7 @@ def overview(game_state: GameState) -> Overview:
             for band, (players, risks) in enumerate(ranking.spread if ranking and ranking.model else [])
         ],
         segments=ranking.segments if ranking else {},
-        events_by_hour=[Hour(time=format_time(hour * HOUR), events=events) for hour, events in totals.hours().items()],
+        events_by_hour=[Hour(time=format_time(hour * HOUR), events=events) for hour, events in hours.items()],
         value=round(ranking.value, 6) if ranking and valued else None,
         value_at_risk=round(ranking.value_at_risk, 6) if ranking and ranking.model and valued else None,
     )
@@ -96,7 +97,7 @@ def _model_status(game_state: GameState) -> ModelStatus:
         lessons=learned.lessons,
         learned_at=format_time(model.time) if model else None,
         behind=learned.version != (model.version if model else 0)
-        or next_tick(game_state.store, learned.position) is not None,
+        or game_state.totals.trainer_is_behind(learned.position, game_state.store.game),
         needs=None if model else game_state.scorer.needs,
         young=model.risk.young(game_state.store.game.churn_after) if model else None,
     )

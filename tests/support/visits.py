@@ -7,16 +7,8 @@ weekends, so that counts are noisier than coin flips. A player's level is the nu
 import numpy as np
 import pandas as pd
 
-from consumers.models.analytics.counters import (
-    EARLY_VALUE,
-    EARLY_VALUE_SQUARED,
-    FURTHEST,
-    GROUP_RETURNED,
-    PLAYERS,
-    REACHED,
-    STEP_COLUMNS,
-    STOPPED,
-)
+from consumers.models.analytics.funnel import StepCounts
+from consumers.models.analytics.groups import GroupCohort
 from consumers.players.valuation import MILLION
 from schemas.times import DAY
 from tests.support.pipeline import START
@@ -65,27 +57,26 @@ def as_events(table):
 
 
 def group_rows(table, by):
-    """The counters that the worker would keep for a compared property, largest group first."""
+    """The cohorts of each first value of a compared property, largest group first."""
     day = table.day.to_numpy(int)
     _, first, player = np.unique(table.player, return_index=True, return_inverse=True)
     after = day - day[first][player]
-    cells = np.zeros((len(first), 1 + max(GROUP_RETURNED.values())), np.int64)
-    cells[:, PLAYERS] = 1
-    cells[:, EARLY_VALUE] = np.bincount(player, table.value * (after < VALUE_DAYS)) * MILLION
-    cells[:, EARLY_VALUE_SQUARED] = cells[:, EARLY_VALUE] ** 2
-    for later, column in GROUP_RETURNED.items():
-        cells[player[after == later], column] = 1
-    sums, values = pd.DataFrame(cells), table[by].iloc[first].astype(str).reset_index(drop=True)
-    groups = {value: sums[values == value].groupby(day[first][values == value]).sum() for value in values.unique()}
-    largest = sorted(groups, key=lambda value: -groups[value][PLAYERS].sum())
-    return {value: dict(zip(groups[value].index, groups[value].to_numpy().tolist(), strict=True)) for value in largest}
+    value = np.bincount(player, table.value * (after < VALUE_DAYS)) * MILLION
+    returned = {f"d{later}": np.bincount(player, after == later) > 0 for later in (1, 7, 30)}
+    players = pd.DataFrame({"players": 1, **returned, "millionths": value, "squares": value**2})
+    values = table[by].iloc[first].astype(str).to_numpy()
+    groups = {}
+    for (text, began), sums in players.groupby([values, day[first]]).sum().to_dict("index").items():
+        groups.setdefault(text, {})[began] = GroupCohort(**sums)
+    return dict(sorted(groups.items(), key=lambda group: -sum(row.players for row in group[1].values())))
 
 
 def step_rows(table, today):
-    """The same for the funnel, as it stood on that day."""
+    """The counts of each step, as they stood on that day."""
     last = table[table.day < today].drop_duplicates("player", keep="last")
-    cells = np.zeros((LEVELS + 1, STEP_COLUMNS), int)
-    cells[:, FURTHEST] = np.bincount(last.level, minlength=LEVELS + 1)
-    cells[:, STOPPED] = np.bincount(last.level[last.day <= today - 7], minlength=LEVELS + 1)
-    cells[:, REACHED] = cells[::-1, FURTHEST].cumsum()[::-1]
-    return {level: row for level, row in enumerate(cells.tolist()) if level and row[REACHED]}
+    furthest = np.bincount(last.level, minlength=LEVELS + 1).tolist()
+    stopped = np.bincount(last.level[last.day <= today - 7], minlength=LEVELS + 1).tolist()
+    return {
+        level: StepCounts(reached=sum(furthest[level:]), furthest=furthest[level], stopped=stopped[level])
+        for level in range(1, last.level.max() + 1)
+    }

@@ -7,23 +7,11 @@ Benjamini–Hochberg over all the steps, and has a rate of at least 1.5 e.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from consumers.models.analytics.counters import (
-    ATTEMPTS,
-    FINISHED,
-    FURTHEST,
-    REACHED,
-    STEP_COLUMNS,
-    STOPPED,
-    WON,
-    WON_AND_PLAYING,
-    WON_AND_STOPPED,
-    CounterRows,
-)
 from schemas.analytics import FunnelStep
 from schemas.game import Progress
 
@@ -34,24 +22,37 @@ _FEWEST = 10
 """Known fates on each side. Without it, one cheat past the ending would make the ending a wall."""
 
 
+class StepCounts(NamedTuple):
+    """The players who attempted one step. From `furthest` on, the fields count those who have got no further."""
+
+    reached: int = 0
+    attempts: int = 0
+    won: int = 0
+    furthest: int = 0
+    finished: int = 0
+    stopped: int = 0
+    won_and_stopped: int = 0
+    won_and_playing: int = 0
+
+
 class _Fates(NamedTuple):
     stopped: int
     known: int
 
 
-def funnel_steps(rows: CounterRows, progress: Progress, last: int) -> list[FunnelStep]:
+def funnel_steps(rows: Mapping[int, StepCounts], progress: Progress, last: int) -> list[FunnelStep]:
     """`last` is the game's last step, which the players of these rows need not have reached."""
     places = list(range(len(progress.steps))) or sorted(rows)
-    counts = [rows.get(place, [0] * STEP_COLUMNS) for place in places]
+    counts = [rows.get(place, StepCounts()) for place in places]
     fates = [_fates(row, is_last=place == last) for place, row in zip(places, counts, strict=True)]
     expectations = [_expected(fates, at) for at in range(len(fates))]
     walls = _walls(fates, expectations)
     return [
         FunnelStep(
             step=progress.steps[place] if progress.steps else place,
-            players=row[REACHED],
-            completed=row[REACHED] - row[FURTHEST] if progress.completed is None else row[WON],
-            attempts=row[ATTEMPTS],
+            players=row.reached,
+            completed=row.reached - row.furthest if progress.completed is None else row.won,
+            attempts=row.attempts,
             stopped=own.stopped,
             stop_rate=round(own.stopped / own.known, 6) if own.known else None,
             expected_stop_rate=round(expected[0], 6) if expected else None,
@@ -62,11 +63,11 @@ def funnel_steps(rows: CounterRows, progress: Progress, last: int) -> list[Funne
     ]
 
 
-def _fates(row: list[int], *, is_last: bool) -> _Fates:
-    known = row[REACHED] - row[FURTHEST] + row[FINISHED] + row[STOPPED]
+def _fates(row: StepCounts, *, is_last: bool) -> _Fates:
+    known = row.reached - row.furthest + row.finished + row.stopped
     if is_last:
-        return _Fates(row[STOPPED] - row[WON_AND_STOPPED], known + row[WON_AND_PLAYING])
-    return _Fates(row[STOPPED], known)
+        return _Fates(row.stopped - row.won_and_stopped, known + row.won_and_playing)
+    return _Fates(row.stopped, known)
 
 
 def _expected(fates: Sequence[_Fates], at: int) -> tuple[float, int] | None:

@@ -13,16 +13,7 @@ import math
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from consumers.models.analytics.calendar import Calendar
-from consumers.models.analytics.counters import (
-    EARLY_VALUE,
-    EARLY_VALUE_SQUARED,
-    GROUP_RETURNED,
-    LATE,
-    PLAYERS,
-    WEEK,
-    CounterRows,
-)
+from consumers.models.analytics.calendar import WEEK, Calendar
 from consumers.models.confidence_sequence import standard_errors
 from consumers.players.valuation import MILLION
 from schemas.analytics import GroupComparison, GroupSummary, Measure, Verdict
@@ -33,6 +24,25 @@ _NARROWEST_AT = 1_000
 _LATE_SHARES_APART = 0.05
 _SAME_WEEKS = 0.8
 _RETENTION: dict[Measure, int] = {"d1": 1, "d7": 7, "d30": 30}
+
+
+class GroupCohort(NamedTuple):
+    """The players of one group who began on one day."""
+
+    players: int
+    late: int = 0
+    """Those who got the group's value only on a later day."""
+    d1: int = 0
+    d7: int = 0
+    d30: int = 0
+    millionths: float = 0
+    """The sum of their values over the first `value.window`."""
+    squares: float = 0
+    """The sum of the squares of those values."""
+
+
+Group = Mapping[int, GroupCohort]
+"""By first day."""
 
 
 class Outcomes(NamedTuple):
@@ -71,7 +81,7 @@ def margin(ones: DailyOutcomes, others: DailyOutcomes, alpha: float) -> float | 
 
 
 def compare_groups(
-    by: str, groups: Mapping[str, CounterRows], baseline: str, calendar: Calendar, value_days: int
+    by: str, groups: Mapping[str, Group], baseline: str, calendar: Calendar, value_days: int
 ) -> tuple[list[GroupComparison], list[GroupSummary]]:
     """Each group against the baseline, in the order given. `value_days` is 0 in a game without `[value]`."""
     measures: list[Measure] = [*_RETENTION, "value"] if value_days else [*_RETENTION]
@@ -87,7 +97,7 @@ def compare_groups(
     for value, rows in groups.items():
         if value == baseline:
             continue
-        late = size(rows, LATE) / size(rows), size(base, LATE) / size(base)
+        late = _late_share(rows), _late_share(base)
         fair = abs(late[0] - late[1]) <= _LATE_SHARES_APART
         own = [
             _compare(by, value, baseline, measure, _samples(rows, measure, calendar, value_days), bases, alpha, fair)
@@ -108,8 +118,12 @@ def compare_groups(
     return comparisons, summaries
 
 
-def size(rows: CounterRows, column: int = PLAYERS) -> int:
-    return sum(row[column] for row in rows.values())
+def size(rows: Group) -> int:
+    return sum(row.players for row in rows.values())
+
+
+def _late_share(rows: Group) -> float:
+    return sum(row.late for row in rows.values()) / size(rows)
 
 
 def _pooled(samples: Collection[Outcomes]) -> Outcomes:
@@ -126,22 +140,18 @@ def _between_days(*groups: Collection[Outcomes]) -> float:
     return max(excess, 0) / weight if weight else 0
 
 
-def _samples(rows: CounterRows, measure: Measure, calendar: Calendar, value_days: int) -> DailyOutcomes:
+def _samples(rows: Group, measure: Measure, calendar: Calendar, value_days: int) -> DailyOutcomes:
     """The cohorts for which every day that the measure rests on is over, and in no gap."""
     days = range(value_days) if measure == "value" else (0, _RETENTION[measure])
     spoiled = {gap - after for gap in calendar.gaps for after in days}
     known = (
         (day, row)
         for day, row in sorted(rows.items())
-        if row[PLAYERS] > 0 and day + days[-1] < calendar.today and day not in spoiled
+        if row.players > 0 and day + days[-1] < calendar.today and day not in spoiled
     )
     if measure == "value":
-        return {
-            day: Outcomes(row[PLAYERS], row[EARLY_VALUE] / MILLION, row[EARLY_VALUE_SQUARED] / MILLION**2)
-            for day, row in known
-        }
-    column = GROUP_RETURNED[days[-1]]
-    return {day: Outcomes(row[PLAYERS], row[column], row[column]) for day, row in known}
+        return {day: Outcomes(row.players, row.millionths / MILLION, row.squares / MILLION**2) for day, row in known}
+    return {day: Outcomes(row.players, getattr(row, measure), getattr(row, measure)) for day, row in known}
 
 
 def _compare(
@@ -205,11 +215,11 @@ def _figures(found: GroupComparison, value_days: int) -> str:
     return f"{found.measure.upper()} is {found.mean:.1%} against {found.baseline_mean:.1%}"
 
 
-def _overlap(one: CounterRows, other: CounterRows) -> float:
+def _overlap(one: Group, other: Group) -> float:
     """The share that the two groups' distributions of first weeks have in common."""
     weeks: dict[int, list[float]] = {}
     for side, rows in enumerate((one, other)):
         players = size(rows)
         for day, row in rows.items():
-            weeks.setdefault(day // WEEK, [0, 0])[side] += row[PLAYERS] / players
+            weeks.setdefault(day // WEEK, [0, 0])[side] += row.players / players
     return sum(map(min, weeks.values()))

@@ -32,7 +32,8 @@ from consumers.store.ranking.layout import (
     not_replaced,
 )
 from consumers.store.server import Command
-from schemas.filters import Filters, Sort
+from schemas.analytics import ValueAtRisk
+from schemas.filters import Filters, OneOrMore, Sort
 from schemas.problems import Unavailable
 
 _SEGMENT_VALUES = 20
@@ -202,3 +203,14 @@ def _merged(store: Store, headers: list[ShardHeader], scoring: Scoring) -> Ranki
             for name, counts in zip(store.game.segments, values, strict=True)
         },
     )
+
+
+def value_at_risk(store: Store, segment: OneOrMore = None) -> ValueAtRisk | None:
+    """Sum value and value at risk over the active players of the last ranking. None without `[value]` or a model."""
+    if store.game.value and (ranking := read_ranking(store)) and ranking.model:
+        value, at_risk = ranking.value, ranking.value_at_risk
+        if segment:
+            chosen = select(store, ranking, Filters(segment=segment))
+            value, at_risk = chosen.column("value").sum(), chosen.column("value") @ chosen.column("risk")
+        return ValueAtRisk(value=round(value, 2), value_at_risk=round(at_risk, 2))
+    return None

@@ -4,8 +4,7 @@ import sys
 import pytest
 from scipy.stats import fisher_exact
 
-from consumers.models.analytics.counters import FURTHEST, REACHED, STEP_COLUMNS, STOPPED
-from consumers.models.analytics.funnel import fisher_greater, funnel_steps
+from consumers.models.analytics.funnel import StepCounts, fisher_greater, funnel_steps
 from schemas.game import Progress
 from tests.support.visits import LEVELS, WALL, step_rows, visits
 
@@ -16,11 +15,10 @@ def walls(rows):
 
 def stopping(*stopped):
     """Everybody has churned: so many at each step, from step 1."""
-    rows = {step: [0] * STEP_COLUMNS for step in range(1, len(stopped) + 1)}
-    for step, row in rows.items():
-        row[REACHED] = sum(stopped[step - 1 :])
-        row[FURTHEST] = row[STOPPED] = stopped[step - 1]
-    return rows
+    return {
+        step: StepCounts(reached=sum(stopped[step - 1 :]), furthest=here, stopped=here)
+        for step, here in enumerate(stopped, 1)
+    }
 
 
 def test_a_planted_wall_is_found_and_smooth_funnels_seldom_have_one():
@@ -47,7 +45,7 @@ def test_with_one_step_to_test_a_wall_is_what_fishers_test_finds():
     for stopped in range(20, 50):
         # Both neighbours stop a tenth, and the fates known at the third are held at 200.
         rows = stopping(0, stopped, 20, 180)
-        rows[1][REACHED], rows[1][FURTHEST], rows[1][STOPPED] = 200, 20, 20
+        rows[1] = StepCounts(reached=200, furthest=20, stopped=20)
         del rows[4]
         chance = fisher_exact([[stopped, 200], [40, 360]], "greater").pvalue
         assert walls(rows) == [2] * bool(chance <= 0.05 and stopped / (stopped + 200) >= 0.15)

@@ -3,8 +3,7 @@ import pytest
 from scipy.stats import norm
 
 from consumers.models.analytics.calendar import Calendar
-from consumers.models.analytics.counters import GROUP_RETURNED, LATE, PLAYERS
-from consumers.models.analytics.groups import Outcomes, compare_groups, margin
+from consumers.models.analytics.groups import GroupCohort, Outcomes, compare_groups, margin
 from tests.support.visits import VALUE_DAYS, group_rows, visits
 
 
@@ -14,9 +13,7 @@ def summary(groups, today=60, gaps=()):
 
 
 def cohort(players, d1=0, d7=0, late=0):
-    row = [0] * (1 + max(GROUP_RETURNED.values()))
-    row[PLAYERS], row[LATE], row[GROUP_RETURNED[1]], row[GROUP_RETURNED[7]] = players, late, d1, d7
-    return row
+    return GroupCohort(players, late, d1, d7)
 
 
 def test_a_worse_arm_is_called_worse_in_a_sentence():
