@@ -15,7 +15,7 @@ from consumers.players.signals import WON, score_feature, win_feature
 from consumers.players.valuation import MILLION
 from schemas import limits
 from schemas.game import Game, Progress, Rule, ValueRule, Where
-from schemas.times import HOUR, SECOND
+from schemas.times import DAY, HOUR, SECOND
 
 STRETCH, SUMMARY, STREAMED, TRAITS, NOT_PLAY = range(5)
 """The kinds of part. The first three are play, and the first two make sessions.
@@ -43,7 +43,7 @@ class PartColumns:
     """The measures and the columns for one definition.
 
     Measures are selected from `compiler.rows` of a source that has `kind`, `time` and the columns of `events`. Besides
-    measures, `of_events` refers to `name_bit` and `name_code`, to `hash_i` for each of `hashed`, to `slot_end` and to
+    measures, `of_events` refers to `name_bit` and `name_code`, to `hash_i` for each of `hashed`, to `hour_end` and to
     `inner_amount`, which `parts.py` joins in.
     """
 
@@ -56,6 +56,7 @@ class PartColumns:
         """The measure with each row's amount in millionths, in a game with `[value]`."""
         self.unusable: dict[str, str] = {}
         """For each property that must be a number, the column that counts its values that are not."""
+        self._conditions: dict[str, str] = {}
         self._measures: dict[str, str] = {}
         self._failures: dict[str, list[str]] = {}
 
@@ -73,7 +74,7 @@ class PartColumns:
         self._add_steps(game.progress)
         for place, (key, failures) in enumerate(self._failures.items()):
             self.unusable[key] = f"unusable_{place}"
-            failed = " + ".join(f"coalesce({failure}, false)::TINYINT" for failure in failures)
+            failed = " + ".join(f"if({failure}, 1, 0)" for failure in failures)
             self._add_sum(self.unusable[key], self._measure(failed))
 
     def kind_sql(self, game: Game) -> str:
@@ -87,7 +88,13 @@ class PartColumns:
             ELSE {play} END::TINYINT"""
 
     def measures_sql(self) -> str:
+        """Return a select list of the measures. It is selected from `rows_sql`."""
         return ", ".join(f"{sql} AS {name}" for sql, name in self._measures.items())
+
+    def rows_sql(self, source: str, *, inner: bool) -> str:
+        """Return a query for the source's rows with their properties, and with each rule tested once."""
+        conditions = "".join(f", {sql} AS {name}" for sql, name in self._conditions.items())
+        return f"SELECT * {conditions} FROM ({self.compiler.rows(source, inner=inner)})"
 
     def merged_sql(self, *names: str) -> str:
         """Return a select list that merges these columns over a group of parts."""
@@ -101,7 +108,9 @@ class PartColumns:
         return self._measures.setdefault(sql, f"measure_{len(self._measures)}")
 
     def _matching(self, rule: Rule, also: Where | None = None) -> str:
-        return f"({self._played} AND {self.compiler.matches(rule, also)})"
+        """Return the column which says that a row is play and matches the rule."""
+        condition = f"{self._played} AND {self.compiler.matches(rule, also)}"
+        return self._conditions.setdefault(condition, f"matches_{len(self._conditions)}")
 
     def _add(self, name: str, sql_type: str, aggregate: str, of: str) -> None:
         """Add a column that the same aggregate both fills and merges."""
@@ -109,6 +118,14 @@ class PartColumns:
 
     def _add_sum(self, name: str, of: str, sql_type: str = "BIGINT") -> None:
         self.columns[name] = Column(sql_type, f"coalesce(sum({of}), 0)", f"sum({name})")
+
+    def _add_count(self, name: str, of: str) -> None:
+        """Add a count of the rows in which an expression is not NULL, which DuckDB keeps faster than a sum."""
+        self.columns[name] = Column("BIGINT", f"count({of})", f"sum({name})")
+
+    def _flag(self, condition: str) -> str:
+        """Return a measure that is NULL unless the condition holds."""
+        return self._measure(f"CASE WHEN {condition} THEN true END")
 
     def _add_list(self, name: str, sql_type: str, of: str, where: str, tidy: str = "{}") -> None:
         """Add a list that is NULL where it would be empty. `tidy` is a template that sorts or trims it."""
@@ -135,39 +152,47 @@ class PartColumns:
         self._add("first_time", "BIGINT", "min", "time")
         self._add("last_time", "BIGINT", "max", "time")
         self._add("start_time", "BIGINT", "min", start)
-        self._add_sum("events", self._measure(f"(kind <= {STREAMED} AND NOT is_inner)::TINYINT"))
-        last_in_each_hour = (
-            "list_transform([list_sort(list_distinct({}))], lambda times: list_filter(times, lambda each, place: "
-            f"each // {HOUR} IS DISTINCT FROM times[place + 1] // {HOUR}))[1]"
-        )
-        self._add_list("hour_ends", "BIGINT", "time", f"time = slot_end AND kind <= {STREAMED}", last_in_each_hour)
+        self._add_count("events", self._flag(f"kind <= {STREAMED} AND NOT is_inner"))
+        last_in_each_hour = f"""list_transform(
+            [list_sort(flatten(list(hour_ends)))],
+            lambda times: list_filter(
+                times, lambda each, place: each // {HOUR} IS DISTINCT FROM times[place + 1] // {HOUR}
+            )
+        )[1]"""
+        hour_ends = f"list(time) FILTER (time = hour_end AND kind <= {STREAMED})"
+        self.columns["hour_ends"] = Column("BIGINT[]", hour_ends, last_in_each_hour)
 
     def _add_signals(self, game: Game) -> None:
         """Add the fields of a `Session`, as `signals.note` fills them."""
-        played = self._measure(self._played)
-        outcome = score = "NULL::INTEGER"
+        played = self._flag(self._played)
+        outcome = wins = score = "NULL::INTEGER"
         if win := win_feature(game):
             tried, won = self._matching(win[1]), self._matching(win[1], win[1].share)
+            wins = self._flag(won)
             outcome = self._measure(f"CASE WHEN {won} THEN {WON} WHEN {tried} THEN 1 END::TINYINT")
         if scored := score_feature(game):
             number = self.compiler.number(scored[1].mean or "")
             logarithm = f"sign({number}) * trunc(1000 * ln(1 + abs({number})))"
             score = self._measure(f"CASE WHEN {self._matching(scored[1])} THEN {logarithm} END::INTEGER")
-        self._add_sum("size", f"{played}::TINYINT")
+        self._add_count("size", played)
         self._add("names", "BIGINT", "bit_or", f"if({played}, name_bit, 0)")
-        self._add_sum("tries", f"({outcome} IS NOT NULL)::TINYINT")
-        self._add_sum("wins", f"({outcome} = {WON})::TINYINT")
-        self._add_sum("scores", f"({score} IS NOT NULL)::TINYINT")
+        self._add_count("tries", outcome)
+        self._add_count("wins", wins)
+        self._add_count("scores", score)
         self._add_sum("score", score)
         # The exit is the greatest code among the last events. With the time in its high bits, that is one maximum.
-        latest = "(max(({}::HUGEINT << 16) + {}) & 65535)"
+        # Within a part the time is counted from the day before, so that it fits 64 bits.
         code = f"if({played}, name_code + coalesce({outcome}, 0), 0)"
-        self.columns["exit"] = Column("INTEGER", latest.format("time", code), latest.format("last_time", "exit"))
+        self.columns["exit"] = Column(
+            "INTEGER",
+            f"(max((time - (day - 1) * {DAY}) * 65536 + {code}) & 65535)",
+            "(max(last_time::HUGEINT * 65536 + exit) & 65535)",
+        )
 
     def _add_thresholds(self, game: Game) -> None:
         """Add the times of the earliest matches of each activation, and then of `finished`."""
         for place, threshold in enumerate([*game.activations.values(), *filter(None, [game.finished])]):
-            matched = self._measure(self._matching(threshold))
+            matched = self._flag(self._matching(threshold))
             if threshold.times == 1:
                 self._add(f"earliest_{place}", "BIGINT", "min", f"CASE WHEN {matched} THEN time END")
             else:
@@ -179,7 +204,7 @@ class PartColumns:
         for cell in cells:
             matching = self._matching(cell.rule, cell.also)
             if cell.kind == "events":
-                self._add_sum(f"sums_{cell.place}", f"{self._measure(matching)}::TINYINT")
+                self._add_count(f"sums_{cell.place}", self._flag(matching))
             elif cell.kind in ("values", "seen"):
                 self._add_distinct_cell(cell, matching)
             else:
@@ -192,7 +217,7 @@ class PartColumns:
     def _add_numeric_cell(self, cell: Cell, matching: str) -> None:
         number = self._measure(f"CASE WHEN {matching} THEN {self.compiler.number(cell.property)} END")
         if cell.kind == "numbers":
-            self._add_sum(f"sums_{cell.place}", f"({number} IS NOT NULL)::TINYINT")
+            self._add_count(f"sums_{cell.place}", number)
         elif cell.kind == "peak":
             self._add(f"peaks_{cell.place}", "DOUBLE", "max", number)
         else:
@@ -205,7 +230,7 @@ class PartColumns:
             self.hashed.append(text)
         hashed = f"hash_{self.hashed.index(text)}"
         if cell.kind == "values":
-            self._add_sum(f"sums_{cell.place}", f"({hashed} IS NOT NULL)::TINYINT")
+            self._add_count(f"sums_{cell.place}", hashed)
         else:
             smallest = f"list_sort(list_distinct({{}}))[:{limits.DISTINCT_VALUES}]"
             self._add_list(f"seen_{cell.place}", "BIGINT", hashed, f"{hashed} IS NOT NULL", smallest)

@@ -32,7 +32,8 @@ class AggregateColumns:
             [layout.columns[f"{prefix}{place}"].of_parts for place in range(len(layout.named(prefix)))]
             for prefix in ("sums_", "peaks_", "seen_")
         )
-        as_bytes = "unhex(coalesce(list_aggregate(list_transform({}, lambda each: printf('%08x', each)), 'string_agg', ''), ''))"
+        digits = "list_transform({}, lambda each: printf('%08x', each))"
+        as_bytes = f"unhex(coalesce(array_to_string({digits}, ''), ''))"
         self.sql = (
             f"[{', '.join(f'{each}::HUGEINT' for each in sums)}] AS sums, [{', '.join(peaks)}] AS peaks, "
             f"[{', '.join(map(as_bytes.format, seen))}] AS seen"

@@ -18,7 +18,7 @@ from schemas import limits
 _CLAIMS_AT_ONCE = 200_000
 
 # One row for each link that no erasure has ended.
-_STANDING = """
+STANDING_LINKS = """
     WITH tombstones AS (SELECT key, max(time) AS until FROM erasures GROUP BY key)
     SELECT links.* FROM links
     LEFT JOIN tombstones AS guest ON guest.key = links.twin_key
@@ -34,7 +34,7 @@ _UNDECIDED = f"""
     WITH pairs AS (
         SELECT guest_key, twin_key, player_key AS account_key,
             any_value(guest_id) AS guest_id, any_value(player_id) AS account_id, epoch_us(min(time)) AS time
-        FROM events ANTI JOIN ({_STANDING}) USING (twin_key)
+        FROM events ANTI JOIN ({STANDING_LINKS}) USING (twin_key)
         WHERE player_key IS NOT NULL AND guest_key IS NOT NULL
         GROUP BY guest_key, twin_key, player_key
     )
@@ -134,7 +134,7 @@ def settle_claims(archive: Archive) -> int:
             named = "SELECT unnest([guest_key, account_key]) FROM undecided"
             accounts = {key for (key,) in db.execute(f"{_ACCOUNTS} AND player_key IN ({named})").fetchall()}
             standing = db.execute(f"""
-                SELECT twin_key, account_key FROM ({_STANDING})
+                SELECT twin_key, account_key FROM ({STANDING_LINKS})
                 WHERE account_key IN ({named}) OR guest_key IN ({named})
             """).fetchall()
             linker = Linker(standing, accounts)
@@ -185,7 +185,7 @@ def linker_over(links: Iterable[Link], accounts: Collection[int]) -> Linker:
 def standing_links(db: Connection, accounts: Collection[int], twins: Collection[int]) -> list[Link]:
     """Return the links that stand, and have one of these keys as their account or as their guest's twin."""
     query = f"""
-        SELECT guest_address, account_address, time, twin_key FROM ({_STANDING})
+        SELECT guest_address, account_address, time, twin_key FROM ({STANDING_LINKS})
         WHERE account_key IN {_keys(db, "chosen_accounts", accounts)} OR twin_key IN {_keys(db, "chosen_twins", twins)}
         ORDER BY sequence
     """

@@ -19,7 +19,7 @@ from consumers.players.days import STEP, day_of
 from consumers.players.features import value_hash
 from consumers.players.rules import Rules
 from consumers.players.signals import name_codes
-from schemas.times import DAY
+from schemas.times import DAY, HOUR
 
 SLICE_ROWS = 400_000
 """About this many rows are grouped at once. Lists in aggregates cannot spill to disk, so this bounds memory."""
@@ -122,7 +122,7 @@ class PartBuilder:
                     ELSE time
                 END AS slot,
                 kind, time, name, event, is_inner, {layout.measures_sql()}
-            FROM ({layout.compiler.rows(source, inner=inner)})
+            FROM ({layout.rows_sql(source, inner=inner)})
         """
 
     def _stretches_sql(self, source: str, first_time: str, last_time: str) -> str:
@@ -134,15 +134,15 @@ class PartBuilder:
                     {day_sql("slot", self._game.timezone)} AS day
                 FROM {source} GROUP BY sender, kind, slot
             ), breaks AS (
-                SELECT *, slot_start - max(slot_end) OVER (
-                    PARTITION BY sender, kind, day ORDER BY slot ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
-                ) > {longest_break} AS follows_break
-                FROM slots
+                SELECT *,
+                    slot_start - max(slot_end) OVER (in_order ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)
+                        > {longest_break} AS follows_break,
+                    lead(slot) OVER in_order // {HOUR} IS DISTINCT FROM slot // {HOUR} AS ends_hour
+                FROM slots WINDOW in_order AS (PARTITION BY sender, kind, day ORDER BY slot)
             ), stretches AS (
-                SELECT sender, kind, slot, slot_end, day, count(CASE WHEN follows_break THEN 1 END) OVER (
-                    PARTITION BY sender, kind, day ORDER BY slot ROWS UNBOUNDED PRECEDING
-                ) AS stretch
-                FROM breaks
+                SELECT sender, kind, slot, day, CASE WHEN ends_hour THEN slot_end END AS hour_end,
+                    count(CASE WHEN follows_break THEN 1 END) OVER (in_order ROWS UNBOUNDED PRECEDING) AS stretch
+                FROM breaks WINDOW in_order AS (PARTITION BY sender, kind, day ORDER BY slot)
             )"""
 
     def _grouping_sql(self, *, inner: bool) -> str:

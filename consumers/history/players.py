@@ -1,6 +1,6 @@
 """Builds from parts the players that the worker would have stored, for a rebuild to write to Redis."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import starmap
 from typing import Any
@@ -13,10 +13,10 @@ from consumers.history.sessions import Chunk, SessionColumns, select_parts
 from consumers.history.views import History, amounts_sql
 from consumers.log.partitioning import address
 from consumers.players.links import LinkState, alias
-from consumers.players.player import Player, Session, SessionStats
+from consumers.players.player import Player, SentAs, Session, SessionStats
 from consumers.players.valuation import ValueHistory
 from schemas import limits
-from schemas.events import TWIN_PREFIX, Role
+from schemas.events import TWIN_PREFIX, Role, spelling_of
 from schemas.times import DAY
 
 _ROWS_AT_ONCE = 10_000
@@ -31,16 +31,17 @@ _IDS = f"""
         SELECT guest_key AS key, twin_key, any_value(guest_id) AS id,
             bool_and(type = 'link' AND guest_key <> player_key) AS is_only_linked
         FROM events WHERE guest_key IS NOT NULL GROUP BY guest_key, twin_key
-    ), plain AS (
-        SELECT key, coalesce(as_players.id, as_guests.id) AS id, is_account,
-            coalesce(is_only_linked AND is_account IS NULL, false) AS is_only_linked
-        FROM as_players FULL JOIN as_guests USING (key)
-    ), twins AS (
-        SELECT twin_key, '{TWIN_PREFIX}' || id, NULL, is_only_linked FROM as_guests
-        WHERE twin_key IN (SELECT twin_key FROM guests WHERE is_twin)
     )
-    SELECT *, coalesce((SELECT max(time) FROM erasures WHERE erasures.key = named.key), 0) AS erased
-    FROM (FROM plain UNION ALL FROM twins) AS named
+    SELECT key, coalesce(as_players.id, as_guests.id) AS id, CASE
+        WHEN is_account OR key IN (SELECT key FROM guests WHERE is_twin) THEN {SentAs.ACCOUNT:d}
+        WHEN as_players.id IS NULL THEN if(is_only_linked, {SentAs.LINK_ONLY:d}, {SentAs.GUEST:d})
+        WHEN key IN (SELECT sender FROM aliases) THEN {SentAs.GUEST:d}
+        ELSE {SentAs.UNKNOWN:d}
+    END AS sent_as
+    FROM as_players FULL JOIN as_guests USING (key)
+    UNION ALL
+    SELECT twin_key, '{TWIN_PREFIX}' || id, if(is_only_linked, {SentAs.LINK_ONLY:d}, {SentAs.GUEST:d})
+    FROM as_guests WHERE twin_key IN (SELECT twin_key FROM guests WHERE is_twin)
 """
 
 
@@ -48,15 +49,18 @@ def build_players(history: History, chunk: Chunk, sessions: SessionColumns, fold
     """Yield what the worker would store for the chunk's players, with the sessions that ended by `fold_until` folded.
 
     `sessions` is what `read_sessions` gave for the chunk. Excluded players are among the results, and each account is
-    preceded by the aliases of its guests. An id of which nothing is left but a tombstone is not.
+    preceded by the aliases of its guests. Tombstones are left to the caller, who sets `Player.erased`.
     """
     history.db.execute(_IDS)
     select_parts(history, chunk)
     guests = _linked_guests(history, chunk)
     for key, player in _own_records(history, chunk, _Folding(sessions, fold_until)):
-        for guest_id, erased in guests.get(key, ()):
-            player.guests[address(guest_id)] = LinkState.LINKED
-            yield alias(guest_id, address(player.id), erased, history.rules)
+        for guest_id, sent_as in guests.get(key, ()):
+            spelling = spelling_of(guest_id)
+            player.guests[address(spelling)] = LinkState.LINKED if guest_id == spelling else LinkState.LINKED_TWIN
+            guest = alias(guest_id, address(player.id), 0, history.rules)
+            guest.sent_as = SentAs(sent_as)
+            yield guest
         yield player
 
 
@@ -108,7 +112,7 @@ class _Folding:
         past = player.past = SessionStats(*self._sessions.pasts[split - 1].tolist())
         for node, reached in enumerate(player.reached[: len(player.activated_in)]):
             if 0 < reached <= past.end:
-                player.activated_in[node] = bisect_right(self._ends, reached - 1, start, split) - start + 1
+                player.activated_in[node] = bisect_left(self._ends, reached, start, split) - start + 1
         for progress in player.progress:
             folded = bisect_right(progress, past.end, 1)
             progress[:folded] = [folded - 1]
@@ -118,16 +122,16 @@ def _own_records(history: History, chunk: Chunk, folding: _Folding) -> Iterator[
     """Yield each of the chunk's players with their key, without their guests."""
     db, rules = history.db, history.rules
     excluded = db.execute(
-        "SELECT player, id, erased FROM excluded_players JOIN ids ON key = player WHERE player BETWEEN ? AND ?", chunk
+        "SELECT player, id, sent_as FROM excluded_players JOIN ids ON key = player WHERE player BETWEEN ? AND ?", chunk
     ).fetchall()
     values = _value_histories(history)
     rows = db.execute(_players_sql(history)).fetchall()
 
-    for key, player_id, erased in excluded:
+    for key, player_id, sent_as in excluded:
         player = rules.new_player(player_id)
-        player.erased, player.excluded = erased, True
+        player.sent_as, player.excluded = SentAs(sent_as), True
         yield key, player
-    for key, player_id, erased, events, first_seen, last_seen, earliest, times, texts, *cells in rows:
+    for key, player_id, sent_as, events, first_seen, last_seen, earliest, times, texts, *cells in rows:
         player = Player(
             player_id,
             AggregateColumns.read(*cells),
@@ -138,7 +142,7 @@ def _own_records(history: History, chunk: Chunk, folding: _Folding) -> Iterator[
             events=events,
             first_seen=first_seen,
             last_seen=last_seen,
-            erased=erased,
+            sent_as=SentAs(sent_as),
             value=values.get(key),
         )
         _count_matches(player, earliest, rules.counted)
@@ -165,22 +169,19 @@ def _players_sql(history: History) -> str:
         merged(name) if layout.columns[name].type.endswith("[]") else f"[coalesce({merged(name)}, 0)]"
         for name in layout.named("earliest_")
     ]
+    times = ", ".join(f"coalesce({merged(f'segment_time_{place}')}, 0)" for place in places)
+    texts = ", ".join(f"coalesce({merged(f'segment_{place}')}, '')" for place in places)
     return f"""
         WITH merged AS (
             SELECT player, sum(events)::BIGINT AS events,
                 coalesce(min(CASE WHEN kind <= {STREAMED} THEN first_time END), 0) AS first_seen,
                 coalesce(max(CASE WHEN kind <= {STREAMED} THEN last_time END), 0) AS last_seen,
-                [{", ".join(earliest)}] AS earliest,
-                [{", ".join(f"coalesce({merged(f'segment_time_{place}')}, 0)" for place in places)}] AS times,
-                [{", ".join(f"coalesce({merged(f'segment_{place}')}, {_NO_TEXT})" for place in places)}] AS texts,
+                [{", ".join(earliest)}] AS earliest, [{times}] AS times, [{texts}] AS texts,
                 {AggregateColumns(layout).sql}
             FROM chosen_parts GROUP BY player
         )
-        SELECT player, id, erased, merged.* EXCLUDE (player) FROM merged JOIN ids ON key = player ORDER BY player
+        SELECT player, id, sent_as, merged.* EXCLUDE (player) FROM merged JOIN ids ON key = player ORDER BY player
     """
-
-
-_NO_TEXT = "''"
 
 
 def _value_histories(history: History) -> dict[int, ValueHistory]:
@@ -208,15 +209,15 @@ def _value_histories(history: History) -> dict[int, ValueHistory]:
 
 
 def _linked_guests(history: History, chunk: Chunk) -> dict[int, list[tuple[str, int]]]:
-    """Return, by account, the id under which each of its guests is stored, and when that id was erased."""
+    """Return, by account, the id under which each of its guests is stored, and its `SentAs`."""
     rows = history.db.execute(
         """
-        SELECT account_key, id, erased FROM guests JOIN ids ON ids.key = if(is_twin, twin_key, guests.key)
+        SELECT account_key, id, sent_as FROM guests JOIN ids ON ids.key = if(is_twin, twin_key, guests.key)
         WHERE account_key BETWEEN ? AND ? ORDER BY id
         """,
         chunk,
     ).fetchall()
     guests: dict[int, list[tuple[str, int]]] = {}
-    for account, guest_id, erased in rows:
-        guests.setdefault(account, []).append((guest_id, erased))
+    for account, guest_id, sent_as in rows:
+        guests.setdefault(account, []).append((guest_id, sent_as))
     return guests

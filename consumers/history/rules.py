@@ -15,6 +15,7 @@ from duckdb import DuckDBPyConnection
 
 from consumers.players.conditions import NAME, plain_set
 from consumers.players.nested import lift
+from consumers.players.values import plain
 from schemas import limits
 from schemas.game import Bounds, Rule, Values, Where
 
@@ -86,37 +87,34 @@ class RuleCompiler:
 
     def number(self, key: str) -> str:
         """Return the property as a DOUBLE, as `values.number` reads it."""
-        return self._measurement(self._property(key))
+        return f"measurement_{self._property(key)}"
 
     def subject_number(self, key: str) -> str:
         """Return what `number` does, except that `$name` is the event's name."""
-        return self._measurement(self._subject(key))
+        return f"measurement_{self._subject(key)}"
 
     def label(self, key: str) -> str:
         """Return the property as `values.label` writes it, or NULL where that is empty."""
-        value = self._property(key)
-        text, number = f"json_{value}", f"number_{value}"
+        text, longest = self.json(key), limits.SEGMENT_CHARACTERS
+        # The number is read here, and not taken from `rows`, so that it is not read for the usual short text.
         return f"""CASE
-            WHEN starts_with({text}, '"') THEN nullif(left({text} ->> '$', {limits.SEGMENT_CHARACTERS}), '')
+            WHEN {text} IS NULL THEN NULL
+            WHEN starts_with({text}, '"') THEN CASE
+                WHEN strlen({text}) BETWEEN 3 AND {longest} AND NOT contains({text}, '\\') THEN {text}[2:-2]
+                ELSE nullif(left({text} ->> '$', {longest}), '') END
             WHEN {text} IN ('true', 'false') THEN {text}
-            WHEN abs({number}) >= {_EXACT} THEN left({_digits(value)}, {limits.SEGMENT_CHARACTERS})
-            WHEN {number} = trunc({number}) THEN {number}::BIGINT::VARCHAR
-            ELSE {number}::VARCHAR END"""
+            ELSE left({_number_as_text(text, f"({_json_number(text)})")}, {longest}) END"""
 
     def place_in(self, key: str, listed: tuple[str | int, ...]) -> str:
         """Return the index of the property's value in a list, or NULL. Of two spellings of a value, the later wins."""
         value = self._subject(key)
-        places = {plain_set(each).pop(): place for place, each in enumerate(listed)}
-        # Numbers are keyed by their digits and texts by their JSON, so one look-up serves both.
-        keys = [json.dumps(each, ensure_ascii=False) if isinstance(each, str) else f"{each}" for each in places]
-        spelled = f"list_transform({self.bind(keys)}, lambda each: CASE WHEN starts_with(each, '\"') THEN json(each)::VARCHAR ELSE each END)"
-        number = f"number_{value}"
-        own = f"""CASE
-            WHEN {number} IS NULL THEN json_{value}
-            WHEN abs({number}) >= {_EXACT} THEN {_digits(value)}
-            WHEN {number} = trunc({number}) THEN {number}::BIGINT::VARCHAR
-            ELSE {number}::VARCHAR END"""
-        return f"{self.bind(list(places.values()))}[list_position({spelled}, {own})]"
+        places = {plain(each): place for place, each in enumerate(listed)}
+        # A number is sought by its digits and a text by its JSON, so that one list serves both.
+        keys = self.bind([json.dumps(each) for each in places])
+        as_duckdb_writes = "if(starts_with(each, '\"'), json(each)::VARCHAR, each)"
+        sought = f"coalesce({_number_as_text(f'json_{value}', f'number_{value}')}, json_{value})"
+        position = f"list_position(list_transform({keys}, lambda each: {as_duckdb_writes}), {sought})"
+        return f"{self.bind(list(places.values()))}[{position}]"
 
     def rows(self, source: str, *, inner: bool = False) -> str:
         """Return a SELECT of the source's rows, with the columns that the expressions so far refer to.
@@ -167,14 +165,15 @@ class RuleCompiler:
         inherited = "coalesce(inner_{0}, outer_{0})" if inner else "own_{0}"
         texts = [f", {sql or inherited.format(value)} AS json_{value}" for value, sql in self._sources()]
         every = range(len(self._values))
-        steps += [
-            f"texts AS (SELECT * {''.join(texts)} FROM owned)",
-            f"doubles AS (SELECT * {''.join(f', {_double(value)} AS double_{value}' for value in every)} FROM texts)",
-        ]
-        numbers = "".join(f", {_finite(value)} AS number_{value}" for value in every)
-        return f"WITH {', '.join(steps)} SELECT * {numbers} FROM doubles"
+        numbers = "".join(f", {_number(f'json_{value}')} AS number_{value}" for value in every)
+        measurements = "".join(
+            f", CASE WHEN abs(number_{value}) <= {limits.LARGEST_NUMBER} THEN number_{value} END AS measurement_{value}"
+            for value in every
+        )
+        steps += [f"texts AS (SELECT * {''.join(texts)} FROM owned)", f"numbers AS (SELECT * {numbers} FROM texts)"]
+        return f"WITH {', '.join(steps)} SELECT * {measurements} FROM numbers"
 
-    # A value is a property or a text column. Value i is the columns json_i and number_i of `rows`.
+    # A value is a property or a text column. Value i is the columns json_i, number_i and measurement_i of `rows`.
 
     def _property(self, key: str) -> int:
         if key not in self._properties:
@@ -211,9 +210,6 @@ class RuleCompiler:
             candidates.append(candidate)
         return f"coalesce({', '.join(candidates)})" if nestings else candidates[0]
 
-    def _measurement(self, value: int) -> str:
-        return f"CASE WHEN abs(number_{value}) <= {int(limits.LARGEST_NUMBER)} THEN number_{value} END"
-
     def _one_of(self, value: int, values: Values) -> str:
         texts, numbers, digits = [], [], []
         for wanted in sorted(plain_set(values), key=repr):
@@ -223,57 +219,64 @@ class RuleCompiler:
                 numbers.append(self.bind(float(wanted)))
             elif wanted is not None:
                 digits.append(self.bind(str(wanted)))
-        large = f"CASE WHEN abs(number_{value}) >= {_EXACT} THEN {_digits(value)} END"
-        sides = (f"json_{value}", texts), (f"number_{value}", numbers), (large, digits)
+        text, number = f"json_{value}", f"number_{value}"
+        large = f"CASE WHEN abs({number}) >= {_EXACT} THEN {_digits(text, number)} END"
+        sides = (text, texts), (number, numbers), (large, digits)
         tests = [f"{column} IN ({', '.join(wanted)})" for column, wanted in sides if wanted]
         return f"coalesce({' OR '.join(tests)}, false)" if tests else "false"
 
     def _within(self, value: int, bounds: Bounds) -> str:
-        number = f"number_{value}"
+        text, number = f"json_{value}", f"number_{value}"
         tests = []
         for operator, bound in ((">=", bounds.at_least), ("<=", bounds.at_most)):
             if bound is None:
                 continue
             test = f"{number} {operator} {self.bind(float(bound))}"
             if abs(bound) >= _EXACT:
-                exact = f"({_digits(value)})::BIGNUM {operator} {self.bind(str(int(bound)))}::BIGNUM"
+                exact = f"({_digits(text, number)})::BIGNUM {operator} {self.bind(str(int(bound)))}::BIGNUM"
                 test = f"CASE WHEN abs({number}) >= {_EXACT} THEN {exact} ELSE {test} END"
             tests.append(test)
         if not tests:
-            tests.append(f"""({number} IS NOT NULL OR starts_with(json_{value}, '"'))""")
+            tests.append(f"""({number} IS NOT NULL OR starts_with({text}, '"'))""")
         if bounds.not_ is not None:
             tests.append(f"NOT {self._one_of(value, bounds.not_)}")
         return " AND ".join(tests)
 
 
-def _double(value: int) -> str:
-    """Return the number that a JSON text spells, as `values.plain` reads it. It may still be NaN or infinite."""
-    text = f"json_{value}"
+def _number(text: str) -> str:
+    """Return the DOUBLE that a JSON text spells, as `values.plain` reads it, or NULL."""
     return f"""CASE
         WHEN {text} IS NULL THEN NULL
-        WHEN starts_with({text}, '"') THEN CASE
-            WHEN regexp_full_match({text}, '{_NUMERAL}') THEN {text}[2:-2]::DOUBLE
-            WHEN strlen({text}) NOT IN (6, 7) THEN NULL
-            WHEN lower({text}) = '"true"' THEN 1
-            WHEN lower({text}) = '"false"' THEN 0 END
+        WHEN {text} >= '-' AND {text} < ':' THEN {_json_number(text)}
         WHEN {text} = 'true' THEN 1
         WHEN {text} = 'false' THEN 0
-        ELSE TRY_CAST({text} AS DOUBLE) END"""
+        WHEN {text} >= '"-' AND {text} < '":' THEN
+            CASE WHEN regexp_full_match({text}, '{_NUMERAL}') THEN {text}[2:-2]::DOUBLE END
+        WHEN strlen({text}) NOT IN (6, 7) THEN NULL
+        WHEN lower({text}) = '"true"' THEN 1
+        WHEN lower({text}) = '"false"' THEN 0 END"""
 
 
-def _finite(value: int) -> str:
-    """Return the double without NaN and infinity. A whole number of over 308 digits is infinite, and stays."""
+def _json_number(text: str) -> str:
+    """Return an unquoted number as a DOUBLE. NaN and infinity are NULL, but a whole number of any length is not."""
+    double = f"TRY_CAST({text} AS DOUBLE)"
     return f"""CASE
-        WHEN double_{value} IS NULL OR isfinite(double_{value}) THEN double_{value}
-        WHEN regexp_full_match(json_{value}, '-?[0-9]+') THEN double_{value} END"""
+        WHEN isfinite({double}) THEN {double}
+        WHEN regexp_full_match({text}, '-?[0-9]+') THEN {double} END"""
 
 
-def _digits(value: int) -> str:
+def _number_as_text(text: str, number: str) -> str:
+    """Return a number as Python writes it, without a fraction if it is whole."""
+    return f"""CASE
+        WHEN abs({number}) >= {_EXACT} THEN {_digits(text, number)}
+        WHEN {number} = trunc({number}) THEN {number}::BIGINT::VARCHAR
+        ELSE {number}::VARCHAR END"""
+
+
+def _digits(text: str, number: str) -> str:
     """Return every digit of a number that is too large for a DOUBLE to have a fraction."""
-    unquoted = f"""trim(json_{value}, '"')"""
-    return (
-        f"CASE WHEN regexp_full_match({unquoted}, '-?[0-9]+') THEN {unquoted} ELSE number_{value}::BIGNUM::VARCHAR END"
-    )
+    unquoted = f"""trim({text}, '"')"""
+    return f"CASE WHEN regexp_full_match({unquoted}, '-?[0-9]+') THEN {unquoted} ELSE {number}::BIGNUM::VARCHAR END"
 
 
 def _nestings(key: str) -> Iterator[tuple[str, ...]]:

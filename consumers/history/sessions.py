@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,7 +115,8 @@ def read_sessions(history: History, players: Selection) -> SessionColumns:
     select_parts(history, players)
     found = db.execute(f"""
         WITH chosen_sessions AS (
-            SELECT *, first_time - start_time AS lead FROM ({sessions_sql("chosen_parts", game, history.builder.layout)})
+            SELECT *, first_time - start_time AS lead
+            FROM ({sessions_sql("chosen_parts", game, history.builder.layout)})
         )
         SELECT player, last_day, {_RECORD} FROM chosen_sessions ORDER BY player, {_RECORD}
     """).fetchnumpy()
@@ -184,7 +186,7 @@ def _decayed_counts(number: Ints, fading: Floats) -> Ints:
     counts = np.full((len(number), 3), 1000.0)
     by_number = np.argsort(number, kind="stable")
     ends = np.cumsum(np.bincount(number)).tolist()
-    for low, high in zip(ends[1:], ends[2:], strict=False):
+    for low, high in pairwise(ends[1:]):
         rows = by_number[low:high]
         counts[rows] += np.rint(counts[rows - 1] * factors[rows])
     return counts.astype(np.int64)
@@ -238,7 +240,8 @@ def _values(history: History, player: Ints, end: Ints, last_day: Ints) -> Floats
             FROM ({amounts_sql("chosen_parts", game)})
             WINDOW so_far AS (PARTITION BY player ORDER BY time)
         )
-        SELECT player, time, day, (total // {_HALF})::BIGINT, (total % {_HALF})::BIGINT FROM running ORDER BY player, time
+        SELECT player, time, day, (total // {_HALF})::BIGINT, (total % {_HALF})::BIGINT
+        FROM running ORDER BY player, time
     """).fetchnumpy()
     payer, time, day, *halves = (np.asarray(column, np.int64) for column in found.values())
     by_the_end = _latest(payer, time, player, end)

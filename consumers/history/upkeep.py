@@ -165,8 +165,9 @@ def _read_parts(archive: Archive, table: Table | None, builder: PartBuilder, gam
                 yield parts
                 return
     raise Problem(
-        f"The table {_table_name(game)} at {archive.location} covers events that the archive does not have. Its folders "
-        "were probably copied at different times. Stop Onemore and delete that table's folder; it is computed again."
+        f"The table {_table_name(game)} at {archive.location} covers events that the archive does not have. Its "
+        "folders were probably copied at different times. Stop Onemore and delete that table's folder, and it will be "
+        "computed again."
     )
 
 

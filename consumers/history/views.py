@@ -24,6 +24,7 @@ from numpy.typing import ArrayLike
 from consumers.archive import Reading
 from consumers.history.columns import STEP_FIELDS, STREAMED, SUMMARY, PartColumns, reached_sql
 from consumers.history.days import day_sql
+from consumers.history.links import STANDING_LINKS
 from consumers.history.parts import PartBuilder
 from consumers.players.rules import Rules
 from schemas.game import Game
@@ -31,7 +32,7 @@ from schemas.times import HOUR
 
 SIGNALS = ("size", "names", "exit", "tries", "wins", "scores", "score")
 
-_IDENTITY = """
+_IDENTITY = f"""
     -- One row is a guest's spelling, with its account if it has one, and whether it is an account's spelling too.
     CREATE TEMP TABLE guests AS
     WITH tombstones AS (
@@ -39,10 +40,7 @@ _IDENTITY = """
     ), standing AS (
         -- A guest's first link that no erasure has undone. An account with no event left has no id to go by.
         SELECT twin_key, arg_min(account_key, sequence) AS account_key, max(nullif(guest_key, twin_key)) AS key
-        FROM links
-        SEMI JOIN sent_parts ON sent_parts.key = account_key
-        ANTI JOIN tombstones AS of_account ON of_account.key = account_key AND of_account.until >= time
-        ANTI JOIN tombstones AS of_guest ON of_guest.key = twin_key AND of_guest.until >= time
+        FROM ({STANDING_LINKS}) SEMI JOIN sent_parts ON sent_parts.key = account_key
         GROUP BY twin_key
     ), spellings AS (
         SELECT twin_key, coalesce(seen.key, standing.key) AS key, account_key
@@ -144,7 +142,7 @@ class History:
             "all_parts": self.resolved("sent_parts", "key", "coalesce(twin_key, key)"),
             "parts": f"SELECT *, kind <= {SUMMARY} AS is_session FROM all_parts WHERE kind <= {STREAMED}",
             "sessions": sessions_sql("all_parts", game, layout),
-            "session_starts": _session_starts_sql(game),
+            "session_starts": session_starts_sql("parts", game),
             "players": _players_sql(game, layout),
             "amounts": amounts_sql("all_parts", game),
             "steps": f"SELECT player, {STEP_FIELDS} FROM (SELECT player, {attempts} AS attempt FROM all_parts)",
@@ -186,12 +184,12 @@ def amounts_sql(parts: str, game: Game) -> str:
         FROM (SELECT player, day, unnest({amounts}) AS amount FROM {parts})"""
 
 
-def _session_starts_sql(game: Game) -> str:
+def session_starts_sql(parts: str, game: Game) -> str:
     """Return a query for the first part of each session, which needs one sort and no grouping."""
     if game.by_summaries:
-        return "SELECT player, first_time, day FROM parts WHERE is_session"
+        return f"SELECT player, first_time, day FROM {parts} WHERE is_session"
     return f"""
-        SELECT player, first_time, day FROM parts
+        SELECT player, first_time, day FROM {parts}
         WINDOW in_order AS (PARTITION BY player ORDER BY first_time)
         QUALIFY coalesce(
             min(start_time) OVER (in_order ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)

@@ -12,6 +12,7 @@ from consumers.players.fold import fold
 from consumers.players.links import LinkState, alias
 from consumers.players.merge import merge, without_play
 from consumers.players.nested import lift
+from consumers.players.player import SentAs
 from consumers.players.rules import Rules
 from schemas.events import guest_twin, parse_event, spelling_of
 from schemas.times import DAY
@@ -68,7 +69,7 @@ def rebuilt_players(history, fold_until):
 
 
 class Reference:
-    """The players that these records make, when each is applied to the id that it was sent under and links merge them."""
+    """The players that these records make, when each is applied to its own id and links then merge those."""
 
     def __init__(self, game, records, links):
         self.rules = Rules(game)
@@ -111,8 +112,23 @@ class Reference:
         for spelling, (account, _) in self.links.items():
             guest = self.guest_id(spelling)
             players[guest] = alias(guest, address(account), 0, self.rules)
-            players[account].guests[address(guest)] = LinkState.LINKED
+            players[account].guests[address(spelling)] = (
+                LinkState.LINKED if guest == spelling else LinkState.LINKED_TWIN
+            )
+        for player in players.values():
+            player.sent_as = self.sent_as(player)
         return players
+
+    def sent_as(self, player):
+        if player.id in self.accounts:
+            return SentAs.ACCOUNT
+        records = [record for own in self.records.values() for record in own]
+        if any(each.get("player_id") == player.id for each in records):
+            return SentAs.GUEST if player.account else SentAs.UNKNOWN
+        spelling = spelling_of(player.id)
+        naming = [each for each in records if each.get("guest_id") == spelling]
+        is_bare = all(each["type"] == "link" and each["player_id"] != spelling for each in naming)
+        return SentAs.LINK_ONLY if is_bare else SentAs.GUEST
 
     def event(self, record):
         event = parse_event(json.dumps(record).encode(), record["time"])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import contextmanager
+from itertools import pairwise
 from random import Random
 
 import msgspec
@@ -38,7 +39,7 @@ def random_history(random, folder):
     sent = records + random.sample([each for each in records if "id" in each], 20)
     archive = Archive.open(folder, game.name, create=True)
     cuts = [0, *sorted(random.sample(range(1, len(sent)), random.choice([0, 1, 3]))), len(sent)]
-    for low, high in zip(cuts, cuts[1:], strict=False):
+    for low, high in pairwise(cuts):
         archive_records(archive, sent[low:high])
         if random.random() < 0.7:
             update_parts(archive, game)
