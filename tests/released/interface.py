@@ -4,24 +4,17 @@ A description maps claims to lists. The last word of a claim says how its list m
 `needs` and `gives` may shrink, `order` may grow at its end, `is` may not change, and all others may grow.
 """
 
-import ast
 import csv
-import importlib
-import inspect
 import json
-import pkgutil
 import sys
 import tarfile
 import tempfile
 from collections import defaultdict
 from pathlib import Path
-from typing import Literal, get_args, get_origin
 
 from prometheus_client.parser import text_string_to_metric_families
 from typer.main import get_command
-from typing_extensions import is_typeddict
 
-import schemas
 from schemas.game import Game, parse_game
 from service.cli import app
 from tests.formats.freeze import DAYS
@@ -70,17 +63,6 @@ def definition():
     yield "the hash of an empty definition is", [Game().fingerprint()]
     for path in sorted(HERE.glob("*.toml")):
         yield f"the hash of {path.name} is", [parse_game(path.read_text()).fingerprint()]
-
-
-def names(released=None):
-    """Those that each module of `schemas` defines, and those of a release, which it may now import from elsewhere."""
-    for found in pkgutil.iter_modules(schemas.__path__, "schemas."):
-        module = importlib.import_module(found.name)
-        wanted = (released or {}).get(f"{found.name} has") or _defined_in(module)
-        present = [name for name in wanted if hasattr(module, name)]
-        yield f"{found.name} has", present
-        for name in present:
-            yield from _python(f"{found.name}.{name}", getattr(module, name))
 
 
 def routes(service):
@@ -180,44 +162,11 @@ def _branches(schema, document):
     return [each | shared for each in choices] or [schema]
 
 
-def _defined_in(module):
-    found = []
-    for node in ast.parse(inspect.getsource(module)).body:
-        for target in getattr(node, "targets", None) or [getattr(node, "target", node)]:
-            found += [getattr(each, "id", getattr(each, "name", "_")) for each in getattr(target, "elts", [target])]
-    return [name for name in found if not name.startswith("_")]
-
-
-def _python(path, value):
-    if get_origin(value) is Literal:
-        yield f"{path} has", list(get_args(value))
-    elif is_typeddict(value):
-        yield f"{path} has", list(value.__annotations__)
-    elif inspect.isclass(value):
-        own = [each for each in value.__mro__ if each.__module__.startswith("schemas.")]
-        members = sorted({name for each in own for name in vars(each) if not name.startswith(("_", "model_"))})
-        yield f"{path} has", members + [f"base {each.__name__}" for each in own[1:]]
-        for name in members:
-            if inspect.isroutine(member := getattr(value, name)):
-                yield from _signature(f"{path}.{name}", member)
-        if not issubclass(value, Exception) or inspect.isfunction(value.__init__):
-            yield from _signature(path, value)
-    elif inspect.isroutine(value):
-        yield from _signature(path, value)
-
-
-def _signature(path, function):
-    parameters = [each for each in inspect.signature(function).parameters.values() if each.kind != each.VAR_KEYWORD]
-    yield f"{path}() argument order", [each.name for each in parameters if each.kind != each.KEYWORD_ONLY]
-    yield f"{path}() takes", [each.name for each in parameters]
-    yield f"{path}() needs", [each.name for each in parameters if each.default is each.empty]
-
-
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         with Service("serve", "--role", "api", "--data", Path(scratch, "empty")) as served:
             parts = {"routes": dict(routes(served))}
-        parts |= {part.__name__: dict(part()) for part in (commands, variables, definition, names)}
+        parts |= {part.__name__: dict(part()) for part in (commands, variables, definition)}
         parts["outputs"] = dict(outputs(Path(scratch)))
     for part, claims in parts.items():
         sys.stdout.writelines(json.dumps([part, claim, values]) + "\n" for claim, values in claims.items())

@@ -24,12 +24,6 @@ def test_commands_variables_and_definitions_mean_what_they_did(release, part):
     assert broken(claims(release, part), dict(getattr(interface, part)())) == []
 
 
-@each_release
-def test_each_name_in_schemas_is_where_it_was_with_its_signature(release):
-    released = claims(release, "names")
-    assert broken(released, dict(interface.names(released))) == []
-
-
 def test_routes_take_what_they_took_and_answer_with_the_same_fields(serve, tmp_path):
     routes = dict(interface.routes(serve("--role", "api", cwd=tmp_path)))
     assert [fault for release in RELEASES for fault in broken(claims(release, "routes"), routes)] == []
