@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from schemas import limits
+from schemas.events import STORED_ID_CHARACTERS
 from schemas.horizon import Horizon
 from schemas.network import NextActivation, Offsets, TypeOfPlayer
 from schemas.parts import Part
@@ -50,7 +51,7 @@ class Risk(TypedDict):
 class RiskQuery(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    player_ids: list[Annotated[str, Field(max_length=limits.ID_CHARACTERS)] | int] = Field(
+    player_ids: list[Annotated[str, Field(max_length=STORED_ID_CHARACTERS)] | int] = Field(
         max_length=limits.PLAYERS_PER_QUERY, fail_fast=True
     )
     horizon: Horizon | None = None

@@ -7,6 +7,7 @@ from pydantic import Field, StrictInt, StrictStr
 from schemas import limits
 from schemas.analytics import Verdict
 from schemas.answers import Reason
+from schemas.events import STORED_ID_CHARACTERS
 from schemas.filters import Filters, Sort
 from schemas.parts import Part
 from schemas.times import DAY, SECOND, Span, Time
@@ -14,7 +15,7 @@ from schemas.times import DAY, SECOND, Span, Time
 Group = Literal["treated", "holdout"]
 ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$"
 
-_PlayerId = Annotated[StrictStr, Field(max_length=limits.ID_CHARACTERS)] | StrictInt
+_PlayerId = Annotated[StrictStr, Field(max_length=STORED_ID_CHARACTERS)] | StrictInt
 
 
 class CampaignPlan(Filters):

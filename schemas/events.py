@@ -20,6 +20,8 @@ Role = Literal["account", "guest", "unknown"]
 """How an id was sent: as `player_id`, as `guest_id` alone, or as `player_id` with `maybe_guest`."""
 
 TWIN_PREFIX = "~guest:"
+STORED_ID_CHARACTERS = len(TWIN_PREFIX) + limits.ID_CHARACTERS
+"""The longest id that an answer can hold, which is a guest twin's."""
 
 
 def guest_twin(guest_id: str) -> str:
@@ -165,9 +167,10 @@ _PLACEHOLDERS = frozenset(
 )
 _SCHEMA_REGISTRY = re.compile(rb"\x00[^{]...", re.DOTALL)  # With a brace, it is JSON in UTF-16.
 _SCIENTIFIC = re.compile(r"\d([.,]\d+e\+?|e\+)\d+")
+_ROLE_OF_FIELD: dict[str, Role] = {"player_id": "account", "guest_id": "guest"}
 _ID_IN_TEXT = {
     field: re.compile(rb'"%b"\s*:\s*("(?:[^"\\]|\\.){1,1600}"|-?\d{1,256})' % field.encode())
-    for field in ("player_id", "guest_id")
+    for field in _ROLE_OF_FIELD
 }
 _EXPECTED = {
     "player_id": "text or a whole number",
@@ -322,19 +325,18 @@ def too_late(time: int, clock: int, horizon: int) -> Rejected:
 
 
 def player_named_in(record: bytes) -> str | None:
-    """Whom a record that failed validation seems to be about, so that erasing the player also finds it."""
+    """Return the `qualified_id` that an invalid record seems to be about, so that erasing the player finds it."""
     try:
         sent = from_json(record[: limits.EVENT_BYTES], allow_partial=True)
     except ValueError:
         sent = None
-    named = [sent[field] for field in _ID_IN_TEXT if field in sent] if isinstance(sent, dict) else []
-    for value in named:
+    for field in _ID_IN_TEXT if isinstance(sent, dict) else ():
         with suppress(Rejected):
-            return _check_id("player_id", value)
-    for pattern in _ID_IN_TEXT.values():
+            return qualified_id(_check_id(field, sent.get(field)), _ROLE_OF_FIELD[field])
+    for field, pattern in _ID_IN_TEXT.items():
         with suppress(ValueError, Rejected):
             if found := pattern.search(record):
-                return check_player_id(json.loads(found[1])).encode().decode()
+                return qualified_id(check_player_id(json.loads(found[1])).encode().decode(), _ROLE_OF_FIELD[field])
     return None
 
 

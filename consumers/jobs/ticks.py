@@ -21,7 +21,7 @@ class Ticker:
         gaps, hold = find_gaps(days, self._value_of, timeline, time, self.store.game, learns=learns)
         # Shards keep the older ones themselves, or every tick would carry them for ever.
         recent = tuple(gap for gap in gaps if gap.end >= timeline.too_late_until)
-        return Tick(time, self.store.shards, epoch, recent, hold, learns)
+        return Tick(time, self.store.shards, epoch, recent, hold, learns, roles_since=self.store.identity.roles_since)
 
 
 class HistoryClock:

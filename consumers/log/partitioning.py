@@ -4,6 +4,8 @@ from functools import lru_cache
 from hashlib import blake2b
 from struct import unpack_from
 
+from schemas.events import TWIN_PREFIX, spelling_of
+
 DIGEST_BYTES = 12
 
 _SEED = 0x9747B28C
@@ -12,13 +14,20 @@ _WORD = 0xFFFFFFFF
 
 
 def owning_shard(player_id: str, shards: int) -> int:
-    """The partition that Kafka's Java client picks for a record with this key."""
+    """The partition that Kafka's Java client picks for a record with this key. A guest twin is with its account."""
     return _murmur2(player_id) % shards if shards > 1 else 0
 
 
 def digest(player_id: str) -> bytes:
     """How the store and `Log.redact` name a player."""
+    if player_id.startswith(TWIN_PREFIX):
+        return twin_digest(blake2b(spelling_of(player_id).encode(), digest_size=DIGEST_BYTES).digest())
     return blake2b(player_id.encode(), digest_size=DIGEST_BYTES).digest()
+
+
+def twin_digest(plain: bytes) -> bytes:
+    """Return the digest of an id's guest twin. It needs no id, because an erasure has none."""
+    return blake2b(plain, digest_size=DIGEST_BYTES, person=b"guest twin").digest()
 
 
 @lru_cache(maxsize=2**14)
@@ -37,7 +46,7 @@ def digest_in(address: bytes) -> bytes:
 
 @lru_cache(maxsize=2**16)  # a player's events come in bursts
 def _murmur2(player_id: str) -> int:
-    key = player_id.encode()
+    key = spelling_of(player_id).encode()
     words, tail = divmod(len(key), 4)
     state = _SEED ^ len(key)
     for word in unpack_from(f"<{words}I", key):

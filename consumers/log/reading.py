@@ -16,6 +16,10 @@ class _Sharded(msgspec.Struct):
     shards: Annotated[int, msgspec.Meta(ge=1, le=2**20)]
 
 
+class _KnowsRoles(msgspec.Struct):
+    roles_since: Annotated[int, msgspec.Meta(ge=0, lt=2**62)] | None = None
+
+
 def read_ranges(log: Log, ranges: Mapping[int, OffsetRange]) -> Iterator[Batch]:
     """The records in these ranges of these partitions."""
     starts = {partition: offsets.end for partition, offsets in log.offset_ranges().items()}
@@ -51,3 +55,18 @@ def _stated_shards(log: Log, offsets: OffsetRange) -> Iterator[int]:
         for record in (record for record in batch.records if record.kind in ("tick", "mark")):
             with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 yield msgspec.json.decode(record.value, type=_Sharded).shards
+
+
+def logged_roles_since(log: Log, now: int) -> int:
+    """Return `Identity.roles_since` for a new store, from the first tick or mark that states it.
+
+    Those of releases before 2.0 do not. If the log holds only such ones, the upgrade is happening now.
+    """
+    since = 0
+    for batch in read_ranges(log, {0: log.offset_ranges()[0]}):
+        for record in (record for record in batch.records if record.kind in ("tick", "mark")):
+            with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                if (stated := msgspec.json.decode(record.value, type=_KnowsRoles).roles_since) is not None:
+                    return stated
+                since = now
+    return since

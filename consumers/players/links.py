@@ -1,13 +1,15 @@
-"""Which ids may become one player. A guest links once, and an id that has guests never becomes one.
+"""Which ids may become one player. A guest links once, and neither an account nor an id with guests becomes one.
 
-So two accounts on one tablet stay two, and no chain or loop can form. An id is named here by its address.
+So two accounts on one tablet stay two, and no chain or loop can form. A guest is named here by the address of its
+plain spelling, which stays the same if it becomes a twin.
 """
 
 from enum import IntEnum
 
-from consumers.players.player import Player
+from consumers.players.player import Player, SentAs
 from consumers.players.rules import Rules
 from schemas import limits
+from schemas.events import TWIN_PREFIX, Role
 
 
 class LinkState(IntEnum):
@@ -16,6 +18,35 @@ class LinkState(IntEnum):
     LINKED = 1
     REFUSED = 2
     """Remembered so that each event from a shared device does not ask again."""
+    LINKED_TWIN = 3
+    """It is linked, and is stored as the twin of an account that has the same spelling."""
+
+
+def is_account(player: Player | None) -> bool:
+    return player is not None and player.sent_as == SentAs.ACCOUNT
+
+
+def is_guest(player: Player) -> bool:
+    """Whether this is certainly a guest, who must give up the plain id if an account has the same spelling."""
+    return bool(player.account) or player.sent_as in (SentAs.GUEST, SentAs.LINK_ONLY)
+
+
+def is_empty_link(alias: Player) -> bool:
+    """Whether a link named an account as its guest, and no guest of that spelling has been seen."""
+    return alias.sent_as == SentAs.LINK_ONLY and alias.id.startswith(TWIN_PREFIX)
+
+
+def erased_until(plain: Player | None, twin: Player | None, role: Role) -> int:
+    """Return the instant up to which records of one spelling are refused, if they are sent in this role.
+
+    An erasure of the plain id from before it was an account's holds for both. An erasure of the guest alone also
+    leaves a tombstone on the twin, which tells the two cases apart.
+    """
+    of_plain, of_twin = plain.erased if plain else 0, twin.erased if twin else 0
+    if role == "guest":
+        return of_twin if is_account(plain) else max(of_plain, of_twin)
+    only_the_guest = plain is not None and is_guest(plain) and of_twin >= of_plain
+    return 0 if role == "account" and only_the_guest else of_plain
 
 
 def reserve(account: Player, guest: bytes, *, again: bool) -> bool:
@@ -47,7 +78,9 @@ def alias(guest_id: str, account: bytes, erased: int, rules: Rules) -> Player:
 
 
 def linked(account: Player) -> list[bytes]:
-    return sorted(guest for guest, state in account.guests.items() if state == LinkState.LINKED)
+    return sorted(
+        guest for guest, state in account.guests.items() if state in (LinkState.LINKED, LinkState.LINKED_TWIN)
+    )
 
 
 def held(account: Player) -> list[bytes]:

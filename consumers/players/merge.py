@@ -50,6 +50,7 @@ def without_play(player: Player, rules: Rules) -> Player:
     """Only who they are: their ids, and whether they were erased or are excluded."""
     bare = rules.new_player(player.id)
     bare.erased, bare.guests, bare.excluded = player.erased, player.guests, player.excluded
+    bare.sent_as = player.sent_as
     return bare
 
 

@@ -5,6 +5,7 @@ These layouts are a stored format: fields are packed by position, so add new one
 
 import math
 from collections.abc import Iterable
+from enum import IntEnum
 from functools import reduce
 
 import msgspec
@@ -133,6 +134,17 @@ class EarlyWindow(Struct, array_like=True, gc=False):
     """Sessions in the outcome window. None if a gap in the feed spoiled the count."""
 
 
+class SentAs(IntEnum):
+    """What the records so far say that an id is."""
+
+    UNKNOWN = 0
+    """It may be either. So is every player that releases before 2.0 stored."""
+    GUEST = 1
+    ACCOUNT = 2
+    LINK_ONLY = 3
+    """A link without play has named it as a guest, and nothing else has."""
+
+
 class Player(Struct, array_like=True, gc=False, tag=1):
     """One with no `events` is not yet, or no longer, a player: it is an alias, excluded, erased or only traits."""
 
@@ -171,6 +183,7 @@ class Player(Struct, array_like=True, gc=False, tag=1):
     hours: int = 0
     """Bit j is set if they played j hours before the hour of `last_seen`."""
     lapses: list[Lapse] = field(default_factory=list)
+    sent_as: SentAs = SentAs.UNKNOWN
 
     @property
     def sessions(self) -> int:

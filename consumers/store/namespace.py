@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
 from consumers.log import Log
-from consumers.log.reading import logged_shards
+from consumers.log.reading import logged_roles_since, logged_shards
 from consumers.players.rules import Rules
 from consumers.runtime.wall_clock import now
 from consumers.store.fence import swap
@@ -23,7 +23,7 @@ from consumers.store.server import Server
 from schemas.game import Game
 from schemas.problems import BadInput, Problem
 
-FORMAT = 2
+FORMAT = 3
 _TRUSTED_FOR = 0.1
 
 
@@ -40,6 +40,8 @@ class Identity(msgspec.Struct, frozen=True):
     """Those that have yet to finish before the store is wholly in its `format`."""
     defined_at: int = 0
     """When the definition was stored, on the wall clock."""
+    roles_since: int = 0
+    """When the store was upgraded from format 2. Until then, guests were also logged as `player_id`."""
 
     @classmethod
     def of(cls, game: Game, log: Log, shards: int | None, replacing: "Identity | None" = None) -> "Identity":
@@ -59,7 +61,8 @@ class Identity(msgspec.Struct, frozen=True):
             )
         generation = replacing.generation + 1 if replacing else 1
         fingerprint, definition = game.fingerprint(), _definition(game)
-        return cls(FORMAT, generation, fingerprint, definition, shards, log.identity, starts, defined_at=now())
+        roles_since = replacing.roles_since if replacing and stored else logged_roles_since(log, now())
+        return cls(FORMAT, generation, fingerprint, definition, shards, log.identity, starts, (), now(), roles_since)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing
 from itertools import islice
 
-from consumers.log.partitioning import DIGEST_BYTES, digest, digest_in, owning_shard, shard_at
-from consumers.players.links import linked
+from consumers.log.partitioning import DIGEST_BYTES, digest, digest_in, owning_shard, shard_at, twin_digest
+from consumers.players.links import LinkState, linked
 from consumers.players.player import Player, unpack_player
 from consumers.store.namespace import Store
 
@@ -27,7 +27,11 @@ def key_at(store: Store, address: bytes) -> PlayerKey:
 
 def digests_of(player: Player) -> list[bytes]:
     """Of all of a player's ids, the account's first."""
-    return [digest(player.id), *map(digest_in, linked(player))]
+    digests = [digest(player.id)]
+    for guest in linked(player):
+        is_twin = player.guests[guest] == LinkState.LINKED_TWIN
+        digests.append(twin_digest(digest_in(guest)) if is_twin else digest_in(guest))
+    return digests
 
 
 async def read_player(store: Store, player_id: str) -> Player | None:
@@ -48,6 +52,12 @@ def read_accounts(store: Store, places: Sequence[PlayerKey]) -> list[tuple[Playe
     return [(place, player) if player and player.events else None for place, player in _followed(store, places)]
 
 
+def read_namesakes(store: Store, places: Sequence[PlayerKey]) -> list[tuple[Player | None, Player | None]]:
+    """For each plain spelling, what is stored under it and under its guest twin."""
+    twins = read_stored(store, [(shard, twin_digest(key)) for shard, key in places])
+    return list(zip(read_stored(store, places), twins, strict=True))
+
+
 def is_excluded(store: Store, player_id: str) -> bool:
     if not store.game.exclude:
         return False
@@ -60,9 +70,9 @@ def all_players(store: Store) -> Iterator[tuple[PlayerKey, Player]]:
     return _read(store, _places(store))
 
 
-def read_erasures(store: Store) -> dict[PlayerKey, int]:
-    """When each erased id was erased. It reads every player."""
-    return {place: player.erased for place, player in _every_id(store) if player.erased}
+def read_erasures(store: Store) -> dict[PlayerKey, Player]:
+    """What is stored under each id that has been erased. It reads every player."""
+    return {place: player for place, player in _every_id(store) if player.erased}
 
 
 def read_links(store: Store) -> Iterator[tuple[Player, Player]]:

@@ -1,7 +1,7 @@
 """The one place where a player leaves a shard's totals and enters them again."""
 
 from consumers.models.analytics.counters import Footprint, footprint
-from consumers.players.links import LinkState
+from consumers.players.links import LinkState, is_empty_link
 from consumers.players.player import Player, pack, unpack_player
 from consumers.players.rules import Rules
 from consumers.players.settle import due
@@ -55,6 +55,8 @@ class Census:
                 state.finished += sign
             elif not sessions:
                 state.new += sign
+        elif player.account and is_empty_link(player):
+            state.refused_links += sign
         elif player.account:
             state.aliases += sign
         elif player.excluded:

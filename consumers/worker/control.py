@@ -5,12 +5,13 @@ from typing import Annotated
 
 import msgspec
 from msgspec import UNSET, Meta, Struct, UnsetType
+from msgspec.structs import replace
 
 from consumers.log import Entry, Record, RecordKind
 from consumers.log.partitioning import DIGEST_BYTES, owning_shard, shard_at
 from consumers.players.timeline import NEVER, WHOLE_GAME, Gap
 from schemas import limits
-from schemas.events import Properties, Role, check_player_id
+from schemas.events import STORED_ID_CHARACTERS, Event, Properties, Role, check_player_id
 from schemas.problems import Rejected
 from schemas.times import MINUTE, SECOND, YEAR_2000, YEAR_5000, format_time, from_datetime
 
@@ -40,6 +41,8 @@ class Tick(Struct, frozen=True):
     """An import's last tick only moves the clock, so that where it ends changes no model. See `learns_to_the_end`."""
     fresh_since: int | UnsetType = UNSET
     """Only a tick of format 1 has it. That knew no gaps, so it cannot be replayed."""
+    roles_since: _StorableTime = 0
+    """The store's own, so that it is known again if Redis loses it."""
 
     def __post_init__(self) -> None:
         for gap in self.gaps:
@@ -61,6 +64,8 @@ class RebuildMark(Struct, frozen=True):
     files_until: _StorableTime = 0
     """Files hold all events before this time, in place of any that the log holds before `files_from`."""
     files_from: _Positions = {}
+    roles_since: _StorableTime = 0
+    """As in a tick."""
 
 
 FIRST_MARK = 1
@@ -69,12 +74,16 @@ FIRST_MARK = 1
 
 class Erasure(Struct, frozen=True, omit_defaults=True):
     player: _Digest
-    """The digest of the id, so that the record needs no erasing itself."""
+    """The digest of the id's plain spelling, so that the record needs no erasing itself."""
     time: _StorableTime
     pending: Annotated[tuple[_Address, ...], _OTHER_IDS] = ()
-    """The addresses of the player's other ids, which are erased next."""
+    """The addresses of the player's other guests, who are erased next."""
     done: Annotated[tuple[_Digest, ...], _OTHER_IDS] = ()
-    """The digests of those that were erased before."""
+    """The digests of the `qualified_id`s that were erased before."""
+    guest: bool = False
+    """Erase the guest of this spelling, whether that is the twin or has the plain id, and never the account."""
+    account: bool = False
+    """The spelling was an account's at the time. A rebuild says so, because it erases before it takes any event."""
 
 
 class Traits(Struct, frozen=True, omit_defaults=True):
@@ -89,14 +98,23 @@ class Traits(Struct, frozen=True, omit_defaults=True):
         check_player_id(self.player_id)
 
 
+def without_role(sent: Event | Traits) -> Event | Traits:
+    """Return a record as releases before 2.0 meant it, when one spelling was always one player."""
+    if isinstance(sent, Traits):
+        return replace(sent, role="unknown")
+    return replace(sent, role="unknown", guest_id=None if sent.guest_id == sent.player_id else sent.guest_id)
+
+
 class RejectionRecord(Struct, frozen=True):
     """What was rejected on its way in, so that the counts include it."""
 
     code: Annotated[str, Meta(pattern=r"\A[a-z0-9_]{1,64}\Z")]
     message: str
     text: str = ""
-    player_id: Annotated[str, Meta(max_length=limits.ID_CHARACTERS)] | None = None
+    player_id: Annotated[str, Meta(max_length=STORED_ID_CHARACTERS)] | None = None
     count: Annotated[int, Meta(ge=1, le=2**30)] = 1
+    account: _Digest | UnsetType = UNSET
+    """For what replaces an erased account's record: its digest, so that a replay still tells it from its guest twin."""
 
     @classmethod
     def of(cls, error: Rejected, text: bytes, player_id: str | None) -> "RejectionRecord":

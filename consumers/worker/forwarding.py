@@ -4,7 +4,8 @@ They are appended before the commit, so a crash or a replay repeats them. Each n
 one before it on its way, which makes a chain. A record causes at most one.
 
 A forward holds for any state made from the log. A step of a link depends on the state that wrote it, so it names its
-lineage, has a chain of its own, and is ignored by any other lineage.
+lineage, has a chain of its own, and is ignored by any other lineage. A notice is a step that does no harm when it is
+repeated. It needs no chain, so a record may cause one beside its forward.
 """
 
 from consumers.log import Entry, Origin, Record
@@ -17,9 +18,14 @@ class Forwarder:
         self._state, self._partition = state, partition
         self._starts, self._lineage = store.identity.starts, store.lineage ^ state.mark << 1
         self._waiting: dict[int, tuple[int, Entry]] = {}
+        self._notices: dict[int, tuple[int, Entry]] = {}
+        self._notice_lineage = self._lineage ^ 1
 
     def send(self, cause: Record, received: int, entry: Entry) -> None:
         self._waiting[cause.offset] = received, entry
+
+    def notify(self, cause: Record, received: int, entry: Entry) -> None:
+        self._notices[cause.offset] = received, entry
 
     def take_entries(self) -> list[Entry]:
         """All that is waiting, to be appended before the next commit."""
@@ -30,11 +36,17 @@ class Forwarder:
             entry.origin = Origin(self._partition, offset, received, sent.get(entry.partition, -1), lineage)
             sent[entry.partition] = offset
             entries.append(entry)
+        for offset, (received, entry) in self._notices.items():
+            entry.origin = Origin(self._partition, offset, received, -1, self._notice_lineage)
+            entries.append(entry)
         self._waiting.clear()
+        self._notices.clear()
         return entries
 
     def receive(self, origin: Origin) -> bool:
         """One that was seen, or that follows a lost one, will come again."""
+        if origin.lineage == self._notice_lineage:
+            return True
         if origin.lineage not in (0, self._lineage):
             return False
         taken = self._state.steps_received if origin.lineage else self._state.forwards_received

@@ -13,7 +13,7 @@ from struct import pack, unpack
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from schemas.events import Event
+from schemas.events import Event, qualified_id
 from schemas.times import DAY, MINUTE
 
 IdHash = tuple[int, int, Sequence[int], tuple[int, int] | None]
@@ -31,10 +31,12 @@ _LAST_MARGIN = DAY - _MIDNIGHT_MARGIN
 class Ids:
     """Serves one batch: `mark` its items, read the `wanted` buckets and `load` them, then ask `is_repeat`.
 
-    `offered` holds each day's count, and is brought up to date.
+    `offered` holds each day's count, and is brought up to date. With `by_role`, a guest's ids are kept apart from those
+    of an account with the same spelling. A store from before 2.0 cannot do that, as it has hashed both alike.
     """
 
-    def __init__(self, offered: dict[int, int], too_late_until: int, horizon: int) -> None:
+    def __init__(self, offered: dict[int, int], too_late_until: int, horizon: int, *, by_role: bool = True) -> None:
+        self._by_role = by_role
         self._offered, self._oldest, self._horizon = offered, too_late_until, horizon
         self._arriving: defaultdict[int, list[int]] = defaultdict(list)
         self._sought: defaultdict[int, list[int]] = defaultdict(list)
@@ -45,14 +47,15 @@ class Ids:
         time = event.time
         if event.id is None or time <= self._oldest:
             return None
-        hashed, day = xxh3_64_intdigest(_encode((event.player_id, event.name, event.id))), time // DAY
+        player = qualified_id(event.player_id, event.role) if self._by_role else event.player_id
+        hashed, day = xxh3_64_intdigest(_encode((player, event.name, event.id))), time // DAY
         self._arriving[day].append(hashed)
         plain = event.dated and _MIDNIGHT_MARGIN <= time % DAY < _LAST_MARGIN
         if plain and not event.imported_as:
             return hashed, day, (), None
         second = None
         if event.imported_as:
-            key = _encode((event.player_id, *event.imported_as))
+            key = _encode((player, *event.imported_as))
             second = xxh3_64_intdigest(key), xxh3_64_intdigest(key, seed=1)
             self._arriving[day] += second
         return hashed, day, () if plain else self._seek_on_other_days(event, hashed), second

@@ -4,24 +4,33 @@ from bisect import bisect_left
 from collections.abc import Sequence
 
 from consumers.log import Entry, OffsetRange, Record
-from consumers.log.partitioning import address, digest, digest_in, owning_shard
+from consumers.log.partitioning import address, digest, digest_in, owning_shard, twin_digest
 from consumers.players.apply import apply, apply_traits
 from consumers.players.merge import without_play
 from consumers.players.nested import lift
-from consumers.players.player import Player
+from consumers.players.player import Player, SentAs
 from consumers.players.presence import enter_hour
-from consumers.players.rules import Rules
 from consumers.players.unknown_fields import capped, count_unknown
+from consumers.store.namespace import Store
 from consumers.store.shards import Changes, ShardState, ShardStore, StoredRejection
 from consumers.worker import linking
-from consumers.worker.census import Census
-from consumers.worker.control import ERASED, Erasure, RejectionRecord, Traits, decode, encode, erasure_entry
+from consumers.worker.control import (
+    ERASED,
+    Erasure,
+    RejectionRecord,
+    Traits,
+    decode,
+    encode,
+    erasure_entry,
+    without_role,
+)
 from consumers.worker.forwarding import Forwarder
 from consumers.worker.ids import IdHash, Ids
-from consumers.worker.linking import Handover, LinkRefusal, LinkRequest, LinkStep, Relay
+from consumers.worker.linking import GuestMoved, Handover, LinkRefusal, LinkRequest, LinkStep, Relay
+from consumers.worker.namesakes import Namesakes, Slot
 from consumers.worker.presence import PresenceCounter
 from schemas import limits
-from schemas.events import Event, parse_event, too_late
+from schemas.events import TWIN_PREFIX, Event, parse_event, qualified_id, spelling_of, too_late
 from schemas.times import HOUR
 
 _Item = Event | Traits | RejectionRecord | LinkStep
@@ -34,51 +43,66 @@ class Intake:
     """Changes `state` as it goes. The caller appends the forwards, redacts `redactions` and commits `changes`."""
 
     def __init__(
-        self, state: ShardState, store: ShardStore, partition: int, shards: int, rules: Rules, forwarder: Forwarder
+        self, state: ShardState, store: ShardStore, partition: int, generation: Store, forwarder: Forwarder
     ) -> None:
+        shards, rules = generation.shards, generation.rules
         self.changes = Changes()
         self.redactions: list[tuple[bytes, OffsetRange]] = []
         self._state, self._partition, self._shards, self._rules = state, partition, shards, rules
-        self._store, self._send = store, forwarder.send
+        self._store, self._send, self._notify = store, forwarder.send, forwarder.notify
+        self._roles_since = generation.identity.roles_since
         self._presence, self._play_times = PresenceCounter(store), list[int]()
         self._horizon = rules.game.horizon
-        self._census = Census(state, self.changes, rules)
+        self._stored: dict[bytes, bytes | None] = {}
         # A partition that is no shard only forwards, and gets no ticks that would drop its days.
-        self._ids = Ids(state.id_days if partition < shards else {}, state.timeline.too_late_until, self._horizon)
+        id_days = state.id_days if partition < shards else {}
+        self._ids = Ids(id_days, state.timeline.too_late_until, self._horizon, by_role=not self._roles_since)
         self._kept: dict[int, StoredRejection] = {}
 
     def take(self, items: Sequence[Parsed]) -> None:
         """One player at a time, from packed to packed: thousands of unpacked ones would not fit the CPU's cache."""
         state, ids = self._state, self._ids
-        nobodys: list[_Marked] = []
-        by_player: dict[bytes, list[_Marked]] = {}
-        by_name: dict[str | None, list[_Marked]] = {None: nobodys, "": nobodys}
+        by_spelling: dict[bytes, list[_Marked]] = {}
+        by_name: dict[str, list[_Marked]] = {}
         names: dict[bytes, str] = {}
+        guests: set[str] = set()
         for record, received, item in items:
+            if received < self._roles_since and isinstance(item, Event | Traits):
+                item = without_role(item)
             if isinstance(item, Event):
-                mark = ids.mark(item)
+                name, mark = item.player_id, ids.mark(item)
+                if item.role == "guest":
+                    guests.add(name)
             elif isinstance(item, LinkStep):
-                by_player.setdefault(digest_in(item.to), []).append((record, received, item, None))
+                by_spelling.setdefault(digest_in(item.to), []).append((record, received, item, None))
+                if isinstance(item, LinkRequest):
+                    guests.add(item.guest_id)
+                continue
+            elif isinstance(item, RejectionRecord) and not item.player_id:
+                if item.account:
+                    by_spelling.setdefault(item.account, []).append((record, received, item, None))
+                else:
+                    self._reject(item, record, received)
                 continue
             else:
-                mark = None
-            if (theirs := by_name.get(name := item.player_id)) is None:
-                assert name
+                name, mark = spelling_of(item.player_id or ""), None
+            if (theirs := by_name.get(name)) is None:
                 names[key := digest(name)] = name
-                theirs = by_name[name] = by_player.setdefault(key, [])
+                theirs = by_name[name] = by_spelling.setdefault(key, [])
             theirs.append((record, received, item, mark))
-        values, buckets = self._store.read(list(by_player), ids.wanted())
+        keys = [*by_spelling, *(twin_digest(digest(name)) for name in guests)]
+        values, buckets = self._store.read(keys, ids.wanted())
+        self._stored = dict(zip(keys, values, strict=True))
         ids.load(buckets)
 
-        self._take_player(b"", None, nobodys)
-        for (key, theirs), value in zip(by_player.items(), values, strict=True):
+        for key, theirs in by_spelling.items():
             # A player who is stored here is on their own shard, which spares most of them the hash.
-            name = None if value else names.get(key)
-            if name and (shard := owning_shard(name, self._shards)) != self._partition:
+            stranger = None if self._stored[key] else names.get(key)
+            if stranger and (shard := owning_shard(stranger, self._shards)) != self._partition:
                 for record, received, item, _ in theirs:
-                    self._forward(record, received, item, name, shard)
+                    self._forward(record, received, item, stranger, shard)
             else:
-                self._take_player(key, value, theirs)
+                self._take_spelling(Namesakes(key, self._read, state, self.changes, self._rules), theirs)
 
         self.changes.rejections = [self._kept[offset] for offset in sorted(self._kept)]
         self.changes.ids = ids.changed()
@@ -97,62 +121,86 @@ class Intake:
             self._presence.note_last_play(times[end - 1])
             start = end
 
-    def _take_player(self, key: bytes, value: bytes | None, items: list[_Marked]) -> None:
+    def _read(self, key: bytes) -> bytes | None:
+        """The batch has read all keys but a twin that it did not expect to need, as when a guest has to move."""
+        return self._stored[key] if key in self._stored else self._store.read([key], {})[0][0]
+
+    def _take_spelling(self, namesakes: Namesakes, items: list[_Marked]) -> None:
         """A record is counted here, under the id that it was sent with, even if it then goes on to an account."""
-        state, player = self._state, self._census.take_out(value)
+        state, plain = self._state, namesakes.plain
         oldest, applied, imported = state.timeline.too_late_until, 0, 0
         for record, received, item, mark in items:
             if not (isinstance(item, Event) or isinstance(item, Traits)):  # noqa: SIM101 (a tuple is slower)
                 if isinstance(item, RejectionRecord):
-                    self._reject(item, record, received, key, player)
+                    self._take_rejection(namesakes, item, record, received)
+                elif isinstance(item, LinkRequest):
+                    self._answer(namesakes, item, record, received)
                 else:
-                    player = self._take_step(player, item, record, received)
-            elif player and item.time <= player.erased:
-                self._reject(ERASED, record, received, key, player)
+                    plain.player = self._take_step(plain.player, item, record, received)
+                continue
+
+            name, role = item.player_id, item.role
+            slot, player = plain, plain.player
+            if role != "account" or player is None or player.sent_as is not SentAs.ACCOUNT:
+                if role == "account":
+                    self._establish_account(namesakes, name, record, received)
+                slot, player = namesakes.sender(name, role)
+
+            if item.time <= player.erased:
+                self._reject(ERASED, record, received, slot, qualified_id(name, role))
             elif item.time <= oldest and isinstance(item, Event) and not item.link:
-                rejection = RejectionRecord.of(
-                    too_late(item.time, state.timeline.clock, self._horizon), record.value, item.player_id
-                )
-                self._reject(rejection, record, received, key, player)
+                error, sender = too_late(item.time, state.timeline.clock, self._horizon), qualified_id(name, role)
+                self._reject(RejectionRecord.of(error, record.value, sender), record, received, slot, sender)
             elif mark and self._ids.is_repeat(mark):
                 state.received += 1
                 state.duplicate += 1
-                if player and not player.id:
-                    self._redact(key, record, player)
+                if player.erased and not player.id:
+                    self._redact(digest(qualified_id(name, role)), record, player)
             else:
                 applied += 1
                 if record.source != "live":
                     imported += 1
-                if player and player.account:
-                    relay = Relay(player.account, address(item.player_id), isinstance(item, Traits), record.value)
-                    self._send(record, received, relay.entry(self._shards, item.player_id))
+                player_id = player.id or namesakes.id_of(slot, name)
+                if player.account:
+                    relay = Relay(player.account, address(name), isinstance(item, Traits), record.value)
+                    self._send(record, received, relay.entry(self._shards, name))
                 elif isinstance(item, Event):
-                    player = self._play(player, item, item.player_id, received)
+                    slot.player = self._play(player, item, player_id, received)
                     if item.guest_id:
-                        player = self._ask_for_link(player, item, record, received)
+                        self._ask_for_link(slot.player, item, record, received)
                 else:
-                    player = self._describe(player, item, item.player_id)
+                    slot.player = self._describe(player, item, player_id)
 
         state.received += applied
         state.applied += applied
         state.imported += imported
-        if player:
-            self._census.put_back(key, player)
+        namesakes.save()
 
-    def _play(self, player: Player | None, event: Event, player_id: str, received: int) -> Player | None:
+    def _establish_account(self, namesakes: Namesakes, spelling: str, record: Record, received: int) -> None:
+        moved = namesakes.establish_account(spelling)
+        if moved and moved.account:
+            step = GuestMoved(moved.account, address(spelling_of(moved.id)))
+            self._notify(record, received, step.entry(self._shards))
+
+    def _take_rejection(self, namesakes: Namesakes, rejection: RejectionRecord, record: Record, received: int) -> None:
+        if sender := rejection.player_id:
+            slot = namesakes.guest if sender.startswith(TWIN_PREFIX) else namesakes.plain
+            self._reject(rejection, record, received, slot, sender)
+        else:  # It stands where an erased account's record was.
+            self._establish_account(namesakes, "", record, received)
+            self._reject(rejection, record, received)
+
+    def _play(self, player: Player, event: Event, player_id: str, received: int) -> Player:
         state, rules = self._state, self._rules
         if event.unknown_fields:
             count_unknown(state.unknown_fields, event.unknown_fields)
         if rules.nested:
             lift([event.properties, *(inner.get("properties") for inner in event.inner or ())], rules.nested)
-        if rules.exclusion and ((player and player.excluded) or rules.exclusion.met_by_event(event)):
+        if rules.exclusion and (player.excluded or rules.exclusion.met_by_event(event)):
             return self._exclude(player, player_id)
         if event.link or event.name in rules.ignored:
             return player
-        if player is None:
-            player = rules.new_player(player_id)
-        elif not player.id:
-            player.id = player_id
+        player.id = player_id
         time = event.time
         if (arrived := enter_hour(player, time // HOUR)) is None:
             apply(player, event, rules, state.unusable)
@@ -165,50 +213,51 @@ class Intake:
             state.played = max(state.played, min(time, received))
         return player
 
-    def _describe(self, player: Player | None, traits: Traits, player_id: str) -> Player | None:
+    def _describe(self, player: Player, traits: Traits, player_id: str) -> Player:
         rules = self._rules
         lift([traits.traits], rules.nested)
-        if rules.exclusion and (
-            (player and player.excluded) or rules.exclusion.met_by_traits(traits.player_id, traits.traits)
-        ):
+        if rules.exclusion and (player.excluded or rules.exclusion.met_by_traits(traits.player_id, traits.traits)):
             return self._exclude(player, player_id)
         if not rules.traits.isdisjoint(traits.traits):
-            player = player or rules.new_player(player_id)
             player.id = player_id
             segments = player.segments.copy()
             apply_traits(player, traits.time, traits.traits, rules)
             self._presence.note_moves(player, traits.time, segments)
         return player
 
-    def _exclude(self, player: Player | None, player_id: str) -> Player:
-        if not (player and player.excluded):
-            player = without_play(player, self._rules) if player else self._rules.new_player(player_id)
+    def _exclude(self, player: Player, player_id: str) -> Player:
+        if not player.excluded:
+            player = without_play(player, self._rules)
             player.id, player.excluded = player_id, True
         return player
 
-    def _ask_for_link(self, player: Player | None, event: Event, record: Record, received: int) -> Player:
-        player = player or self._rules.new_player(event.player_id)
+    def _ask_for_link(self, player: Player, event: Event, record: Record, received: int) -> None:
         player.id = event.player_id
         if request := linking.request(player, event):
             self._send(record, received, request.entry(self._shards, request.guest_id))
-        return player
+
+    def _answer(self, namesakes: Namesakes, request: LinkRequest, record: Record, received: int) -> None:
+        slot = namesakes.guest
+        guest, reply = linking.answer(slot.player, namesakes.id_of(slot, request.guest_id), request, self._rules)
+        slot.player = guest
+        guest_id = request.guest_id if isinstance(reply, Handover) else None
+        self._send(record, received, reply.entry(self._shards, guest_id))
+        if request.time <= guest.erased:
+            self._redact(twin_digest(digest_in(request.guest)), record, guest)
 
     def _take_step(self, player: Player | None, step: LinkStep, record: Record, received: int) -> Player | None:
-        if isinstance(step, LinkRequest):
-            player, reply = linking.answer(player, step, self._rules)
-            guest_id = step.guest_id if isinstance(reply, Handover) else None
-            self._send(record, received, reply.entry(self._shards, guest_id))
-            if step.time <= player.erased:
-                self._redact(digest_in(step.guest), record, player)
-        elif player is None:
+        """Take a step that is addressed to an account."""
+        if player is None:
             pass  # Only in a replay, where the account's own records were redacted.
         elif isinstance(step, LinkRefusal):
             linking.release(player, step)
+        elif isinstance(step, GuestMoved):
+            linking.follow(player, step)
         elif step.guest not in player.guests:
             # The account was erased while this was on its way. A guest whom it did not know yet must go with it.
-            self._redact(digest_in(step.guest), record, player)
+            self._redact(twin_digest(digest_in(step.guest)), record, player)
             if isinstance(step, Handover) and player.erased:
-                erasure = Erasure(digest_in(step.guest), player.erased, done=(digest_in(step.account),))
+                erasure = Erasure(digest_in(step.guest), player.erased, done=(digest_in(step.account),), guest=True)
                 self._send(record, received, erasure_entry(step.guest, erasure, self._shards))
         elif isinstance(step, Handover):
             return linking.receive(player, step, self._rules)
@@ -226,15 +275,16 @@ class Intake:
             self._send(record, received, Entry(shard, record.value, player_id, record.kind))
 
     def _reject(
-        self, rejection: RejectionRecord, record: Record, received: int, key: bytes, player: Player | None
+        self, rejection: RejectionRecord, record: Record, received: int, slot: Slot | None = None, sender: str = ""
     ) -> None:
-        state = self._state
+        """`slot` holds the player whom it is about, and `sender` is the `qualified_id` that the record names."""
+        state, player = self._state, slot.player if slot else None
         state.received += rejection.count
         state.rejected[rejection.code] = state.rejected.get(rejection.code, 0) + rejection.count
-        kept = StoredRejection(received, rejection.code, rejection.message, rejection.text, key or None)
+        kept = StoredRejection(received, rejection.code, rejection.message, rejection.text, slot.key if slot else None)
         if player and player.erased:
             kept.message, kept.text = ERASED.message if rejection is ERASED else "About an erased player.", ""
-            self._redact(key, record, player)
+            self._redact(digest(sender), record, player)
         self._kept[record.offset] = kept
 
     def _redact(self, key: bytes, record: Record, player: Player) -> None:

@@ -4,9 +4,10 @@
 2. The guest's shard makes the guest an alias and sends their play in a `Handover`, or sends a `LinkRefusal`.
 3. The account's shard merges the two, or releases the reservation.
 4. The guest's shard drops duplicates of the guest's later events, and sends each new one on in a `Relay`.
+5. If an account later takes the guest's spelling, the guest's shard says so in a `GuestMoved`.
 
-A step names the account only by its address. One that holds anything of the guest's is filed under the guest's id, so
-that an erasure finds it.
+A step names the account only by its address. One that holds anything of the guest's is filed under the guest's
+`qualified_id`, so that an erasure finds it.
 """
 
 from contextlib import suppress
@@ -20,10 +21,10 @@ from consumers.log.partitioning import address, shard_at
 from consumers.players import links
 from consumers.players.links import LinkState
 from consumers.players.merge import merge
-from consumers.players.player import Player, pack, unpack_player
+from consumers.players.player import Player, SentAs, pack, unpack_player
 from consumers.players.rules import Rules
 from schemas import limits
-from schemas.events import Event
+from schemas.events import TWIN_PREFIX, Event, guest_twin
 from schemas.problems import Rejected
 
 
@@ -37,12 +38,14 @@ class LinkStep(Struct, array_like=True, tag=True):
 
     def entry(self, shards: int, guest_id: str | None = None) -> Entry:
         body = _encode(self)
-        return Entry(shard_at(self.to, shards), body + xxh3_64_digest(body), guest_id, "link")
+        return Entry(shard_at(self.to, shards), body + xxh3_64_digest(body), guest_id and guest_twin(guest_id), "link")
 
 
 class LinkRequest(LinkStep):
     guest_id: str
     time: int
+    bare: bool = False
+    """It comes from a link without play, which is no evidence that such a guest exists."""
 
     @property
     def to(self) -> bytes:
@@ -57,6 +60,11 @@ class LinkRefusal(LinkStep):
 class Handover(LinkStep):
     player: bytes
     """Packed. Empty for a guest who had not been seen."""
+    twin: bool = False
+
+
+class GuestMoved(LinkStep):
+    """The guest is now stored as a twin."""
 
 
 class Relay(LinkStep):
@@ -66,7 +74,7 @@ class Relay(LinkStep):
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(LinkRequest | LinkRefusal | Handover | Relay).decode
+_decode = msgspec.msgpack.Decoder(LinkRequest | LinkRefusal | Handover | GuestMoved | Relay).decode
 
 
 def decode_step(record: Record) -> LinkStep:
@@ -92,19 +100,24 @@ def request(account: Player, event: Event) -> LinkRequest | None:
     assert event.guest_id
     guest = address(event.guest_id)
     if links.reserve(account, guest, again=event.link):
-        return LinkRequest(address(account.id), guest, event.guest_id, event.time)
+        bare = event.link and event.guest_id != account.id
+        return LinkRequest(address(account.id), guest, event.guest_id, event.time, bare)
     return None
 
 
-def answer(guest: Player | None, step: LinkRequest, rules: Rules) -> tuple[Player, Handover | LinkRefusal]:
-    """Gives what the guest becomes, and the reply."""
+def answer(
+    guest: Player | None, guest_id: str, step: LinkRequest, rules: Rules
+) -> tuple[Player, Handover | LinkRefusal]:
+    """Return what the guest becomes, and the reply. `guest_id` is the id under which the guest is stored."""
+    twin = guest_id.startswith(TWIN_PREFIX)
     if guest and guest.account == step.account:
-        return guest, Handover(step.account, step.guest, b"")
+        return guest, Handover(step.account, step.guest, b"", twin)
     if guest and (step.time <= guest.erased or not links.is_free(guest)):
         final = bool(step.time <= guest.erased or guest.account or links.linked(guest))
         return guest, LinkRefusal(step.account, step.guest, final)
-    alias = links.alias(step.guest_id, step.account, guest.erased if guest else 0, rules)
-    return alias, Handover(step.account, step.guest, _packed_to_fit(guest) if guest else b"")
+    alias = links.alias(guest_id, step.account, guest.erased if guest else 0, rules)
+    alias.sent_as = SentAs.LINK_ONLY if step.bare and not (guest and guest.id) else SentAs.GUEST
+    return alias, Handover(step.account, step.guest, _packed_to_fit(guest) if guest else b"", twin)
 
 
 def release(account: Player, step: LinkRefusal) -> None:
@@ -114,8 +127,13 @@ def release(account: Player, step: LinkRefusal) -> None:
             links.refuse(account, step.guest)
 
 
+def follow(account: Player, step: GuestMoved) -> None:
+    if account.guests.get(step.guest) == LinkState.LINKED:
+        account.guests[step.guest] = LinkState.LINKED_TWIN
+
+
 def receive(account: Player, step: Handover, rules: Rules) -> Player:
-    account.guests[step.guest] = LinkState.LINKED
+    account.guests[step.guest] = LinkState.LINKED_TWIN if step.twin else LinkState.LINKED
     return merge(account, unpack_player(step.player), rules) if step.player else account
 
 

@@ -58,11 +58,11 @@ def convert(message: object, received: int, sent_at: SentAt = None) -> list[Call
     passive = str(first(fields, "context.active")).lower() == "false"
     if passive or is_outreach(name) or name.lower().replace("_", " ") in _NOT_PLAY:
         return []
-    properties = _text_context(fields) | picked(fields, CONTEXT) | values(fields.get("properties"), "properties")
+    properties = text_context(fields) | picked(fields, CONTEXT) | values(fields.get("properties"), "properties")
     return event_call(ids, name, time, fields.get("messageId"), properties, skew)
 
 
-def _text_context(fields: Message) -> Properties:
+def text_context(fields: Message) -> Properties:
     """Return `os` and `platform` as the C# and Unity client sends them, which is as text directly in the context."""
     found = {name: first(fields, f"context.{name}") for name in ("platform", "os")}
     return {name: value for name, value in found.items() if isinstance(value, str)}

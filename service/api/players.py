@@ -7,6 +7,7 @@ from consumers.runtime.wall_clock import now
 from consumers.store.players import is_excluded, key_of, read_accounts
 from consumers.worker import control
 from schemas.answers import Erased, PlayerDetails
+from schemas.events import TWIN_PREFIX, spelling_of
 from service.api import replies  # noqa: F401  (registers the `anything` convertor)
 from service.queries.game_state import GameStateCache
 from service.queries.players import find_player
@@ -26,10 +27,11 @@ def player_routes(states: GameStateCache) -> APIRouter:
     def erase_player(player_id: str) -> Erased:
         """Under all of their ids. Safe to repeat, and accepted for an unknown player, whose events may yet come."""
         store = states.latest.store
-        shard, key = place = key_of(store, player_id)
-        [found] = read_accounts(store, [place])
+        [found] = read_accounts(store, [key_of(store, player_id)])
+        shard, key = key_of(store, spelling_of(player_id))
         # An event may be dated a little ahead of its receipt, and a retry of that one must be refused too.
-        erasure = control.Erasure(key, max(now(), found[1].last_seen if found else 0))
+        until = max(now(), found[1].last_seen if found else 0)
+        erasure = control.Erasure(key, until, guest=player_id.startswith(TWIN_PREFIX))
         states.system.log.append([Entry(shard, control.encode(erasure), kind="erasure")])
         return Erased(
             player_id=found[1].id if found else player_id,

@@ -8,14 +8,16 @@ from itertools import chain, filterfalse, pairwise
 import msgspec
 from msgspec.structs import replace
 
-from consumers.log.partitioning import digest
+from consumers.log.partitioning import digest, twin_digest
 from consumers.models.feed.report import report_gaps
+from consumers.players.links import erased_until
 from consumers.store.imports import begin_import, end_import
 from consumers.store.namespace import Store
 from consumers.store.players import read_erasures
 from consumers.store.totals import read_totals
 from consumers.worker.control import ERASED, RejectionRecord
 from schemas import limits
+from schemas.events import Role
 from schemas.imports import ImportReport, RejectedRow
 from schemas.times import DAY, format_time
 from service.bootstrap.system import System
@@ -40,31 +42,36 @@ class ErasedRows:
 
     def __init__(self, store: Store) -> None:
         erasures = read_erasures(store) if read_totals(store).erasures else {}
-        self._erased = {key: time for (_, key), time in erasures.items()}
+        self._erased = {key: player for (_, key), player in erasures.items()}
 
     def others(self, history: History) -> Iterator[HistoryItem]:
         rows = history.records()
         if self._erased:
             rows = map(self._without_erased_guest, filterfalse(self._holds, rows))
-        return (HistoryItem(r.time, r.player_id, r.value, r.kind, r.link, r.guest_id, r.added) for r in rows)
+        return (HistoryItem(r.time, r.player_id, r.value, r.kind, r.link, r.guest_id, r.added, r.role) for r in rows)
 
     def rejected(self, history: History) -> Iterator[RejectedRow]:
         rows = filter(self._holds, history.records()) if self._erased else ()
         return (RejectedRow(row.file, row.line, ERASED.code, ERASED.message, "") for row in rows if not row.added)
 
     def _holds(self, row: HistoryRow) -> bool:
-        return self._is_erased(row.player_id, row.time) or (row.link and self._is_erased(row.guest_id, row.time))
+        return self._is_erased(row.player_id, row.role, row.time) or (
+            row.link and self._is_erased(row.guest_id, "guest", row.time)
+        )
 
     def _without_erased_guest(self, row: HistoryRow) -> HistoryRow:
         """Another account on the same device keeps its play."""
-        if not self._is_erased(row.guest_id, row.time):
+        if not self._is_erased(row.guest_id, "guest", row.time):
             return row
         fields = msgspec.json.decode(row.value, type=dict[str, msgspec.Raw])
         del fields["guest_id"]
         return row._replace(value=msgspec.json.encode(fields), guest_id=None)
 
-    def _is_erased(self, player_id: str | None, time: int) -> bool:
-        return player_id is not None and time <= self._erased.get(digest(player_id), -1)
+    def _is_erased(self, player_id: str | None, role: Role, time: int) -> bool:
+        if player_id is None:
+            return False
+        key = digest(player_id)
+        return time <= erased_until(self._erased.get(key), self._erased.get(twin_digest(key)), role)
 
 
 def import_history(

@@ -6,10 +6,13 @@ from contextlib import contextmanager, suppress
 from consumers.jobs.rebuild.generation import OnProgress, RebuildPlan, lacks_history, rebuild_anew
 from consumers.jobs.rebuild.identities import carried_link
 from consumers.log import Entry, Log, OffsetRange
+from consumers.log.partitioning import twin_digest
 from consumers.log.reading import read_ranges
 from consumers.models.analytics.calendar import as_date
 from consumers.models.analytics.counters import ACTIVE, CounterTable
 from consumers.players.days import day_of
+from consumers.players.links import erased_until, is_account
+from consumers.players.player import SentAs
 from consumers.runtime.wall_clock import now
 from consumers.store.counters import read_counters
 from consumers.store.keys import GameKeys
@@ -97,9 +100,13 @@ def _first_logged(log: Log) -> int:
 
 def _carry_over(live: Store, writer: HistoryWriter, shards: int) -> None:
     """The erasures and links that the log may have lost, and that no export holds."""
-    for (shard, key), time in read_erasures(live).items():
+    erased = read_erasures(live)
+    for (shard, key), player in erased.items():
+        only_the_guest = not erased_until(player, erased.get((shard, twin_digest(key))), "account")
+        erasure = Erasure(key, player.erased, guest=only_the_guest, account=is_account(player))
         # A digest does not tell its shard under another number of them.
         for each in [shard] if shards == live.shards else range(shards):
-            writer.add(Entry(each, encode(Erasure(key, time)), kind="erasure", source="backfill"))
+            writer.add(Entry(each, encode(erasure), kind="erasure", source="backfill"))
     for guest, account in read_links(live):
-        writer.add(carried_link(guest.id, account.id, max(guest.erased, account.erased) + 1, shards))
+        time = max(guest.erased, account.erased) + 1
+        writer.add(carried_link(guest.id, account.id, time, shards, bare=guest.sent_as == SentAs.LINK_ONLY))

@@ -16,6 +16,7 @@ from consumers.store.lease import Lease
 from consumers.store.namespace import Identity, Store
 from consumers.store.totals import Totals
 from consumers.worker.control import RejectionRecord, tick_entries
+from schemas.events import Role, qualified_id
 from schemas.problems import Problem, Unavailable
 from schemas.times import format_time
 from service.bootstrap.system import System
@@ -35,6 +36,7 @@ class HistoryItem(NamedTuple):
     guest_id: str | None = None
     added: bool = False
     """A link that stands for no row of a file."""
+    role: Role = "account"
 
 
 class Lookahead(Protocol):
@@ -112,7 +114,7 @@ class HistoryWriter:
         self.written += 1
         self.added += item.added
         shard = owning_shard(item.player_id, self._shards)
-        self.add(Entry(shard, item.value, item.player_id, item.kind, None, self._source))
+        self.add(Entry(shard, item.value, qualified_id(item.player_id, item.role), item.kind, None, self._source))
 
     def add(self, entry: Entry) -> None:
         self._entries.append(entry)

@@ -18,7 +18,7 @@ from consumers.runtime.wall_clock import now
 from consumers.worker.control import RejectionRecord
 from schemas import limits
 from schemas.answers import Receipt
-from schemas.events import parse_event, player_named_in, too_late
+from schemas.events import parse_event, player_named_in, qualified_id, too_late
 from schemas.problems import Rejected
 from service.queries.game_state import GameState, GameStateCache
 from service.web.bounds import Body
@@ -47,10 +47,12 @@ class IngestResult:
         except Rejected as error:
             self.reject(index, error, value, player_named_in(value))
         else:
-            self.entries.append(Entry(owning_shard(event.player_id, self._shards), value, event.player_id))
+            sender = qualified_id(event.player_id, event.role)
+            self.entries.append(Entry(owning_shard(sender, self._shards), value, sender))
             self.receipt["accepted"] += 1
 
     def traits(self, index: int, player_id: str, value: bytes) -> None:
+        """`player_id` is a `qualified_id`."""
         if len(value) > limits.EVENT_BYTES:
             self.reject(index, Rejected("too_large", f"traits: over {limits.EVENT_BYTES:,} bytes."), value, player_id)
         else:

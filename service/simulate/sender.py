@@ -10,6 +10,7 @@ import msgspec
 from consumers.log import Entry
 from consumers.log.partitioning import owning_shard
 from consumers.runtime.wall_clock import now
+from schemas.events import Role
 from schemas.times import DAY, parse_time
 from service.bootstrap.system import System
 from service.ingest.feed import FeedResult, HistoryItem, feed
@@ -70,4 +71,5 @@ class Sender:
 
 def _item(event: dict[str, Any]) -> HistoryItem:
     player_id = event.get("player_id") or event["guest_id"]
-    return HistoryItem(parse_time(event["time"]), player_id, msgspec.json.encode(event))
+    role: Role = "account" if event.get("player_id") else "guest"
+    return HistoryItem(parse_time(event["time"]), player_id, msgspec.json.encode(event), role=role)

@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_limits
 from consumers.log import Entry, RecordKind
 from consumers.log.partitioning import digest, owning_shard
 from consumers.worker import control
+from schemas.events import guest_twin
 from schemas.times import DAY, parse_time
 from service.importer.rebuild import rebuild
 from service.simulate import definition, events
@@ -53,7 +54,7 @@ def _write():
     gone = {each["player_id"] for each in play} - {each["player_id"] for each in play if _day(each) >= ERASED_ON}
     logins = {}
     for event in _with_guests(play, logins):
-        day, player = _day(event), event.get("player_id") or event["guest_id"]
+        day, player = _day(event), event.get("player_id") or guest_twin(event["guest_id"])
         copies = chance.choices([0, 1, 2], [10, 9, 1])[0]
         if not copies:
             del event["id"]

@@ -71,4 +71,10 @@ def test_files_restore_the_history_that_retention_has_taken_and_an_erasure_and_a
     load(whole, [play for play in PLAYS if play.player != erased])
     assert_comes_to(rig, learned(whole))
     assert rig.pipeline.totals().erasures == 1
-    assert rig.pipeline.send(as_event(NEW[-1]._replace(player="pad"))).work(shared=False).player("pad").id == "ann"
+    assert (
+        rig.pipeline.send(as_event(NEW[-1]._replace(player="pad")) | {"maybe_guest": True})
+        .work(shared=False)
+        .player("pad")
+        .id
+        == "ann"
+    )

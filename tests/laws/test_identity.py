@@ -14,7 +14,7 @@ from service.importer.rebuild import rebuild
 from service.ingest import feed
 from tests.consumers.worker.test_erasure import ACCOUNT, IDS, PHONE, TABLET, history, traces
 from tests.support.guests import RULES, but_for_ids, figures, game_with_guests, load, stream
-from tests.support.pipeline import at, event, link
+from tests.support.pipeline import at, event, guest_event, in_doubt, link
 from tests.support.studio import learned
 
 NO_GAPS = "[feed]\ntrust = [{ from = 2023-01-01T00:00:00Z, to = 2025-01-01T00:00:00Z }]"
@@ -62,16 +62,23 @@ def test_live_guests_who_log_in_before_a_session_settles_give_the_figures_of_tru
     assert 0 < wanted[3] < wanted[2]
 
 
-PAST = [event("ann", 0), event("ann", 8), event("phone", 1), event("bo", 2), event("bo", 9.5), event("fresh", 9.6)]
+PAST = [
+    event("ann", 0),
+    event("ann", 8),
+    guest_event("phone", 1),
+    event("bo", 2),
+    event("bo", 9.5),
+    guest_event("fresh", 9.6),
+]
 LATER = {
     "a guest with settled play": ([link("phone", "ann", 11)], True),
-    "a guest of the same file": ([event("pad", 10.5), event("ann", 14, guest_id="pad")], True),
-    "a login within a session": ([event("pad", 10.5), event("ann", 10.51, guest_id="pad")], False),
+    "a guest of the same file": ([guest_event("pad", 10.5), event("ann", 14, guest_id="pad")], True),
+    "a login within a session": ([guest_event("pad", 10.5), event("ann", 10.51, guest_id="pad")], False),
     "a guest who has taught nothing": ([event("ann", 9.7, guest_id="fresh")], False),
-    "rivals": ([event("bo", 10.5, guest_id="pad"), event("ann", 10.6, guest_id="pad"), event("pad", 10.7)], True),
+    "rivals": ([event("bo", 10.5, guest_id="pad"), event("ann", 10.6, guest_id="pad"), guest_event("pad", 10.7)], True),
     "a new tester": ([event("cy", 10.5), event("cy", 10.6, build="dev")], False),
     "a player who turns out a tester": ([event("bo", 10.5, build="dev")], True),
-    "a tester's device": ([event("pad", 10.5, build="dev"), link("pad", "bo", 10.6)], True),
+    "a tester's device": ([guest_event("pad", 10.5, build="dev"), link("pad", "bo", 10.6)], True),
 }
 
 
@@ -86,16 +93,18 @@ def test_an_import_rebuilds_only_for_ids_that_come_late(make_pipeline, later, re
 
 
 def test_a_tester_is_in_no_label_however_late_that_shows(make_pipeline):
-    play = [event(name, day) for name in ("ann", "bo", "pad") for day in (0, 1, 12, 30)]
+    play = [event(name, day) for name in ("ann", "bo") for day in (0, 1, 12, 30)]
+    play += [guest_event("pad", day) for day in (0, 1, 12, 30)]
     pipeline, wanted = make_pipeline(DEV, shards=2), make_pipeline(DEV)
-    load(pipeline, [*play, link("pad", "bo", 20), event("pad", 30, build="dev")])
+    load(pipeline, [*play, link("pad", "bo", 20), guest_event("pad", 30, build="dev")])
     load(wanted, play[:4])
     assert_alike(pipeline, wanted)
     assert (pipeline.totals().excluded, figures(pipeline)) == (1, (1, 4, 3, 2))
 
 
 def test_accepted_links_stand_in_every_rebuild_and_otherwise_the_earliest_wins(make_pipeline, redis):
-    pipeline = make_pipeline(shards=3).send(*(event(each, 0) for each in ("live", "first", "open", "ann", "bo")))
+    pipeline = make_pipeline(shards=3).send(*(guest_event(each, 0) for each in ("live", "first", "open")))
+    pipeline.send(event("ann", 0), event("bo", 0))
     pipeline.send(link("live", "bo", 5)).work().send(link("live", "ann", 4)).work().tick(6).work()
     load(pipeline, [link("first", "bo", 3), event("bo", 1)])
     load(pipeline, [*(link(each, "ann", 2) for each in ("live", "first", "open")), link("open", "bo", 2.5)])
@@ -113,7 +122,7 @@ def test_an_import_makes_no_chain_or_loop_and_keeps_the_cap(make_pipeline):
     pipeline, crowd = make_pipeline(shards=2), [f"g{n}" for n in range(limits.GUESTS + 1)]
     tangle = [link("a", "b", 1), link("b", "a", 1.1), link("b", "c", 1.2), link("d", "a", 1.3)]
     crowded = [link(each, "kiosk", 2 - n / 1000) for n, each in enumerate(crowd)]
-    load(pipeline, [*(event(each, 0) for each in (*"abcd", *crowd)), *tangle, *crowded])
+    load(pipeline, in_doubt(*(event(each, 0) for each in (*"abcd", *crowd)), *tangle, *crowded))
     assert whose(pipeline, *"abcd", *crowd[:2]) == [*"bbcd", "g0", "kiosk"]
     assert sum(player.events for player in pipeline.dump()["players"].values()) == 4 + len(crowd)
 
@@ -134,7 +143,7 @@ def test_without_the_early_log_an_import_links_its_own_play_first_and_says_what_
     pipeline = make_pipeline(NO_GAPS, shards=2)
     load(pipeline, PAST)
     monkeypatch.setattr(feed, "lacks_history", lambda *_: "its retention has dropped the oldest records")
-    later = [event("pad", 10.5), event("cy", 30, guest_id="pad"), link("phone", "ann", 11)]
+    later = [guest_event("pad", 10.5), event("cy", 30, guest_id="pad"), link("phone", "ann", 11)]
     report = load(pipeline, later)
     assert (report.rebuilt, report.applied, whose(pipeline, "pad", "phone")) == (False, 3, ["cy", "ann"])
     assert (len(pipeline.lessons("cy")), pipeline.lessons("pad")) == (1, [])
@@ -166,7 +175,7 @@ def test_a_rebuild_finishes_an_erasure_that_is_under_way(make_pipeline, redis, t
 
 
 def test_an_erasure_during_a_rebuild_reaches_a_guest_whom_only_the_new_state_has_linked(make_pipeline, redis, tmp_path):
-    pipeline = make_pipeline(shards=1).send(event(PHONE, 0), event(ACCOUNT, 1), event("bystander", 1))
+    pipeline = make_pipeline(shards=1).send(guest_event(PHONE, 0), event(ACCOUNT, 1), event("bystander", 1))
     pipeline.send(link("other-pad", "other", 1)).work().tick(20).work()
     fill = generation._fill
 

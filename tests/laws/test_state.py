@@ -10,7 +10,7 @@ from consumers.store.shards import ShardStore
 from consumers.worker import shard
 from consumers.worker.loop import Worker
 from schemas.times import DAY, HOUR
-from schemas.vendors import from_segment
+from schemas.vendors import segment
 from tests.laws.reference import KINDS_OF_SESSION, LATENESS, PLAY, definition, deliver, expected, observed, on_time
 from tests.support.pipeline import at, event
 
@@ -93,6 +93,6 @@ def test_an_id_need_only_be_unique_for_its_player_and_name(make_pipeline):
 
 def test_a_vendors_request_that_is_sent_again_hours_later_counts_once(make_pipeline):
     message = {"userId": "a", "event": "x", "messageId": "m", "timestamp": at(0.9), "sentAt": at(0.9)}
-    copies = [from_segment(message, at(received))[0].value for received in (0.9, 1.1, 3)]
+    copies = [segment.convert(message, at(received))[0].value for received in (0.9, 1.1, 3)]
     assert len({copy["time"] // DAY for copy in copies}) == 3
     assert make_pipeline().send(*copies).work().player("a").events == 1

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from schemas.events import parse_event, player_named_in
+from schemas.events import parse_event, player_named_in, qualified_id
 from schemas.problems import Rejected
 from schemas.times import parse_time
 
@@ -16,19 +16,21 @@ def parse(**fields):
 @pytest.mark.parametrize(
     ("fields", "ids"),
     [
-        ({"guest_id": "g"}, ("g", None)),
-        ({"guest_id": 17, "player_id": None}, ("17", None)),
-        ({"guest_id": "g", "player_id": "undefined"}, ("g", None)),
-        ({"guest_id": "g", "player_id": "a"}, ("a", "g")),
-        ({"guest_id": "a", "player_id": "a"}, ("a", None)),
-        ({"guest_id": "00000000-0000-0000-0000-000000000000", "player_id": "a"}, ("a", None)),
-        ({"guest_id": {"not": "an id"}, "player_id": "a"}, ("a", None)),
+        ({"guest_id": "g"}, ("g", None, "guest")),
+        ({"guest_id": 17, "player_id": None}, ("17", None, "guest")),
+        ({"guest_id": "g", "player_id": "undefined"}, ("g", None, "guest")),
+        ({"guest_id": "g", "player_id": "a"}, ("a", "g", "account")),
+        ({"guest_id": "a", "player_id": "a"}, ("a", "a", "account")),
+        ({"player_id": "a", "maybe_guest": True}, ("a", None, "unknown")),
+        ({"guest_id": "a", "player_id": "a", "maybe_guest": True}, ("a", None, "unknown")),
+        ({"guest_id": "00000000-0000-0000-0000-000000000000", "player_id": "a"}, ("a", None, "account")),
+        ({"guest_id": {"not": "an id"}, "player_id": "a"}, ("a", None, "account")),
     ],
 )
 def test_an_event_belongs_to_its_account_or_else_to_its_guest(fields, ids):
     event = parse(name="play", **fields)
-    assert (event.player_id, event.guest_id, event.link) == (*ids, False)
-    assert player_named_in(json.dumps(fields).encode()[:-1]) == ids[0]
+    assert (event.player_id, event.guest_id, event.role, event.link) == (*ids, False)
+    assert player_named_in(json.dumps(fields).encode()[:-1]) == qualified_id(event.player_id, event.role)
 
 
 def test_a_link_needs_no_name():

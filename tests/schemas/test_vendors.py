@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from schemas.events import parse_event
 from schemas.problems import Rejected
 from schemas.times import DAY, HOUR, MINUTE, SECOND, format_time, parse_time
-from schemas.vendors import Call, amplitude, from_amplitude, from_ga4, from_segment, ga4, segment
+from schemas.vendors import amplitude, ga4, segment
+from schemas.vendors.messages import Call
 
 NOON = parse_time("2026-03-01T12:00:00Z")
 TRACK = {"type": "track", "userId": "u1", "event": "Won", "messageId": "m1", "timestamp": "2026-03-01T12:00:00+00:00"}
@@ -18,15 +19,15 @@ WON = {"player_id": "u1", "name": "Won", "time": NOON, "id": "m1"}
 def test_a_track_call_is_an_event_without_its_missing_values():
     properties = json.loads('{"level": 3, "a": NaN, "b": Infinity, "c": null, "d": [NaN]}')
     call = TRACK | {"properties": properties, "context": {"device": {"type": "ios"}, "ip": "192.0.2.1"}}
-    assert from_segment(call, NOON, None) == [
+    assert segment.convert(call, NOON, None) == [
         Call("event", WON | {"properties": {"platform": "ios", "level": 3, "d": [None]}})
     ]
 
 
 def test_rudderstack_has_its_own_places_for_time_and_traits():
     call = {"userId": "u1", "originalTimestamp": format_time(NOON), "messageId": "m1"}
-    assert from_segment(call | {"type": "track", "event": "Won"}, NOON + HOUR, None) == [Call("event", WON)]
-    assert from_segment(call | {"type": "identify", "context": {"traits": {"plan": "gold"}}}, NOON + HOUR, None) == [
+    assert segment.convert(call | {"type": "track", "event": "Won"}, NOON + HOUR, None) == [Call("event", WON)]
+    assert segment.convert(call | {"type": "identify", "context": {"traits": {"plan": "gold"}}}, NOON + HOUR, None) == [
         Call("traits", {"player_id": "u1", "time": NOON, "traits": {"plan": "gold"}})
     ]
 
@@ -39,12 +40,18 @@ def test_rudderstack_has_its_own_places_for_time_and_traits():
     ],
 )
 def test_calls_that_are_neither_play_nor_traits_are_accepted(change):
-    assert from_segment(TRACK | change, NOON, None) == []
+    assert segment.convert(TRACK | change, NOON, None) == []
 
 
-@pytest.mark.parametrize(("user", "player"), [(None, "a1"), ("null", "a1"), (76561198000000001, "76561198000000001")])
-def test_the_anonymous_id_stands_in_for_a_missing_user(user, player):
-    assert from_segment(TRACK | {"userId": user, "anonymousId": "a1"}, NOON, None)[0].value["player_id"] == player
+@pytest.mark.parametrize(
+    ("user", "player", "role"),
+    [(None, "a1", "guest"), ("null", "a1", "guest"), (76561198000000001, "76561198000000001", "account")],
+)
+def test_the_anonymous_id_stands_in_for_a_missing_user(user, player, role):
+    call = TRACK | {"userId": user, "anonymousId": "a1"}
+    event = parse_event(json.dumps(segment.convert(call, NOON)[0].value).encode(), NOON)
+    traits = segment.convert(call | {"type": "identify", "traits": {"plan": "gold"}}, NOON)[0].value
+    assert (event.player_id, event.role) == (traits["player_id"], traits.get("role", "account")) == (player, role)
 
 
 @pytest.mark.parametrize(
@@ -61,7 +68,7 @@ def test_the_anonymous_id_stands_in_for_a_missing_user(user, player):
 )
 def test_a_bad_call_names_its_field(change, code, field):
     with pytest.raises(Rejected) as error:
-        from_segment(TRACK | change, NOON, None)
+        segment.convert(TRACK | change, NOON, None)
     assert (error.value.code, error.value.message.startswith(field)) == (code, True)
 
 
@@ -71,26 +78,49 @@ def test_a_wrong_clock_is_corrected_and_a_retry_gives_the_same_event(fast_by):
     expected = [Call("event", WON | ({"time_estimated": True} if fast_by else {}))]
     for waited, delay in [(5, 0.2), (900, 7.5)]:
         sent = NOON + waited * SECOND
-        assert from_segment(call, sent + int(delay * SECOND), format_time(sent + fast_by)) == expected
+        assert segment.convert(call, sent + int(delay * SECOND), format_time(sent + fast_by)) == expected
 
 
 def test_a_clock_that_is_off_by_under_a_minute_is_left_alone():
-    assert from_segment(TRACK, NOON + 59 * SECOND, format_time(NOON))[0].value["time"] == NOON
+    assert segment.convert(TRACK, NOON + 59 * SECOND, format_time(NOON))[0].value["time"] == NOON
+
+
+GAME_CLIENTS = pytest.mark.parametrize("library", ["Analytics-CSharp", "analytics-kotlin", "analytics-swift"])
+
+
+@GAME_CLIENTS
+def test_play_that_a_game_client_queued_offline_keeps_its_time(library):
+    call = TRACK | {"context": {"library": {"name": library}}}
+    assert segment.convert(call, NOON + 3 * DAY, format_time(NOON + 30 * SECOND)) == [Call("event", WON)]
+
+
+@GAME_CLIENTS
+@pytest.mark.parametrize("fast_by", [3 * HOUR, -NOON + DAY])
+def test_a_game_clients_clock_is_corrected_where_it_cannot_be_right(library, fast_by):
+    stamp = format_time(NOON + fast_by)
+    call = TRACK | {"timestamp": stamp, "context": {"library": {"name": library}}}
+    assert segment.convert(call, NOON, stamp) == [Call("event", WON | {"time_estimated": True})]
+
+
+def test_the_csharp_client_has_its_own_places_for_os_and_platform():
+    [call] = segment.convert(TRACK | {"context": {"os": "Unix - 14.2", "platform": "Unity"}}, NOON)
+    assert call.value["properties"] == {"os": "Unix - 14.2", "platform": "Unity"}
+    assert segment.convert(TRACK | {"context": {"os": {"version": "14"}}}, NOON) == [Call("event", WON)]
 
 
 def test_an_amplitude_event_carries_its_user_properties():
     event = AMPLITUDE | {"event_properties": {"level": 3, "x": float("nan")}, "user_properties": {"plan": "gold"}}
-    assert from_amplitude(event, NOON, None) == [Call("event", WON | {"properties": {"plan": "gold", "level": 3}})]
-    assert from_amplitude(AMPLITUDE, NOON + HOUR, format_time(NOON))[0].value["time"] == NOON + HOUR
+    assert amplitude.convert(event, NOON, None) == [Call("event", WON | {"properties": {"plan": "gold", "level": 3}})]
+    assert amplitude.convert(AMPLITUDE, NOON + HOUR, format_time(NOON))[0].value["time"] == NOON + HOUR
 
 
 def test_amplitudes_identify_gives_the_traits_that_it_sets():
     event = AMPLITUDE | {"event_type": "$identify", "user_properties": {"$set": {"plan": "gold"}, "$add": {"n": 1}}}
-    assert from_amplitude(event, NOON, None)[0] == (
+    assert amplitude.convert(event, NOON, None)[0] == (
         "traits",
         {"player_id": "u1", "time": NOON, "traits": {"plan": "gold"}},
     )
-    assert from_amplitude({"event_type": "$groupidentify"}, NOON, None) == []
+    assert amplitude.convert({"event_type": "$groupidentify"}, NOON, None) == []
 
 
 LINK = Call("event", {"type": "link", "player_id": "u1", "guest_id": "d1", "time": NOON})
@@ -98,18 +128,18 @@ GA4 = {"event_name": "Won", "event_timestamp": NOON, "user_id": "u1"}
 
 
 @pytest.mark.parametrize(
-    ("vendor", "released", "message", "field"),
+    ("vendor", "message", "field"),
     [
-        (segment, from_segment, TRACK, "anonymousId"),
-        (amplitude, from_amplitude, AMPLITUDE, "device_id"),
-        (ga4, from_ga4, GA4, "user_pseudo_id"),
+        (segment, TRACK, "anonymousId"),
+        (amplitude, AMPLITUDE, "device_id"),
+        (ga4, GA4, "user_pseudo_id"),
     ],
 )
-def test_play_with_both_ids_links_them_unless_the_guests_is_useless(vendor, released, message, field):
+def test_play_with_both_ids_links_them_unless_the_guests_is_useless(vendor, message, field):
     [alone] = vendor.convert(message, NOON)
     assert vendor.convert(message | {field: "d1"}, NOON) == [Call("event", alone.value | {"guest_id": "d1"})]
-    assert released(message | {field: "d1"}, NOON) == [alone]
-    for useless in ("u1", "00000000-0000-0000-0000-000000000000", 7.65612e16, {}):
+    assert vendor.convert(message | {field: "u1"}, NOON) == [Call("event", alone.value | {"guest_id": "u1"})]
+    for useless in ("00000000-0000-0000-0000-000000000000", 7.65612e16, {}):
         assert vendor.convert(message | {field: useless}, NOON) == [alone]
 
 

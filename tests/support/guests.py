@@ -93,7 +93,7 @@ def stream(pipeline, rows, days):
 
 
 def but_for_ids(pipeline):
-    """All that was learned, less which guests each player has."""
+    """All that was learned, less which guests each player has and how their id was sent."""
     found = learned(pipeline)
-    found["players"] = {name: replace(player, guests={}) for name, player in found["players"].items()}
+    found["players"] = {name: replace(player, guests={}, sent_as=0) for name, player in found["players"].items()}
     return {part: value for part, value in found.items() if part != "ids"}

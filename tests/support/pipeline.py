@@ -17,6 +17,7 @@ from consumers.store.server import Server
 from consumers.store.totals import read_totals
 from consumers.worker import control
 from consumers.worker.loop import Worker
+from schemas.events import TWIN_PREFIX, guest_twin, spelling_of
 from schemas.game import parse_game
 from schemas.times import DAY, parse_time
 from service.bootstrap.system import System
@@ -31,8 +32,21 @@ def at(days):
 
 def event(player, days, name="play", **fields):
     """An event so many days after START. Fields that no event has become its properties."""
-    own = {key: fields.pop(key) for key in ("id", "type", "duration", "events", "guest_id") if key in fields}
+    own = {
+        key: fields.pop(key) for key in ("id", "type", "duration", "events", "guest_id", "maybe_guest") if key in fields
+    }
     return {"player_id": player, "name": name, "time": at(days), "properties": fields, **own}
+
+
+def guest_event(guest, days, name="play", **fields):
+    """An event that names only a guest."""
+    sent = event(guest, days, name, **fields)
+    return {"guest_id": sent.pop("player_id"), **sent}
+
+
+def in_doubt(*events):
+    """The events as a format sends them that has one field for accounts and guests."""
+    return [each | {"maybe_guest": True} for each in events]
 
 
 def link(guest, account, days):
@@ -90,10 +104,12 @@ class Pipeline:
         """Each is a dictionary or raw bytes. They go to the player's home, unless a partition is given."""
         entries = []
         for each in events:
-            player = each.get("player_id", each.get("guest_id")) if isinstance(each, dict) else None
+            player = each.get("player_id") if isinstance(each, dict) else None
+            if isinstance(each, dict) and "player_id" not in each and "guest_id" in each:
+                player = guest_twin(str(each["guest_id"]))
             value = json.dumps(each).encode() if isinstance(each, dict) else each
             shard = owning_shard(str(player), self.store.shards) if partition is None else partition
-            entries.append(Entry(shard, value, player and str(player)))
+            entries.append(Entry(shard, value, None if player is None else str(player)))
         self.log.append(entries)
         return self
 
@@ -117,7 +133,9 @@ class Pipeline:
         return namespace
 
     def erase(self, player, days):
-        erasure = control.encode(control.Erasure(digest(player), at(days)))
+        erasure = control.encode(
+            control.Erasure(digest(spelling_of(player)), at(days), guest=player.startswith(TWIN_PREFIX))
+        )
         self.log.append([Entry(owning_shard(player, self.store.shards), erasure, kind="erasure")])
         return self
 

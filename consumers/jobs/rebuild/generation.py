@@ -55,7 +55,8 @@ def rebuild_anew(live: Store, new: Identity, log: Log, plan: RebuildPlan, progre
     moment, cut = now(), {partition: end for partition, (_, end) in ranges.items()}
     clock = max(plan.clock, totals.timeline.clock if totals.timeline.clock <= moment else 0)
     files_from = dict(plan.own_from) if plan.files_until else {}
-    mark = RebuildMark(max(epoch, totals.epoch) + 1, new.shards, cut, moment, clock, plan.files_until, files_from)
+    epoch = max(epoch, totals.epoch) + 1
+    mark = RebuildMark(epoch, new.shards, cut, moment, clock, plan.files_until, files_from, new.roles_since)
     store = _fill(live, new, log, [*marks, mark], plan, progress)
     # From here on, a worker finishes the rebuild if this process does not.
     log.append([Entry(partition, encode(mark), kind="mark") for partition in cut])
@@ -75,9 +76,7 @@ def _fill(
     store, mark = Store(live.server, new, live.game), marks[-1]
     logged = sum(max(end - new.starts.get(partition, 0), 0) for partition, end in mark.cut.items())
     logger.info("Rebuilding from %d records.", logged, extra={"event": "rebuild", "records": logged})
-    with sorted_log(
-        log, store.rules, new.starts, marks, plan.own_from, lambda read: progress(read // 4, logged)
-    ) as records:
+    with sorted_log(log, store, marks, plan.own_from, lambda read: progress(read // 4, logged)) as records:
         if not plan.force:
             _check_date(records, mark.time)
         share = 0.75 * logged / max(records.size, 1)

@@ -5,20 +5,21 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 
 from consumers.jobs.catch_up import CatchUpTrainer
-from consumers.jobs.rebuild.identities import Person
+from consumers.jobs.rebuild.identities import Identities, Person
 from consumers.jobs.rebuild.sorting import SortedLog, SortedRecord
 from consumers.jobs.ticks import HistoryClock, Ticker
 from consumers.log import Batch, Entry, OffsetRange, Record, RecordKind
-from consumers.log.partitioning import address
-from consumers.players.links import LinkState
+from consumers.log.partitioning import address, digest, owning_shard, twin_digest
+from consumers.players.links import LinkState, is_account
+from consumers.players.player import Player, SentAs
 from consumers.runtime.collector import collector_paused
 from consumers.store.namespace import Store
-from consumers.store.players import key_of
 from consumers.store.shards import Changes, ShardStore
-from consumers.worker.census import Census
 from consumers.worker.control import RebuildMark, tick_entries
 from consumers.worker.loop import BATCH
+from consumers.worker.namesakes import Namesakes
 from consumers.worker.shard import Shard
+from schemas.events import TWIN_PREFIX, spelling_of
 
 _BATCH_BYTES = 8 * 2**20
 _PERSONS_AT_ONCE = 2_000
@@ -42,7 +43,7 @@ class SortedReplay:
         self._take(records.undated(), clock)
         persons = records.identities.persons()
         while chunk := list(islice(persons, _PERSONS_AT_ONCE)):
-            self._introduce(chunk)
+            self._introduce(chunk, records.identities)
         self._shards = [Shard(self._store, self, partition) for partition in range(self._store.shards)]
         self._take(records.dated(), clock)
         for time, learns in clock.last_ticks(self._mark.clock):
@@ -71,25 +72,27 @@ class SortedReplay:
                 count = size = 0
         self._work_off()
 
-    def _introduce(self, persons: list[Person]) -> None:
-        """Stores them as their links and exclusions would have left them, had those come before all play."""
-        store, by_shard = self._store, defaultdict(list)
+    def _introduce(self, persons: list[Person], identities: Identities) -> None:
+        """Stores them as their roles, links and exclusions would have left them, had those come before all play."""
+        store = self._store
+        by_shard: dict[int, dict[bytes, list[tuple[str, Person]]]] = defaultdict(lambda: defaultdict(list))
         for person in persons:
             for each in (person.id, *person.guests):
-                partition, key = key_of(store, each)
-                by_shard[partition].append((key, each, person))
-        for partition, ids in by_shard.items():
+                by_shard[owning_shard(each, store.shards)][digest(spelling_of(each))].append((each, person))
+        for partition, spellings in by_shard.items():
             shard, changes = ShardStore(store, partition), Changes()
-            census = Census(state := shard.load(), changes, store.rules)
-            for (key, each, person), value in zip(ids, shard.read([key for key, _, _ in ids], {})[0], strict=True):
-                player = census.take_out(value) or store.rules.new_player(each)
-                player.id = each
-                if each == person.id:
-                    player.guests = dict.fromkeys(map(address, person.guests), LinkState.LINKED)
-                    player.excluded = person.excluded
-                else:
-                    player.account = address(person.id)
-                census.put_back(key, player)
+            state, keys = shard.load(), [*spellings, *map(twin_digest, spellings)]
+            stored = dict(zip(keys, shard.read(keys, {})[0], strict=True))
+            for key, ids in spellings.items():
+                namesakes = Namesakes(key, stored.get, state, changes, store.rules)
+                if identities.is_account(key):
+                    namesakes.establish_account(spelling_of(ids[0][0]))
+                for each, person in ids:
+                    slot = namesakes.twin if each.startswith(TWIN_PREFIX) else namesakes.plain
+                    if person.guests or person.excluded:
+                        slot.player = slot.player or store.rules.new_player(each)
+                        _identify(slot.player, each, person, identities)
+                namesakes.save()
             shard.commit(state, changes)
 
     def _queue(self, shard: int, record: Record) -> None:
@@ -121,3 +124,18 @@ class SortedReplay:
             state.forwarded, state.forwards_received = {}, {each: end - 1 for each, end in cut.items()}
             state.steps_sent, state.steps_received = {}, dict(state.forwards_received)
             shard.commit(state, Changes())
+
+
+def _identify(player: Player, player_id: str, person: Person, identities: Identities) -> None:
+    """Make the player one of the person's ids."""
+    player.id = player_id
+    if player_id != person.id:
+        player.account, player.sent_as = address(person.id), identities.sent_as(player_id)
+        return
+    player.excluded = person.excluded
+    player.guests = {
+        address(spelling_of(guest)): LinkState.LINKED_TWIN if guest.startswith(TWIN_PREFIX) else LinkState.LINKED
+        for guest in person.guests
+    }
+    if not is_account(player):  # Their first record that may be an account's makes a guest unknown.
+        player.sent_as = SentAs.UNKNOWN if person.guests else SentAs.GUEST

@@ -14,6 +14,7 @@ from consumers.log.partitioning import digest, owning_shard
 from consumers.log.reading import read_ranges
 from consumers.players.rules import Rules
 from consumers.runtime.loops import note_progress
+from consumers.store.namespace import Store
 from consumers.worker.control import (
     ERASED,
     FIRST_MARK,
@@ -26,10 +27,11 @@ from consumers.worker.control import (
     decode,
     decode_record,
     encode,
+    without_role,
 )
 from consumers.worker.excluding import excludes
 from consumers.worker.linking import handover_in
-from schemas.events import Event, parse_event
+from schemas.events import Event, Role, parse_event, qualified_id
 from schemas.problems import Problem, Rejected
 from schemas.times import HOUR, format_time
 
@@ -51,12 +53,19 @@ class SortedRecord(NamedTuple):
 
 class SortedLog:
     def __init__(
-        self, database: sqlite3.Connection, rules: Rules, marks: Sequence[RebuildMark], own_from: Mapping[int, int]
+        self,
+        database: sqlite3.Connection,
+        rules: Rules,
+        marks: Sequence[RebuildMark],
+        own_from: Mapping[int, int],
+        roles_since: int,
     ) -> None:
         self.identities, self._rules = Identities(database), rules
         self.unredacted: list[tuple[int, bytes, int]] = []
         """History that an import wrote just after its player's erasure, which no worker looks at."""
         self._claims: list[Claim] = []
+        self._senders: set[tuple[str, Role]] = set()
+        self._roles_since = roles_since
         self.size = self.kept_events = self.future_events = 0
         self.first_future: int | None = None
         self._database, self._marks, self._own_from = database, marks, own_from
@@ -68,11 +77,16 @@ class SortedLog:
         self._database.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
         self.identities.add_claims(self._claims)
         self._claims.clear()
+        self._senders.clear()
         self.size += len(rows)
 
     def undated(self) -> Iterator[SortedRecord]:
         """Rejections, and then erasures."""
-        return self._sorted("time < 0")
+        for record in self._sorted("time < 0"):
+            if record.time == _ERASURES and isinstance(erasure := decode("erasure", record.value), Erasure):
+                of_account = not erasure.guest and self.identities.is_account(erasure.player, record.received)
+                record = record._replace(value=encode(replace(erasure, account=of_account)))
+            yield record
 
     def dated(self) -> Iterator[SortedRecord]:
         return self._sorted("time >= 0")
@@ -95,13 +109,16 @@ class SortedLog:
                 item = parse_event(value, record.received)
                 time, is_play, shard = item.time, not item.link, owning_shard(item.player_id, self._shards)
                 if item.guest_id:
-                    self._claims.append(Claim(item.guest_id, item.player_id, self._round(partition, offset), time))
+                    round_ = self._round(partition, offset)
+                    self._claims.append(Claim(item.guest_id, item.player_id, round_, time, item.link))
             elif isinstance(item := decode(kind, value), Traits):
                 time, shard = item.time, owning_shard(item.player_id, self._shards)
             elif isinstance(item, Erasure):
                 item = replace(item, time=min(item.time, self._newest(partition, offset)))
                 time, value = _ERASURES, encode(item)
-                self.identities.add_erasure(item.player, item.time)
+                self.identities.add_erasure(item, record.received)
+            elif isinstance(item, RejectionRecord) and item.account:
+                self.identities.add_account(item.account, record.received)
         if is_play and any(
             time < mark.files_until and offset < mark.files_from.get(partition, 0) for mark in self._marks
         ):
@@ -109,9 +126,13 @@ class SortedLog:
         if time > self._earliest_mark and time > self._newest(partition, offset) + HOUR:
             return self._set_aside(time, shard, record)
         if isinstance(item, _SENT):
-            self._note_if_erased(item.player_id, time, partition, record)
+            item = without_role(item) if record.received < self._roles_since else item
+            if (sender := (item.player_id, item.role)) not in self._senders:
+                self._senders.add(sender)
+                self.identities.add_sender(*sender, record.received)
+            self._note_if_erased(*sender, time, partition, record)
             if excludes(self._rules, item):
-                self.identities.add_exclusion(item.player_id, time)
+                self.identities.add_exclusion(*sender, time)
         self.kept_events += is_play
         is_own = record.source == "backfill" and offset >= self._own_from.get(partition, offset + 1)
         return SortedRecord(time, is_play, shard, kind, record.received, value, is_own)
@@ -122,11 +143,11 @@ class SortedLog:
         elif record.source == "backfill":
             with suppress(msgspec.DecodeError, UnicodeDecodeError):
                 self._claims.append(claim := msgspec.json.decode(record.value, type=Claim))
-                self._note_if_erased(claim.account, claim.time, partition, record)
+                self._note_if_erased(claim.account, "unknown", claim.time, partition, record)
 
-    def _note_if_erased(self, player_id: str, time: int, partition: int, record: Record) -> None:
-        if record.source == "backfill" and time <= self.identities.erased_at(player_id):
-            self.unredacted.append((partition, digest(player_id), record.offset))
+    def _note_if_erased(self, player_id: str, role: Role, time: int, partition: int, record: Record) -> None:
+        if record.source == "backfill" and time <= self.identities.erased_at(player_id, role):
+            self.unredacted.append((partition, digest(qualified_id(player_id, role)), record.offset))
 
     def _round(self, partition: int, offset: int) -> int:
         return sum(offset >= mark.cut.get(partition, 0) for mark in self._marks)
@@ -166,20 +187,20 @@ def _lies_within(mark: RebuildMark, ranges: Mapping[int, OffsetRange]) -> bool:
 @contextmanager
 def sorted_log(
     log: Log,
-    rules: Rules,
-    starts: Mapping[int, int],
+    store: Store,
     marks: Sequence[RebuildMark],
     own_from: Mapping[int, int],
     progress: Callable[[int], None],
 ) -> Iterator[SortedLog]:
     """Of all before the last mark's cut. `progress` is told how many records have been read."""
+    starts = store.identity.starts
     ranges = {partition: OffsetRange(starts.get(partition, 0), end) for partition, end in marks[-1].cut.items()}
     # A database with no name is a temporary file, which goes when the process does, however that ends.
     with closing(sqlite3.connect("")) as database:
         try:
             database.execute("PRAGMA journal_mode = OFF")
             database.set_progress_handler(note_progress, 1_000_000)  # The sort is one statement.
-            records, read = SortedLog(database, rules, marks, own_from), 0
+            records, read = SortedLog(database, store.rules, marks, own_from, store.identity.roles_since), 0
             for batch in read_ranges(log, ranges):
                 records.add(batch.partition, batch.records)
                 progress(read := read + len(batch.records))

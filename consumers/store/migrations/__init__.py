@@ -9,6 +9,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from consumers.log import Log
+from consumers.runtime.wall_clock import now
 from consumers.store.keys import GameKeys
 from consumers.store.lease import Lease
 from consumers.store.namespace import FORMAT, Identity, Store, read_identity, stored_game, switch
@@ -72,7 +73,8 @@ def _advance(server: Server, identity: Identity, log: Log, migrations: Sequence[
         # The number changes first, which stops the processes of the older release before anything else does.
         logger.info("Upgrading the store from format %d to %d.", identity.format, FORMAT)
         needed = tuple(each.name for each in migrations if each.format > identity.format)
-        return replace(identity, format=FORMAT, migrations=identity.migrations + needed)
+        roles_since = now() if identity.format < 3 else identity.roles_since
+        return replace(identity, format=FORMAT, migrations=identity.migrations + needed, roles_since=roles_since)
     name, shown = identity.migrations[0], time.monotonic()
     [migration] = (each for each in migrations if each.name == name)
     for share in migration.run(Store(server, identity, stored_game(identity)), log):

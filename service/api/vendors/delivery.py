@@ -7,14 +7,19 @@ from typing import Any
 
 from fastapi import Request
 
-from schemas.events import check_player_id
+from schemas.events import Role, check_player_id, qualified_id
 from schemas.problems import Rejected
 from schemas.vendors.messages import Call, SentAt
 from service.ingest.ingestor import IngestResult, check_count, check_shared, dump, load
 from service.web.access import Keys, bearer
 from service.web.errors import RequestError
 
-_PLAYER_FIELDS = ("userId", "user_id", "anonymousId", "device_id")
+_PLAYER_FIELDS: dict[str, Role] = {
+    "userId": "account",
+    "user_id": "account",
+    "anonymousId": "guest",
+    "device_id": "guest",
+}
 _KEY_FIELDS = ("writeKey", "api_key")
 
 
@@ -66,7 +71,8 @@ def deliver(
                 if kind == "event":
                     result.event(index, dump(value))
                 else:
-                    result.traits(index, value["player_id"].encode().decode(), dump(value))
+                    sender = qualified_id(value["player_id"].encode().decode(), value.get("role", "account"))
+                    result.traits(index, sender, dump(value))
         except (Rejected, UnicodeError) as error:
             why = error if isinstance(error, Rejected) else Rejected("invalid_json", "The player's id is not text.")
             if isinstance(message, dict):  # Anyone with the read key can see a rejection's text.
@@ -81,7 +87,7 @@ def _player(message: Any) -> str | None:
     for name in _PLAYER_FIELDS if isinstance(message, dict) else ():
         with suppress(Rejected, UnicodeError):
             if type(message.get(name)) in (str, int):
-                return check_player_id(message[name]).encode().decode()
+                return qualified_id(check_player_id(message[name]).encode().decode(), _PLAYER_FIELDS[name])
     return None
 
 

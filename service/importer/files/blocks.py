@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from schemas import limits
+from schemas.events import Role
 from schemas.problems import BadInput, Rejected
 from schemas.times import DAY, SECOND, YEAR_2000
 from service.importer.files.cells import from_json
@@ -48,6 +49,7 @@ class EventColumns(NamedTuple):
     bodies: Sequence[EventBody]
     contents: Sequence[msgspec.Struct]
     places: Sequence[float | None]
+    roles: Sequence[Role]
 
 
 class _Meanings(dict[Any, Any]):
@@ -77,7 +79,7 @@ class BlockReader:
     def read(self, block: Block) -> tuple[EventColumns, list[int]] | None:
         """With the places in the block of the rows that are left. None if all are."""
         reader, layout, self._unusual = self._reader, self._reader.layout, set()
-        ids = self._field(block, reader.ids, layout.player + layout.guest, _PLAYERS_REMEMBERED)
+        ids = self._field(block, reader.ids, (*layout.player, *layout.guest, ("maybe_guest",)), _PLAYERS_REMEMBERED)
         names = self._field(block, self._name, [layout.name])
         event_ids = self._field(block, self._id, [layout.id])
         durations = self._field(block, self._duration, [reader.duration_column])
@@ -98,8 +100,8 @@ class BlockReader:
             earlier = [given and (name, given) for name, given in zip(names, event_ids, strict=True)]
             event_ids = [given and f"{given}@{time}" for given, time in zip(event_ids, times, strict=True)]
         bodies = list(map(EventBody, durations, map(itemgetter(1), ids), event_ids, earlier, names, properties))
-        players = list(map(itemgetter(0), ids))
-        return EventColumns(lines, players, times, names, bodies, contents, places), sorted(self._unusual)
+        players, roles = list(map(itemgetter(0), ids)), list(map(itemgetter(2), ids))
+        return EventColumns(lines, players, times, names, bodies, contents, places, roles), sorted(self._unusual)
 
     def _field(
         self,

@@ -9,6 +9,7 @@ from typing import Any
 
 from consumers.players.nested import property_names
 from schemas.columns import Columns
+from schemas.events import Role, qualified_id
 from schemas.game import Game
 from schemas.problems import BadInput, Rejected
 from schemas.times import YEAR_2000
@@ -39,6 +40,13 @@ def reader_for(sheet: Sheet, game: Game, now: int) -> RowReader:
             return _ExportReader(sheet, vendor, Columns() if for_others else settings, game, now)
     own = not sheet.typed_header and {"player_id", "name", "time"} <= set(sheet.columns)
     return ColumnReader(sheet, Columns() if settings.player_id and for_others and own else settings, game, now)
+
+
+def _pop_player(fields: dict[str, Any]) -> tuple[str, Role]:
+    """Take the player and their role out of a call's value."""
+    if "player_id" not in fields:
+        return fields.pop("guest_id"), "guest"
+    return fields.pop("player_id"), "unknown" if fields.pop("maybe_guest", False) else fields.pop("role", "account")
 
 
 class _ExportReader:
@@ -74,22 +82,25 @@ class _ExportReader:
         return self._vendor.lines(self._sheet)
 
     def player(self, record: Fields) -> str:
-        return self._row(record).ids().player
+        ids = self._row(record).ids()
+        return qualified_id(ids.player, ids.role)
 
     def read(self, record: Fields) -> list[Reading]:
         if not record:  # A part of an event that another row stands for.
             return []
         row, readings = self._row(record), []
         for kind, fields in self._vendor.convert(row, self._now):
-            player = fields.pop("player_id", None) or fields.pop("guest_id")
+            player, role = _pop_player(fields)
             time = fields.pop("time", None)
             if time is None or (kind == "traits" and time == self._now):  # Undated traits get the time of receipt.
                 raise Rejected("missing_field", "time: a row in a file must have one.")
             if kind == "traits" or fields.get("type") == "link":
-                readings.append(Reading("traits" if kind == "traits" else "link", player, time, fields, {}))
+                readings.append(Reading("traits" if kind == "traits" else "link", player, time, fields, {}, role=role))
             else:
                 readings.append(
-                    self._event(Reading(kind, player, time, fields, fields.get("properties", {})), row, record)
+                    self._event(
+                        Reading(kind, player, time, fields, fields.get("properties", {}), role=role), row, record
+                    )
                 )
         if not readings and row.name and (len(self._not_play) < _NAMES_COUNTED or row.name in self._not_play):
             self._not_play[row.name] += 1
@@ -115,6 +126,7 @@ class _ExportReader:
     def _row(self, record: Fields) -> ExportRow:
         row = ExportRow(record)
         row.player, row.guest = self._id("player_id", row, record), self._id("guest_id", row, record)
+        row.maybe_guest = self._vendor.one_id_field
         row.id = event_id(self._value("id", row, record))
         row.name = row.get(self._vendor.name) or self._value("name", row, record)
         if row.name is not None:  # A raw export's names are exact, as stores hold them so.

@@ -13,6 +13,7 @@ import duckdb
 import msgspec
 
 from schemas.columns import Columns
+from schemas.events import Role
 from schemas.game import Game
 from schemas.problems import BadInput, Problem
 from service.importer.files.database import connect
@@ -26,6 +27,8 @@ from service.importer.files.spooler import Spooler
 from service.importer.files.traits import TraitsReader
 
 _decode_text = msgspec.json.Decoder(str).decode
+_EVENT_HEADS = {b"account": b'{"player_id"', b"guest": b'{"guest_id"', b"unknown": b'{"maybe_guest":true,"player_id"'}
+_TRAITS_HEADS = _EVENT_HEADS | {role: b'{"role":"%b","player_id"' % role for role in (b"guest", b"unknown")}
 
 
 class HistoryRow(NamedTuple):
@@ -40,6 +43,7 @@ class HistoryRow(NamedTuple):
     guest_id: str | None = None
     added: bool = False
     """A link that has no row of its own."""
+    role: Role = "account"
 
 
 class RejectedLine(NamedTuple):
@@ -96,7 +100,7 @@ class History:
         names, make = {b"%d" % number: file.name for number, file in enumerate(self.files)}, tuple.__new__
         with (self._folder / "rows").open("rb") as spool, (self._folder / "bodies").open("rb") as bodies:
             for spooled in spool:
-                time, player, digest, file, line, form, body, plain, guest, _ = spooled.split(b"\t", 9)
+                time, player, digest, file, line, form, body, plain, guest, role, _ = spooled.split(b"\t", 10)
                 if body.isdigit():
                     bodies.seek(int(body))
                     body = bodies.readline()[:-1]
@@ -109,12 +113,25 @@ class History:
                     plain_occurrence = plain_occurrence + 1 if (plain, file) == plain_counted else 1
                     plain_counted = plain, file
                     ids += b'"imported_as":%b-%d"],' % (plain.removesuffix(b'"]'), plain_occurrence)
-                value = b'{"player_id":%b,"time":%b,%b%b' % (player, time, ids, body[1:])
+                head = (_TRAITS_HEADS if form == TRAITS else _EVENT_HEADS)[role]
+                value = b'%b:%b,"time":%b,%b%b' % (head, player, time, ids, body[1:])
                 kind = "traits" if form == TRAITS else "event"
                 added, guest_id = form == ADDED_LINK, _decode_text(guest) if guest else None
                 link, where = added or form == LINK, names[file]
                 yield make(
-                    HistoryRow, (int(time), _decode_text(player), value, kind, where, int(line), link, guest_id, added)
+                    HistoryRow,
+                    (
+                        int(time),
+                        _decode_text(player),
+                        value,
+                        kind,
+                        where,
+                        int(line),
+                        link,
+                        guest_id,
+                        added,
+                        role.decode(),
+                    ),
                 )
 
     def rejections(self) -> Iterator[RejectedLine]:
@@ -201,15 +218,17 @@ def _finish(history: History, folder: Path, spooler: Spooler) -> None:
 def _link_spellings(history: History, spool: Spool, path: Path) -> None:
     """One id in two spellings is one player. Links say so, and leave both spellings answering."""
     counts, examples = Counter[str](), dict[str, str]()
+    spellings = spool.spellings()  # This replaces the file.
     with path.open("ab") as rows:
-        for spelling, player, time, can_link, is_unusual in spool.spellings():
+        for spelling, player, time, can_link, is_unusual in spellings:
             how = "UUIDs that also appear in another letter case" if spelling.isascii() else "in two Unicode forms"
             counts[how] += is_unusual
             examples.setdefault(how, spelling)
             if can_link and spelling != player:
                 guest = spelling.encode()
                 body = b'{"guest_id":%b,"type":"link"}' % guest
-                rows.write(ROW % (time, player.encode(), guest[1:-1], 0, 0, ADDED_LINK, body, b"", guest, 0, b""))
+                link = (time, player.encode(), guest[1:-1], 0, 0, ADDED_LINK, body, b"", guest, b"unknown", 0, b"")
+                rows.write(ROW % link)
                 history.added += 1
     history.notes += [
         f"{count:,} ids, such as {examples[how]}, are {how}. Each was linked to its other spelling, unless both have "

@@ -3,10 +3,11 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Protocol
 
 from schemas.columns import Columns
-from schemas.events import Properties, check_player_id
+from schemas.events import Properties, Role, check_player_id, qualified_id
 from schemas.game import Game
 from schemas.problems import Rejected
 from schemas.times import HOUR, YEAR_2000, format_time
@@ -34,6 +35,7 @@ class Reading(NamedTuple):
     order: float | None = None
     plain: "Reading | None" = None
     """The row as its columns alone give it, where that has another name or id. A store may hold it under those."""
+    role: Role = "account"
 
 
 class RowReader(Protocol):
@@ -43,7 +45,7 @@ class RowReader(Protocol):
         """Nothing for a row that is not play. Raises Rejected, or BadInput if the whole file is in doubt."""
 
     def player(self, record: Fields) -> str:
-        """Raises Rejected."""
+        """Return the `qualified_id` of the row's player. Raises Rejected."""
 
     def describe(self) -> list[str]:
         """What was detected or assumed, once the rows have been read."""
@@ -76,9 +78,18 @@ def place_in_order(value: Any) -> float | None:
     raise Rejected("invalid_field", f"order: {str(value)[:60]!r} is not a number.")
 
 
+@lru_cache(maxsize=256)
+def _names_a_device(column: Column) -> bool:
+    return evident(DEVICES, [column]) is not None
+
+
 def player_ids_in(record: Fields, player: Sequence[Column], guest: Sequence[Column]) -> PlayerIds:
-    """The first column with an id gives the player. Raises Rejected."""
+    """The first column with an id gives the player. Raises Rejected.
+
+    A device's column, or one that only stands in for the first, may hold guests though it is read as the player's.
+    """
     account, placeholder = None, None
+    in_doubt = str(record.get("maybe_guest")).lower() == "true"
     for column in (*player, *guest):
         if account and column not in guest:
             continue
@@ -94,11 +105,14 @@ def player_ids_in(record: Fields, player: Sequence[Column], guest: Sequence[Colu
                 raise
             placeholder = placeholder or rejected
             continue
-        if account or column in guest:
-            return PlayerIds(account, found) if account and account != found else PlayerIds(found)
+        if account:
+            return PlayerIds(account, found).in_doubt() if in_doubt else PlayerIds(account, found)
+        if column in guest:
+            return PlayerIds(found, role="guest")
         account = found
+        in_doubt = in_doubt or column != player[0] or _names_a_device(column)
     if account:
-        return PlayerIds(account)
+        return PlayerIds(account, role="unknown" if in_doubt else "account")
     assert placeholder
     raise placeholder
 
@@ -122,19 +136,20 @@ class ColumnReader:
         hidden = list(layout.guest)
         if self._duration and (settings.duration or fold(self._duration.column[0]) == "duration"):
             hidden.append(self._duration.column)
-        taken = [layout.name, layout.id, *layout.player, *devices, *layout.time]
+        taken = [layout.name, layout.id, *layout.player, *devices, *layout.time, ("maybe_guest",)]
         self.properties = PropertyReader(sheet, game, taken, hidden)
 
     def lines(self) -> Iterator[SheetLine]:
         return self._sheet.lines()
 
     def player(self, record: Fields) -> str:
-        return self.ids(record).player
+        ids = self.ids(record)
+        return qualified_id(ids.player, ids.role)
 
     def read(self, record: Fields) -> list[Reading]:
-        (player, guest), time = self.ids(record), self._time(record)
+        (player, guest, role), time = self.ids(record), self._time(record)
         if guest and record.get("type") == "link":
-            return [Reading("link", player, time, {"type": "link", "guest_id": guest}, {})]
+            return [Reading("link", player, time, {"type": "link", "guest_id": guest}, {}, role=role)]
         fields: dict[str, Any] = {"name": self.name(record)}
         properties: Properties = {}
         content: Properties = {}
@@ -154,7 +169,7 @@ class ColumnReader:
             fields["duration"] = duration
         if properties:
             fields["properties"] = properties
-        reading = Reading("event", player, time, fields, content, self.place(record))
+        reading = Reading("event", player, time, fields, content, self.place(record), role=role)
         if self.numbered and "id" in fields:
             return [reading._replace(fields=fields | {"id": f"{fields['id']}@{time}"}, plain=reading)]
         return [reading]

@@ -16,29 +16,35 @@ from service.queries.letter_case import UUID
 _ROWS = """read_csv($path, auto_detect = false, header = false, delim = '\t', quote = '', escape = '',
     new_line = '\\n', max_line_size = 65536, buffer_size = 4000000, columns = {time: 'BIGINT', player: 'VARCHAR',
     digest: 'VARCHAR', file: 'INTEGER', line: 'BIGINT', form: 'VARCHAR', body: 'VARCHAR', plain: 'VARCHAR',
-    guest: 'VARCHAR', start: 'BIGINT', place: 'DOUBLE'})"""
-ROW = b"%d\t%b\t%b\t%d\t%d\t%b\t%b\t%b\t%b\t%d\t%b\n"
+    guest: 'VARCHAR', role: 'VARCHAR', start: 'BIGINT', place: 'DOUBLE'})"""
+ROW = b"%d\t%b\t%b\t%d\t%d\t%b\t%b\t%b\t%b\t%b\t%d\t%b\n"
 WITH_ID, WITHOUT_ID, TRAITS, LINK, ADDED_LINK = b"i", b"n", b"t", b"l", b"a"
 _IS_PLAY = f"form IN ('{WITH_ID.decode()}', '{WITHOUT_ID.decode()}')"
 
-# A guest belongs to the first account that it is seen with, unless it has guests itself.
+# A guest who is spelled like an account is another player. A guest belongs to the first account that it is seen
+# with, unless it has guests itself.
 _LINKED_PLAY = f"""WITH
-    pairs AS (SELECT guest, player, min(time) AS time FROM {_ROWS} WHERE guest IS NOT NULL GROUP BY ALL),
+    accounts AS (SELECT DISTINCT player FROM {_ROWS} WHERE role = 'account'),
+    named AS NOT MATERIALIZED (SELECT time, start, form,
+            if(role = 'guest' AND player IN (FROM accounts), '~' || player, player) AS player,
+            if(guest IN (FROM accounts), '~' || guest, guest) AS guest
+        FROM {_ROWS}),
+    pairs AS (SELECT guest, player, min(time) AS time FROM named WHERE guest <> player GROUP BY ALL),
     links AS (SELECT guest, arg_min(player, time) AS account FROM pairs
         WHERE guest NOT IN (SELECT player FROM pairs) GROUP BY guest)
     SELECT hash(coalesce(account, player)) AS player, time, start
-    FROM {_ROWS} spool LEFT JOIN links ON spool.player = links.guest WHERE {_IS_PLAY}"""
+    FROM named LEFT JOIN links ON named.player = links.guest WHERE {_IS_PLAY}"""
 _PLAY = f"SELECT hash(player) AS player, time, start FROM {_ROWS} WHERE {_IS_PLAY}"
 
 _IS_UUID = f"""regexp_full_match(trim(id, '"'), '{UUID.pattern}')"""
 _SPELLINGS = f"""WITH ids AS (
-        SELECT player AS id, time, NULL AS account, guest IS NOT NULL AS has_guests FROM {_ROWS}
-        UNION ALL SELECT guest, time, player, false FROM {_ROWS} WHERE guest IS NOT NULL),
+        SELECT player AS id, time, NULL AS account, coalesce(guest <> player, false) AS has_guests FROM {_ROWS}
+        UNION ALL SELECT guest, time, player, false FROM {_ROWS} WHERE guest <> player),
     spellings AS (SELECT id, if({_IS_UUID}, lower(id), nfc_normalize(id)) AS plain,
             min(time) AS time, arg_min(account, time) AS account, bool_or(has_guests) AS has_guests
         FROM ids WHERE {_IS_UUID} OR strlen(id) > length(id) GROUP BY id)
-    SELECT id, first(coalesce(account, id)) OVER (alike ORDER BY account IS NULL, NOT has_guests, id DESC),
-        min(time) OVER alike, account IS NULL AND NOT has_guests, id <> plain
+    SELECT id, first(coalesce(account, id)) OVER (alike ORDER BY account IS NULL, NOT has_guests, id DESC) AS player,
+        min(time) OVER alike, account IS NULL AND NOT has_guests AS can_link, id <> plain
     FROM spellings WINDOW alike AS (PARTITION BY plain) QUALIFY count(*) OVER alike > 1 ORDER BY id"""
 
 
@@ -79,8 +85,14 @@ class Spool:
         self._database, self._path = database, path
 
     def spellings(self) -> Iterator[Spelling]:
-        """Of each UUID that is written in two letter cases, and each id that is in two Unicode forms."""
-        result = self._query(_SPELLINGS)
+        """Of each UUID that is written in two letter cases, and each id that is in two Unicode forms.
+
+        No link takes an account, so the rows of a spelling that is to be linked get the role "unknown".
+        """
+        self._query(f"CREATE TEMP TABLE respelled AS {_SPELLINGS}")
+        linked = "role = 'account' AND player IN (SELECT id FROM respelled WHERE can_link AND id <> player)"
+        self._rewrite(f"SELECT * REPLACE (if({linked}, 'unknown', role) AS role) FROM {_ROWS}")
+        result = self._database.execute("FROM respelled ORDER BY id")
         return (Spelling(*row) for rows in iter(lambda: result.fetchmany(2048), []) for row in rows)
 
     def sort(self, by_place: bool) -> None:
@@ -106,9 +118,12 @@ class Spool:
         return self._database.execute(query, {"path": glob.escape(str(self._path))} | parameters)
 
     def _sort(self, by: str) -> None:
+        self._rewrite(f"FROM {_ROWS} ORDER BY {by}")
+
+    def _rewrite(self, query: str) -> None:
         target = self._path.with_suffix(".next")
         self._query(
-            f"COPY (FROM {_ROWS} ORDER BY {by}) TO $target "
+            f"COPY ({query}) TO $target "
             "(FORMAT csv, HEADER false, DELIMITER '\t', QUOTE '', ESCAPE '', NEW_LINE '\\n')",
             target=str(target),
         )

@@ -74,7 +74,7 @@ class Spooler:
 
     def _keep_columns(self, events: EventColumns) -> bool:
         """Writes what `_spooled` would for each. False, with nothing written, if some event may be invalid."""
-        lines, player_ids, times, names, fields, contents, places = events
+        lines, player_ids, times, names, fields, contents, places, roles = events
         try:
             players, bodies = _each_encoded(player_ids), _each_encoded(fields)
             hashed = _each_encoded(zip(player_ids, times, names, contents, strict=True))
@@ -96,7 +96,10 @@ class Spooler:
             self.guests, guests = True, (_encode(each) if each else b"" for each in guest_ids)
         if places.count(None) < len(places):
             self.ordered, ranks = True, (b"" if each is None else b"%r" % each for each in places)
-        rows = zip(times, players, digests, repeat(self.file), lines, forms, bodies, blank, guests, starts, ranks)
+        self.guests |= "guest" in roles
+        files, sent_as = repeat(self.file), map(str.encode, roles)
+        columns = (times, players, digests, files, lines, forms, bodies, blank, guests, sent_as, starts, ranks)
+        rows = zip(*columns, strict=False)  # Some of them repeat without end.
         self.spool.write(b"".join(map(ROW.__mod__, rows)))
         self._note_spellings([*player_ids, *filter(None, guest_ids)])
         self.events += len(lines)
@@ -143,7 +146,7 @@ class Spooler:
         self.ordered |= first.order is not None
 
     def _spooled(self, reading: Reading, line: int, as_link: bytes) -> bytes:
-        kind, player_id, time, fields, _, order, by_columns = reading
+        kind, player_id, time, fields, _, order, by_columns, role = reading
         digest, plain = _digest(reading), b""
         if by_columns and "id" not in by_columns.fields:
             plain = _encode((by_columns.fields["name"], _digest(by_columns).decode()))
@@ -154,15 +157,17 @@ class Spooler:
         start = 0
         if kind != "traits":
             room = b'"id":"%b-1000000000",' % digest if form == WITHOUT_ID else b""
+            room += b'"maybe_guest":true,' if role != "account" else b""
             room += b'"imported_as":%b%12b,' % (plain, b"") if plain else b""
             event = parse_event(b'{"player_id":%b,"time":%d,%b%b' % (player, time, room, body[1:]), self.now)
             start = time - event.duration if not event.link and self._is_of_a_session(event.name, event.summary) else 0
         elif len(body) > limits.EVENT_BYTES:
             raise Rejected("too_large", f"The traits are over {limits.EVENT_BYTES:,} bytes.")
         self._note_spellings((player_id, guest_id))
-        self.guests |= bool(guest_id)
+        self.guests |= bool(guest_id) or role == "guest"
         guest, place = _encode(guest_id) if guest_id else b"", b"" if order is None else b"%r" % order
-        return ROW % (time, player, digest, self.file, line, form, self._shortened(body), plain, guest, start, place)
+        body = self._shortened(body)
+        return ROW % (time, player, digest, self.file, line, form, body, plain, guest, role.encode(), start, place)
 
     def _shortened(self, body: bytes) -> bytes:
         if len(body) <= _LONGEST_BODY:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from consumers.players.nested import property_names
 from schemas.columns import Columns
-from schemas.events import Properties
+from schemas.events import Properties, qualified_id
 from schemas.game import Game
 from schemas.problems import BadInput, Rejected
 from schemas.times import SECOND, YEAR_2000
@@ -37,16 +37,17 @@ class TraitsReader:
         return self._sheet.lines()
 
     def player(self, record: Fields) -> str:
-        return player_ids_in(record, self._player, self._guest).player
+        ids = player_ids_in(record, self._player, self._guest)
+        return qualified_id(ids.player, ids.role)
 
     def read(self, record: Fields) -> list[Reading]:
-        player = self.player(record)
+        player, _, role = player_ids_in(record, self._player, self._guest)
         traits: Properties = {}
         for key, value in record.items():
             self._properties.add((key,), value, traits, {})
         if len(self._names) < 1000:
             self._names |= dict.fromkeys(traits)
-        return [Reading("traits", player, self._time, {"traits": traits}, traits)] if traits else []
+        return [Reading("traits", player, self._time, {"traits": traits}, traits, role=role)] if traits else []
 
     def columns(self) -> Columns:
         return self._sheet.settings.model_copy(update={"player_id": dotted(self._player)})

@@ -13,7 +13,7 @@ from schemas import limits
 from schemas.campaign import CampaignPlan
 from schemas.problems import BadInput
 from schemas.times import DAY, parse_time
-from tests.support.pipeline import START, at, event
+from tests.support.pipeline import START, at, event, guest_event
 
 VALUED = 'segments = ["platform"]\nvalue = { event = "buy", property = "usd" }\n'
 
@@ -30,7 +30,7 @@ def groups(pipeline, name="c"):
 
 
 def populate(pipeline, players):
-    return pipeline.send(*(event(f"p{number}", 0) for number in range(players))).tick(1).work()
+    return pipeline.send(*(event(f"p{number}", 0, maybe_guest=True) for number in range(players))).tick(1).work()
 
 
 def link(guest, account, day):
@@ -177,7 +177,9 @@ def test_the_global_holdout_enters_nothing_and_a_preview_tells_what_would_be_mad
 
 def test_a_studios_own_list_takes_any_id_of_a_player_in_any_state_and_is_not_kept(make_pipeline):
     pipeline = make_pipeline(shards=3)
-    pipeline.send(event("lapsed", 0), event("7", 9), event("guest", 9), event("other", 9), link("guest", "account", 9))
+    pipeline.send(
+        event("lapsed", 0), event("7", 9), guest_event("guest", 9), event("other", 9), link("guest", "account", 9)
+    )
     pipeline.tick(1).tick(10).work()
     ids = ["lapsed", 7, "guest", "account", "nobody"]
     campaign, treated, holdout = start(pipeline, opens=10, player_ids=ids)
@@ -193,7 +195,9 @@ def test_members_who_link_keep_their_group_and_those_of_opposite_groups_leave(ma
     pipeline = populate(make_pipeline(shards=3), 20)
     campaign, treated, holdout = start(pipeline, holdout=0.5)
     links = [link(holdout[0], "new", 2), link(treated[0], treated[1], 2), link(treated[2], holdout[2], 2)]
-    pipeline.send(*links).work().send(*(event(player, 3) for player in ("new", treated[0], holdout[2]))).work()
+    pipeline.send(*links).work().send(
+        *(event(player, 3, maybe_guest=True) for player in ("new", treated[0], holdout[2]))
+    ).work()
     pipeline.erase(treated[3], 3).work()
     assert groups(pipeline) == [[treated[1], *treated[4:]], ["new", holdout[1], *holdout[3:]]]
     later, *_ = start(pipeline, "later", opens=3, player_ids=["new", "p0", "p1", "p2", "p3"])

@@ -7,7 +7,7 @@ from consumers.store.players import all_players, is_excluded
 from consumers.worker.control import Traits, encode
 from schemas.game import parse_game
 from schemas.problems import BadInput
-from tests.support.pipeline import at, event, link
+from tests.support.pipeline import at, event, guest_event, link
 
 DEV = 'ignore = ["ping"]\nexclude = { where = { build = "dev" } }'
 
@@ -31,13 +31,13 @@ def stored(pipeline, redis):
         event("tester", 1, build="dev"),
         event("tester", 1, "ping", build="dev"),
         event("tester", 1, events=[{"name": "cheat", "properties": {"build": "dev"}}]),
-        event("laptop", 1, build="dev"),
+        guest_event("laptop", 1, build="dev"),
     ],
 )
 @pytest.mark.parametrize("place", [0, 3])
 def test_the_game_is_as_if_they_had_never_played(make_pipeline, redis, giveaway, place):
     real = [event("ann", 0), event("ann", 2, build="release")]
-    theirs = [event("tester", 0), link("laptop", "tester", 0), event("laptop", 2)]
+    theirs = [event("tester", 0), link("laptop", "tester", 0), guest_event("laptop", 2)]
     theirs.insert(place, giveaway)
     pipeline, clean = make_pipeline(DEV, shards=2), make_pipeline(DEV, shards=2).send(*real).work()
     for each in (*real, *theirs, event("tester", 3)):

@@ -56,7 +56,7 @@ def play_a_day(pipeline, rng, day):
     for _ in range(25):
         name = rng.choices(["play", "buy", "credits"], [30, 10, 1])[0]
         details = {"usd": rng.choice([-2, 0.99, 5]), "platform": rng.choice(["ios", "pc"])}
-        pipeline.send(event(anyone(), day + rng.random(), name, **details))
+        pipeline.send(event(anyone(), day + rng.random(), name, maybe_guest=True, **details))
     if day % 5 == 4:
         pipeline.send(link(anyone(), f"account{day}", day)).erase(anyone(), day + 0.5)
     pipeline.tick(day + 1).work()

@@ -9,7 +9,7 @@ from consumers.log import Entry
 from consumers.log.partitioning import owning_shard
 from consumers.worker.loop import Worker
 from schemas import limits
-from tests.support.pipeline import event, link
+from tests.support.pipeline import event, guest_event, in_doubt, link
 
 SHARDS = pytest.mark.parametrize("shards", [1, 3])
 
@@ -22,7 +22,7 @@ def census(pipeline):
 def test_a_guest_who_logs_in_is_one_player_with_one_session(make_pipeline, shards):
     pipeline = make_pipeline(shards=shards).send({"guest_id": "phone", "name": "play", "time": "2024-01-01"}).work()
     assert census(pipeline) == {"phone": (1, 1)}
-    pipeline.send(event("ann", 0.01, guest_id="phone")).work().send(event("phone", 0.02)).work()
+    pipeline.send(event("ann", 0.01, guest_id="phone")).work().send(guest_event("phone", 0.02)).work()
     assert census(pipeline) == {"ann": (3, 1)}
     assert pipeline.player("phone").id == "ann"
     totals = pipeline.totals()
@@ -31,7 +31,11 @@ def test_a_guest_who_logs_in_is_one_player_with_one_session(make_pipeline, shard
 
 @SHARDS
 def test_retries_across_a_link_count_once(make_pipeline, shards):
-    before, login, after = event("phone", 0, id=1), event("ann", 1, id=1, guest_id="phone"), event("phone", 2, id=2)
+    before, login, after = (
+        guest_event("phone", 0, id=1),
+        event("ann", 1, id=1, guest_id="phone"),
+        guest_event("phone", 2, id=2),
+    )
     pipeline = make_pipeline(shards=shards)
     for sent in ([before], [login, before], [before, login, after], [after, before]):
         pipeline.send(*sent).work()
@@ -41,8 +45,8 @@ def test_retries_across_a_link_count_once(make_pipeline, shards):
 
 @SHARDS
 def test_two_accounts_on_one_tablet_stay_two(make_pipeline, shards):
-    pipeline = make_pipeline(shards=shards).send(event("tablet", 0), event("ann", 1, guest_id="tablet")).work()
-    pipeline.send(event("bo", 2, guest_id="tablet"), event("tablet", 3)).work()
+    pipeline = make_pipeline(shards=shards).send(guest_event("tablet", 0), event("ann", 1, guest_id="tablet")).work()
+    pipeline.send(event("bo", 2, guest_id="tablet"), guest_event("tablet", 3)).work()
     length = sum(end for _, end in pipeline.log.offset_ranges().values())
     pipeline.send(event("bo", 4, guest_id="tablet")).work()
     assert census(pipeline) == {"ann": (3, 3), "bo": (2, 2)}
@@ -52,10 +56,13 @@ def test_two_accounts_on_one_tablet_stay_two(make_pipeline, shards):
 
 @SHARDS
 def test_two_ids_linked_to_each_other_at_once_count_each_event_once(make_pipeline, shards):
-    pipeline = make_pipeline(shards=shards).send(event("a", 0), event("b", 1), link("a", "b", 2), link("b", "a", 2))
-    pipeline.work().send(event("a", 3), event("b", 4)).work()
+    pipeline = make_pipeline(shards=shards)
+    pipeline.send(*in_doubt(event("a", 0), event("b", 1), link("a", "b", 2), link("b", "a", 2))).work()
+    pipeline.send(*in_doubt(event("a", 3), event("b", 4))).work()
     assert sum(events for events, _ in census(pipeline).values()) == 4
-    assert census(pipeline.send(link("a", "b", 5)).work().send(link("b", "a", 5)).work()) == {"b": (4, 4)}
+    for each in in_doubt(link("a", "b", 5), link("b", "a", 5)):
+        pipeline.send(each).work()
+    assert census(pipeline) == {"b": (4, 4)}
 
 
 def test_no_tangle_of_links_makes_a_chain_or_loses_an_event(make_pipeline):
@@ -63,7 +70,7 @@ def test_no_tangle_of_links_makes_a_chain_or_loses_an_event(make_pipeline):
         chance, names, pipeline = random.Random(seed), "abcdefg", make_pipeline(shards=3)
         sent = [event(name, 0, id="first") for name in names]
         sent += [event(chance.choice(names), n / 9, id=n, guest_id=chance.choice([*names, None])) for n in range(25)]
-        for each in chance.sample(sent * 2, 2 * len(sent)):
+        for each in chance.sample(in_doubt(*sent) * 2, 2 * len(sent)):
             pipeline.send(each, partition=chance.randrange(3))
             if chance.random() < 0.2:
                 with closing(Worker(pipeline.namespace.current, pipeline.log, batch=chance.randint(1, 9))) as worker:
@@ -76,18 +83,18 @@ def test_no_tangle_of_links_makes_a_chain_or_loses_an_event(make_pipeline):
 
 def test_an_account_takes_no_more_guests_than_the_limit(make_pipeline):
     guests = [f"g{n}" for n in range(limits.GUESTS + 2)]
-    pipeline = make_pipeline(shards=2).send(*(event(each, 0) for each in guests))
+    pipeline = make_pipeline(shards=2).send(*(guest_event(each, 0) for each in guests))
     totals = pipeline.send(*(link(each, "kiosk", 1) for each in guests)).work().totals()
     assert (pipeline.player("kiosk").events, totals.players, totals.refused_links) == (limits.GUESTS, 3, 2)
 
 
 def test_a_link_of_any_age_joins_settled_pasts_and_unlearns_nothing(make_pipeline):
     definition = '[activations]\nhinted = { event = "hint" }\nthrice = { times = 3 }'
-    guest, account = [event("phone", 0), event("phone", 2)], [event("ann", 12, "hint"), event("ann", 13)]
+    guest, account = [guest_event("phone", 0), guest_event("phone", 2)], [event("ann", 12, "hint"), event("ann", 13)]
     pipeline = make_pipeline(definition, shards=2).send(*guest, *account).tick(30).work()
     lessons = pipeline.lessons()
     merged = pipeline.send(link("phone", "ann", 12)).work().player("ann")
-    one = [each | {"player_id": "ann"} for each in guest + account]
+    one = [each | {"player_id": "ann", "guest_id": None} for each in guest + account]
     whole = make_pipeline(definition).send(*one).tick(30).work().player("ann")
     assert (merged.past.sessions, merged.past.start, merged.past.end) == (4, whole.past.start, whole.past.end)
     assert (merged.past.days, merged.past.idle, merged.past.lapses) == (4, whole.past.idle, 1)
@@ -97,8 +104,12 @@ def test_a_link_of_any_age_joins_settled_pasts_and_unlearns_nothing(make_pipelin
 
 
 def linked_log(make_pipeline):
-    pipeline = make_pipeline(shards=3).send(event("phone", 0), event("tablet", 0), link("phone", "ann", 1)).work()
-    pipeline.send(event("ann", 2, guest_id="tablet")).work().send(event("bo", 3, guest_id="tablet"), event("phone", 3))
+    pipeline = (
+        make_pipeline(shards=3).send(guest_event("phone", 0), guest_event("tablet", 0), link("phone", "ann", 1)).work()
+    )
+    pipeline.send(event("ann", 2, guest_id="tablet")).work().send(
+        event("bo", 3, guest_id="tablet"), guest_event("phone", 3)
+    )
     return pipeline.work().tick(20).work()
 
 
@@ -110,10 +121,15 @@ def test_a_replay_follows_the_links_that_were_made(make_pipeline, redis):
 
 
 def test_a_handover_made_under_another_definition_is_ignored(make_pipeline):
-    first = make_pipeline(shards=3).send(event("phone", 0), link("phone", "ann", 1)).work().send(event("phone", 2))
+    first = (
+        make_pipeline(shards=3)
+        .send(guest_event("phone", 0), link("phone", "ann", 1))
+        .work()
+        .send(guest_event("phone", 2))
+    )
     other = make_pipeline('[activations]\nplayed = { event = "play" }', shards=3, log=first.work().log)
     assert census(other.work()) == {"ann": (2, 2)}
-    assert other.player("phone").reached == [event("phone", 0)["time"]]
+    assert other.player("phone").reached == [guest_event("phone", 0)["time"]]
 
 
 def test_a_backend_cannot_write_a_step_of_a_link(make_pipeline):

@@ -27,7 +27,9 @@ IDS = ["007", "=1+1", 'a,"b"\nc', "日本"]
 @pytest.fixture
 def game_state(make_pipeline):
     pipeline = make_pipeline(DEFINITION, shards=2)
-    pipeline.send(*(event(player, 1, score=2) for player in [*IDS, "phone"]), event("tester", 1, "debug"))
+    pipeline.send(
+        *(event(player, 1, score=2, maybe_guest=True) for player in [*IDS, "phone"]), event("tester", 1, "debug")
+    )
     pipeline.send(event("007", 20, "win", score=5, platform="ios", revenue=1.5), link("phone", "007", 20))
     return GameStateCache(pipeline.work().tick(21).work().system).latest
 

@@ -33,6 +33,7 @@ VENDOR = Vendor(
     _recognises,
     _convert,
     player_id="data.user_id user_id",
+    one_id_field=True,
     time="data.client_ts event_client_ts arrival_ts event_arrival_ts",
     name="data.event_id event_id data.category",  # Its event_id is a name, such as "shop:open".
     id="data.event_uuid event_uuid",

@@ -7,6 +7,7 @@ from service.importer.files.vendors.protocol import ExportRow, Vendor, has
 # Names that start with $ are Mixpanel's own. Only these show a player at the screen.
 _PLAY = frozenset({"$ae_first_open", "$ae_iap", "$app_open", "$mp_web_page_view", "$mp_click"})
 _FIELDS = frozenset({"time", "distinct_id", "token", "$insert_id", "$user_id", "$device_id", "mp_processing_time_ms"})
+_ACCOUNT = "properties.$identified_id properties.$user_id user_id mp_user_id"
 _CONTEXT = {
     "os": "properties.$os mp_os",
     "app_version": "properties.$app_version_string mp_app_version_string",
@@ -22,10 +23,14 @@ def _recognises(sheet: Sheet) -> bool:
 
 def _convert(row: ExportRow, now: int) -> list[Call]:
     name = row.name or ""
+    row.maybe_guest = name != "$create_alias" and row.get(_ACCOUNT) is None
     if name == "$create_alias":  # The alias is the id that the player has just signed up with.
         row.player, row.guest = row.get("properties.alias alias"), row.get("properties.distinct_id distinct_id")
     # Until a player logs in, their distinct_id is their device's id behind this mark.
-    row.player, row.guest = (i.removeprefix("$device:") if isinstance(i, str) else i for i in (row.player, row.guest))
+    if isinstance(row.player, str) and row.player.startswith("$device:"):
+        row.player, row.guest = None, row.player
+    if isinstance(row.guest, str):
+        row.guest = row.guest.removeprefix("$device:")
     if name in ("$identify", "$create_alias"):
         return link_call(row.ids(), row.instant(now))
     if (name.startswith("$") and name not in _PLAY) or is_outreach(name):
@@ -38,8 +43,9 @@ VENDOR = Vendor(
     "Mixpanel",
     _recognises,
     _convert,
-    player_id="properties.$identified_id properties.$user_id user_id mp_user_id properties.distinct_id distinct_id",
+    player_id=f"{_ACCOUNT} properties.distinct_id distinct_id",
     guest_id="properties.$anon_id properties.$anon_distinct_id properties.$device_id device_id mp_device_id",
+    one_id_field=True,
     time="properties.time time",
     name="event event_name mp_event_name",
     id="properties.$insert_id insert_id mp_insert_id",

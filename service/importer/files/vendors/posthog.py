@@ -14,6 +14,7 @@ _CONTEXT |= {"country": "properties.$geoip_country_code"}
 def _convert(row: ExportRow, now: int) -> list[Call]:
     name = row.name or ""
     traits = row.properties("properties.$set set people_set")
+    row.maybe_guest = name != "$identify"  # Only a login says for certain that its distinct_id is an account.
     if name in _ALIASES:  # An alias may not be an id that was identified, so it is the guest's.
         row.guest = row.get("properties.alias")
     if name in _ALIASES or name in ("$identify", "$set"):
@@ -30,6 +31,7 @@ VENDOR = Vendor(
     _convert,
     player_id="distinct_id",
     guest_id="properties.$anon_distinct_id",
+    one_id_field=True,
     time="timestamp",
     name="event",
     id="uuid properties.$insert_id",

@@ -39,6 +39,8 @@ class ExportRow:
         self._cells = {plain_key(key): value for key, value in record.items() if value not in _NOTHING}
         self.player: Any = None
         self.guest: Any = None
+        self.maybe_guest = False
+        """Whether `player` may be a guest's id."""
         self.time: Any = None
         self.name: str | None = None
         self.id: Any = None
@@ -66,7 +68,8 @@ class ExportRow:
         return values({name: self.get(path) for name, path in paths.items()}, "context")
 
     def ids(self) -> PlayerIds:
-        return player_ids({"player_id": self.player, "guest_id": self.guest}, "player_id", "guest_id")
+        ids = player_ids({"player_id": self.player, "guest_id": self.guest}, "player_id", "guest_id")
+        return ids.in_doubt() if self.maybe_guest else ids
 
     def instant(self, now: int) -> int | None:
         return event_time(self.time, now)
@@ -100,6 +103,8 @@ class Vendor:
     name: str
     id: str = ""
     guest_id: str = ""
+    one_id_field: bool = False
+    """Whether `player_id` holds a guest's id until the player logs in."""
     is_raw: Callable[[Sheet], bool] = lambda _: False
     """Whether the file is just as the vendor wrote it. Any other is also read by its columns, for their properties."""
     lines: Callable[[Sheet], Iterator[SheetLine]] = lambda sheet: sheet.lines()

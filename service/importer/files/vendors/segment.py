@@ -36,7 +36,10 @@ def _convert(row: ExportRow, now: int) -> list[Call]:
     if kind == "identify":
         message["traits"] = row.others | row.properties("traits")
     elif kind == "track":
-        message["properties"] = row.picked(segment.CONTEXT) | row.properties("properties")
+        text_context = segment.text_context(
+            {"context": row.picked({"os": "context.os", "platform": "context.platform"})}
+        )
+        message["properties"] = text_context | row.picked(segment.CONTEXT) | row.properties("properties")
     return segment.convert(message, now)
 
 

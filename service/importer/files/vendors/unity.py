@@ -30,6 +30,7 @@ VENDOR = Vendor(
     _recognises,
     _convert,
     player_id="user_id",
+    one_id_field=True,
     time="event_timestamp",
     name="event_name",
     id="event_json.eventUUID event_uuid event_id",  # The device makes the first, so a copy that it sends has it too.

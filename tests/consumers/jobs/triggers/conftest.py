@@ -20,6 +20,8 @@ def make_dispatch(make_pipeline):
 
         def make(players, more="", **options):
             dispatch = stack.enter_context(Dispatch(make_pipeline(GAME + more, **options), 1))
-            return dispatch.advance(1, *(event(f"p{n}", 0.5, "tutorial", platform="ios") for n in range(players)))
+            return dispatch.advance(
+                1, *(event(f"p{n}", 0.5, "tutorial", maybe_guest=True, platform="ios") for n in range(players))
+            )
 
         yield make

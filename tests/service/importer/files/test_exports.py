@@ -20,7 +20,7 @@ def test_a_segment_export_gives_events_and_traits_and_skips_the_rest(tmp_path):
     assert sorted((event["id"], event["time"]) for event in found.events) == [("m1", NOON), ("m2", NOON)]
     assert found.traits == [{"player_id": "u1", "time": NOON, "traits": {"plan": "gold"}}]
     assert (found.history.rows, found.history.skipped, found.rejected) == (5, 1, [(5, "missing_field")])
-    assert (found.rejections[0].player_id, "Segment" in found.notes) == ("a1", True)
+    assert (found.rejections[0].player_id, "Segment" in found.notes) == ("~guest:a1", True)
 
 
 def test_an_amplitude_export_is_a_zip_of_gzipped_hours(tmp_path):
@@ -32,7 +32,7 @@ def test_an_amplitude_export_is_a_zip_of_gzipped_hours(tmp_path):
             archive.writestr(f"1/1_2026-03-01_{hour}#0.json.gz", gzip.compress(line.encode()))
         archive.writestr("1/1_2026-03-01_14#0.json.gz", gzip.compress(b""))
     found = read(tmp_path / "export.zip")
-    same = {"player_id": "d1", "name": "solve", "properties": {"level": 2, "platform": "iOS"}}
+    same = {"guest_id": "d1", "name": "solve", "properties": {"level": 2, "platform": "iOS"}}
     assert found.events == [same | {"time": NOON, "id": "i12"}, same | {"time": NOON + HOUR, "id": "i13"}]
     assert found.rows[0].file.endswith("export.zip/1/1_2026-03-01_12#0.json.gz")
 
@@ -44,7 +44,7 @@ def test_a_ga4_export_gives_the_same_events_as_json_and_as_parquet(tmp_path):
     with duckdb.connect() as database:
         database.execute(f"COPY (FROM '{source}') TO '{tmp_path / 'events.parquet'}'")
     found = read(source)
-    assert [(e["player_id"], e["time"], e["properties"]) for e in found.events] == [
+    assert [(e["guest_id"], e["time"], e["properties"]) for e in found.events] == [
         ("F0", NOON, {"country": "Peru", "level": 4})
     ] * 2
     assert (found.history.skipped, len({event["id"] for event in found.events})) == (1, 2)

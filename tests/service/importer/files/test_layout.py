@@ -132,8 +132,8 @@ def test_a_guests_column_is_passed_on(account, guest, toml, tmp_path):
     rows = [("", "g1"), ("\\N", "g1"), ("ada", "g1"), ("bo", "g1"), ("cy", "null"), ("", "")]
     text = as_csv(*({account: a, guest: g, "time": NOON + n} for n, (a, g) in enumerate(rows)))
     found = read(save(tmp_path, text), toml=toml)
-    assert [(e["player_id"], e.get("guest_id"), e.get("properties")) for e in found.events] == [
-        *[("g1", None, None)] * 2,
+    assert [(e.get("player_id"), e.get("guest_id"), e.get("properties")) for e in found.events] == [
+        *[(None, "g1", None)] * 2,
         ("ada", "g1", None),
         ("bo", "g1", None),
         ("cy", None, None),
@@ -145,7 +145,7 @@ def test_onemores_own_guests_and_links_are_read_however_late_they_come(tmp_path)
     guests = [{"guest_id": "g", "name": "x", "time": NOON + n} for n in range(2100)]
     link = {"type": "link", "guest_id": "g", "player_id": "ada", "time": NOON + HOUR}
     found = read(save(tmp_path, json_lines(*guests, link)))
-    assert ({event["player_id"] for event in found.events}, found.links, found.rejected) == ({"g"}, [link], [])
+    assert ({event["guest_id"] for event in found.events}, found.links, found.rejected) == ({"g"}, [link], [])
 
 
 @pytest.mark.parametrize(

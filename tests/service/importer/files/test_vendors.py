@@ -13,11 +13,15 @@ AT, LATER, EPOCH = "2026-03-01T12:00:00Z", "2026-03-01T19:00:00Z", NOON // SECON
 
 
 def play(found):
-    return [(event["player_id"], event["name"], event["time"], event["id"]) for event in found.events]
+    return [
+        (event.get("player_id") or event["guest_id"], event["name"], event["time"], event["id"])
+        for event in found.events
+    ]
 
 
 def links(found):
-    return sorted((each["guest_id"], each["player_id"]) for each in found.events + found.links if "guest_id" in each)
+    both = (each for each in found.events + found.links if each.keys() >= {"guest_id", "player_id"})
+    return sorted((each["guest_id"], each["player_id"]) for each in both)
 
 
 @pytest.fixture(params=["json", "upper-case table"])
@@ -63,6 +67,24 @@ def test_mixpanel(export):
     assert play(found) == [("ada", "lost", NOON, "i2"), ("d1", "won", NOON, "i1")]
     assert links(found) == [("d1", "ada"), ("d2", "ada"), ("d3", "bo")]
     assert (found.events[1]["properties"], found.history.players) == ({"level": 2}, 1)
+
+
+def test_a_distinct_id_is_an_account_only_where_the_export_says_so(export):
+    def mixpanel(second, **ids):
+        return {"event": "won", "properties": {"time": EPOCH + second, "$insert_id": f"i{second}"} | ids}
+
+    def roles(*rows):
+        return [row.role for row in export(*rows).rows]
+
+    account = mixpanel(2, distinct_id="c", **{"$user_id": "c"})
+    assert roles(mixpanel(0, distinct_id="$device:a"), mixpanel(1, distinct_id="b"), account) == [
+        "guest",
+        "unknown",
+        "account",
+    ]
+    played = {"event": "won", "distinct_id": "a", "timestamp": AT, "uuid": "u1", "properties": {}}
+    login = {"event": "$identify", "distinct_id": "b", "timestamp": LATER, "uuid": "u2"}
+    assert roles(played, login | {"properties": {"$anon_distinct_id": "a"}}) == ["unknown", "account"]
 
 
 def test_mixpanels_pipeline_table(export):
@@ -179,7 +201,7 @@ def test_two_unnested_lists_are_refused(tmp_path):
 @pytest.mark.parametrize(
     ("setting", "changed"),
     [
-        ('player_id = "user_pseudo_id"', {"player_id": "F0", "guest_id": None}),
+        ('player_id = "user_pseudo_id"', {"player_id": "F0"}),
         ('guest_id = "device.vendor_id"', {"guest_id": "V1"}),
         ('time = "local"', {"time": NOON + HOUR}),
         ('name = "platform"', {"name": "IOS"}),

@@ -1,0 +1,97 @@
+"""The players that one spelling can name: the one under the plain id, and the guest twin of an account.
+
+A spelling names one player until it has been sent both as an account and as a guest. The account then has the plain
+id, whichever came first, and the guest is stored on the same shard under `guest_twin(id)`.
+"""
+
+from collections.abc import Callable
+
+from consumers.log.partitioning import twin_digest
+from consumers.players import links
+from consumers.players.player import Player, SentAs
+from consumers.players.rules import Rules
+from consumers.store.shards import Changes, ShardState
+from consumers.worker.census import Census
+from schemas.events import Role, guest_twin
+
+
+class Slot:
+    """One stored player who has been taken out of the shard's totals. `player` may be changed or replaced."""
+
+    __slots__ = ("_census", "key", "player")
+
+    def __init__(self, key: bytes, stored: bytes | None, census: Census) -> None:
+        self.key, self._census = key, census
+        self.player = census.take_out(stored)
+
+    def save(self) -> None:
+        if self.player:
+            self._census.put_back(self.key, self.player)
+
+
+class Namesakes:
+    """Serves one commit. `read` returns what is stored under a digest, and the twin is read only if it is needed."""
+
+    def __init__(
+        self, key: bytes, read: Callable[[bytes], bytes | None], state: ShardState, changes: Changes, rules: Rules
+    ) -> None:
+        self._read, self._state, self._changes, self._rules = read, state, changes, rules
+        self.plain = self._take_out(key)
+        self._twin: Slot | None = None
+
+    @property
+    def twin(self) -> Slot:
+        self._twin = self._twin or self._take_out(twin_digest(self.plain.key))
+        return self._twin
+
+    @property
+    def guest(self) -> Slot:
+        """Where the guest of this spelling is stored, or would be."""
+        return self.twin if links.is_account(self.plain.player) else self.plain
+
+    def id_of(self, slot: Slot, spelling: str) -> str:
+        return spelling if slot is self.plain else guest_twin(spelling)
+
+    def sender(self, spelling: str, role: Role) -> tuple[Slot, Player]:
+        """Return the player whom a record names, and note how it named them. An account must be established first."""
+        slot = self.guest if role == "guest" else self.plain
+        player = slot.player
+        if player is None:
+            player = slot.player = self._rules.new_player(self.id_of(slot, spelling))
+            player.sent_as = SentAs.GUEST
+        if role == "guest":
+            if player.sent_as == SentAs.LINK_ONLY or not player.id:
+                player.sent_as = SentAs.GUEST
+        elif player.sent_as != SentAs.ACCOUNT:
+            # Play that may be an account's keeps the plain id. An alias has no play of its own, and stays a guest.
+            player.sent_as = SentAs.GUEST if player.account else SentAs.UNKNOWN
+        return slot, player
+
+    def establish_account(self, spelling: str = "") -> Player | None:
+        """Give the plain id to an account. Return the guest who had it, who is now the twin, if there was one.
+
+        The spelling is not known when only the digest of an erased account is left.
+        """
+        before = self.plain.player
+        if links.is_account(before):
+            return None
+        guest = before if before and links.is_guest(before) else None
+        erased = links.erased_until(before, self.twin.player, "account") if before else 0
+        if before and (guest or before.erased):
+            twin = guest or self.twin.player or self._rules.new_player("")
+            twin.erased = links.erased_until(before, self.twin.player, "guest")
+            self.twin.player = twin
+        if guest and guest.id:
+            guest.id = guest_twin(guest.id)
+        account = before if before and not guest else self._rules.new_player("" if erased else spelling)
+        account.sent_as, account.erased = SentAs.ACCOUNT, erased
+        self.plain.player = account
+        return guest
+
+    def save(self) -> None:
+        self.plain.save()
+        if self._twin:
+            self._twin.save()
+
+    def _take_out(self, key: bytes) -> Slot:
+        return Slot(key, self._read(key), Census(self._state, self._changes, self._rules))
