@@ -80,7 +80,9 @@ class _Parts:
         self._latest = {"batch": reading.progress.batch, "erasure": reading.last_erasure}
         self.is_behind = self._covered != self._latest
         self.is_ahead = any(self._covered[mark] > self._latest[mark] for mark in self._latest)
-        self.stale = self._outdated("key", "twin_key", "day")
+        self._removed = [span for span in reading.progress.removals if 0 < self._covered["batch"] < span.batch]
+        self._has_new_erasures = self._covered["batch"] > 0 and self._latest["erasure"] > self._covered["erasure"]
+        self.stale = self._outdated("coalesce(twin_key, key)", "day")
         """The condition that a stored part holds events which have since been erased or removed."""
 
     def compute_fresh(self) -> None:
@@ -89,17 +91,16 @@ class _Parts:
         self._builder.create_table(db, "fresh_parts")
         if not self.reading.progress.batch:
             return
-        if self.stale == "false":
-            self.reading.attach_events("new_events", after_batch=batch)
-        else:
-            outdated = self._outdated(
-                "coalesce(player_key, guest_key)",
-                "CASE WHEN player_key IS NULL THEN twin_key END",
-                day_sql("epoch_us(time)", self._zone),
-            )
-            # They are copied because the condition prunes no files, and the builder reads its source several times.
-            db.execute(f"CREATE TEMP TABLE new_events AS FROM events WHERE batch > {batch} OR {outdated}")
-        self._builder.add_events(db, "fresh_parts", "new_events")
+        self.reading.attach_events("new_events", after_batch=batch)
+        source = "new_events"
+        if span := self._span_to_recompute():
+            outdated = self._outdated("coalesce(player_key, twin_key)", day_sql("epoch_us(time)", self._zone))
+            source = f"""(
+                FROM new_events UNION ALL FROM events
+                WHERE batch <= {batch} AND time BETWEEN make_timestamptz({span[0]}) AND make_timestamptz({span[1]})
+                    AND ({outdated})
+            )"""
+        self._builder.add_events(db, "fresh_parts", source)
 
     def store(self, table: Table) -> None:
         """Commit the fresh parts in place of the stale ones, and merge the days that have become fragmented."""
@@ -123,19 +124,32 @@ class _Parts:
         where = None if removed == "false" else removed
         table.replace(db, "added_parts", where, transactions=self._latest, expect=self._covered)
 
-    def _outdated(self, key: str, twin_key: str, day: str) -> str:
+    def _outdated(self, sender: str, day: str) -> str:
         """Return the condition that a part or an event, with these columns, must be computed again."""
-        if not self._covered["batch"]:
-            return "false"
+        # A day is added on each side, since two days overlap where clocks go back at midnight.
         conditions = [
             f"{day} BETWEEN {day_of(span.first, self._zone) - 1} AND {day_of(span.last, self._zone) + 1}"
-            for span in self.reading.progress.removals
-            if span.batch > self._covered["batch"]
+            for span in self._removed
         ]
-        if self._latest["erasure"] > self._covered["erasure"]:
-            erased = f"(SELECT erasures.key FROM erasures WHERE sequence > {self._covered['erasure']})"
-            conditions += [f"{key} IN {erased}", f"coalesce({twin_key}, -1) IN {erased}"]
+        if self._has_new_erasures:
+            erased = f"SELECT erasures.key FROM erasures WHERE sequence > {self._covered['erasure']}"
+            conditions.append(f"{sender} IN ({erased})")
         return " OR ".join(conditions) or "false"
+
+    def _span_to_recompute(self) -> tuple[int, int] | None:
+        """Return the times between which stale parts may have events left. An erasure usually leaves none."""
+        times = [time for span in self._removed for time in (span.first - 3 * DAY, span.last + 3 * DAY)]
+        if self._has_new_erasures:
+            [spared] = self.reading.db.execute(f"""
+                SELECT min(first_time), max(last_time) FROM stored_parts AS part
+                WHERE ({self.stale}) AND NOT EXISTS (
+                    FROM erasures
+                    WHERE erasures.key = coalesce(part.twin_key, part.key) AND erasures.time >= part.last_time
+                        AND NOT (erasures.guest AND part.is_account)
+                )
+            """).fetchall()
+            times += filter(None, spared)
+        return (min(times), max(times)) if times else None
 
     def _fragmented_days(self) -> list[int]:
         """Return the days whose parts come from several batches, in the periods where a merge is worth a rewrite."""
