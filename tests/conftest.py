@@ -64,6 +64,20 @@ def make_pipeline(redis, tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def make_rig(request, redis, tmp_path):
+    """Makes a log with an archive and no worker. The log is embedded, or on Kafka if that is asked for."""
+    from tests.support.archiving import open_rig
+
+    with ExitStack() as stack:
+
+        def make(log="embedded", redis_url=redis.url):
+            kafka = request.getfixturevalue("broker").servers if log == "kafka" else None
+            return stack.enter_context(open_rig(tmp_path, redis_url, kafka))
+
+        yield make
+
+
+@pytest.fixture
 def serve():
     """Starts `onemore serve` with these arguments, and stops it after the test."""
     with ExitStack() as stack:

@@ -21,7 +21,6 @@ from consumers.jobs import erasure
 from consumers.jobs.erasure import Redactor, Request, Task, Tombstones, WaitingLink
 from consumers.log import Batch, Log, LogTrimmed, OffsetRange, Record
 from consumers.log.embedded import EmbeddedLog
-from consumers.players.unknown_fields import OTHER, count_unknown
 from consumers.runtime import wall_clock
 from consumers.runtime.collector import collector_paused
 from consumers.runtime.loops import note_progress
@@ -227,7 +226,7 @@ class Archiver:
         tasks: list[Task] = [request for request in staged.erasures if not tombstones.covers(request.erasure)]
         erased = staged.find_erased(tombstones)
         tasks += erased.late_claims
-        refused = record_accepted(archive, [claim for claim in staged.accepted if not tombstones.ends(claim)])
+        refused = record_accepted(archive, [claim for claim in staged.accepted_links() if not tombstones.ends(claim)])
         if refused and (tasks or erasure.read_tasks(archive)):
             tasks += map(WaitingLink, refused)
         erasure.add_tasks(archive, tasks)
@@ -248,8 +247,7 @@ class Archiver:
                 since=since,
                 positions=staged.positions,
                 ticked=staged.ticked,
-                rejected=_within_limit(staged.rejected, since.rejected, _REJECTION_CODES, "other"),
-                unknown_fields=_within_limit(staged.unknown_fields, since.unknown_fields, limits.UNKNOWN_FIELDS, OTHER),
+                rejected=_within_code_limit(staged.rejected, since.rejected),
             )
         self._staged = self._stage(added.progress)
 
@@ -333,6 +331,7 @@ class _Row(NamedTuple):
     log_partition: int
     log_offset: int
     late: bool
+    unknown_fields: bytes | None
 
     @property
     def role(self) -> Role:
@@ -342,7 +341,7 @@ class _Row(NamedTuple):
 _TEXT, _BYTES, _FLAG, _NUMBER = DataType.string(), DataType.binary(), DataType.bool(), DataType.int64()
 _ARROW_TYPES = {
     **dict.fromkeys(("player_id", "guest_id", "name", "id", "type"), _TEXT),
-    **dict.fromkeys(("properties", "events"), _BYTES),
+    **dict.fromkeys(("properties", "events", "unknown_fields"), _BYTES),
     **dict.fromkeys(("maybe_guest", "time_estimated", "late"), _FLAG),
     **dict.fromkeys(("time", "received", "log_partition", "log_offset"), _NUMBER),
     "duration": DataType.float64(),
@@ -351,7 +350,7 @@ _ARROW_TYPES = {
 
 @contextmanager
 def _registered(db: Connection, rows: list[_Row]) -> Iterator[str]:
-    """Give a relation with `SENT_COLUMNS` and `late` for these rows."""
+    """Give a relation with `SENT_COLUMNS`, `late` and `unknown_fields` for these rows."""
     with collector_paused():
         columns = zip(*rows, strict=True) if rows else [()] * len(_Row._fields)
         arrays = {name: Array(values, _ARROW_TYPES[name]) for name, values in zip(_Row._fields, columns, strict=True)}
@@ -360,7 +359,8 @@ def _registered(db: Connection, rows: list[_Row]) -> Iterator[str]:
         yield """(
             SELECT 'live' AS source, * REPLACE (
                 make_timestamptz(time) AS time, make_timestamptz(received) AS received,
-                decode(properties) AS properties, decode(events) AS events
+                decode(properties) AS properties, decode(events) AS events,
+                decode(unknown_fields)::JSON::VARCHAR[] AS unknown_fields
             ) FROM log_rows
         )"""
     finally:
@@ -388,8 +388,7 @@ class _Staged:
         self.ticked = dict(since.ticked)
         self.rows: list[_Row] = []
         self.rejected = Counter[str]()
-        self.unknown_fields: dict[str, int] = {}
-        self.accepted: list[Claim] = []
+        self._handovers: list[tuple[int, Claim]] = []
         self.erasures: list[Request] = []
         self._rejections: list[KeptRejection] = []
         self._copies: list[tuple[int, Record]] = []
@@ -426,6 +425,10 @@ class _Staged:
         self._records += len(batch.records)
         self._bytes += sum(len(record.value) for record in batch.records)
         self.positions[partition] = batch.position
+
+    def accepted_links(self) -> list[Claim]:
+        """Return them in the order in which the workers accepted them."""
+        return [claim for _, claim in sorted(self._handovers)]
 
     def find_erased(self, tombstones: Tombstones) -> _Erased:
         places: list[tuple[int, int]] = []
@@ -468,7 +471,8 @@ class _Staged:
 
     def _late_until(self, partition: int) -> int:
         """Return the time up to which a worker would not apply an event. Only shards have ticks of their own."""
-        return (self.ticked.get(partition) or max(self.ticked.values(), default=0)) - self._horizon
+        ticked = self.ticked.get(partition, 0) if partition < self._shards else max(self.ticked.values(), default=0)
+        return ticked - self._horizon
 
     def _add_event(self, partition: int, record: Record, late_until: int) -> None:
         event = parse_event(record.value, record.received)
@@ -489,10 +493,9 @@ class _Staged:
             partition,
             record.offset,
             event.time <= late_until and not event.link,
+            _field_names(event.unknown_fields) if event.unknown_fields else None,
         )
         self.rows.append(row)
-        if event.unknown_fields:
-            count_unknown(self.unknown_fields, event.unknown_fields)
 
     def _add_other(self, partition: int, record: Record) -> None:
         if record.origin and record.kind != "erasure":
@@ -513,7 +516,8 @@ class _Staged:
         assert record.origin
         if record.kind == "link" and isinstance(step := decode_step(record), Handover):
             # Release 1.1 did not record the claim's time, but the origin has its receipt.
-            self.accepted.append(Claim(step.guest, step.account, step.time or record.origin.received, step.twin))
+            claim = Claim(step.guest, step.account, step.time or record.origin.received, step.twin)
+            self._handovers.append((record.received, claim))
         if self._keeps_copies:
             self._copies.append((partition, record))
 
@@ -535,6 +539,7 @@ class _Staged:
             log_partition=partition,
             log_offset=record.offset,
             late=False,
+            unknown_fields=None,
         )
         self.rows.append(row)
 
@@ -548,6 +553,10 @@ class _Staged:
         self._rejections.append(erasure.kept_rejection(rejection, partition, record))
 
 
+def _field_names(names: tuple[str, ...]) -> bytes:
+    return _to_json([name[: limits.UNKNOWN_FIELD_CHARACTERS] for name in names])
+
+
 def _unprocessable(partition: int, record: Record, error: Exception) -> Rejected:
     # The error's own text is left out, because it may quote a player's data.
     message = (
@@ -559,13 +568,13 @@ def _unprocessable(partition: int, record: Record, error: Exception) -> Rejected
     return Rejected("unprocessable", message)
 
 
-def _within_limit(new: Mapping[str, int], known: Mapping[str, int], limit: int, other: str) -> Counter[str]:
-    """Return the new counts, with those of the names that would take `known` past the limit added up as `other`."""
-    room = max(limit - len(known.keys() - {other}), 0)
-    allowed = known.keys() | sorted(new.keys() - known.keys() - {other})[:room]
+def _within_code_limit(new: Mapping[str, int], known: Mapping[str, int]) -> Counter[str]:
+    """Return new counts of rejections. A forged record may have any code, so those past a limit count as `other`."""
+    room = max(_REJECTION_CODES - len(known), 0)
+    allowed = known.keys() | sorted(new.keys() - known.keys())[:room]
     counts = Counter[str]()
-    for name, count in new.items():
-        counts[name if name in allowed else other] += count
+    for code, count in new.items():
+        counts[code if code in allowed else "other"] += count
     return counts
 
 

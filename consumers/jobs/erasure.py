@@ -259,7 +259,8 @@ class _Relations:
 
         erased_at = {request.erasure.player: request.received for request in reversed(requests)}
         claims = [each.claim() for each in sent if each.received <= erased_at.get(digest(each.guest_id), each.received)]
-        self._linker = links.linker_over(standing, self._accounts)
+        earlier_links = [link for link in standing if not self._follows_erasure(link, erased_at)]
+        self._linker = links.linker_over(earlier_links, self._accounts)
         for claim in sorted(claims + [task.claim for task in late], key=lambda claim: claim.time):
             self._linker.accept(claim)
 
@@ -319,6 +320,20 @@ class _Relations:
             else:
                 targets.append(self._target(each.claim.guest, erasure.time, guest=True))
         return list(dict.fromkeys(targets))
+
+    def _follows_erasure(self, link: Link, erased_at: Mapping[bytes, int]) -> bool:
+        """Say whether a link was claimed only after the erasure of its guest, or of a rival account, was received.
+
+        Partitions are read in no common order, so such a link can be recorded before the one that the erasure ends.
+        """
+        relations = self._by_guest[link.twin_key]
+        ids = {digest_in(place) for each in relations for place in (each.claim.guest, each.claim.account)}
+        return any(
+            erased_at.get(erased, each.received) < each.received
+            for each in relations
+            if each.guest_id and each.claim.account == link.account_address
+            for erased in ids - {digest_in(link.account_address)}
+        )
 
     def _is_free_for(self, claim: Claim, twin_key: int) -> bool:
         """Say whether a claim's guest is neither another account's, nor a player with guests of their own."""

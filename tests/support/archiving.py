@@ -2,17 +2,27 @@
 
 import json
 import subprocess
-from contextlib import closing, contextmanager
+import uuid
+from contextlib import closing, contextmanager, suppress
 from types import SimpleNamespace
 
+import pytest
+
 from consumers.archive import SENT_COLUMNS, Archive
+from consumers.archive.documents import Documents
+from consumers.jobs import archiver as archiver_module
 from consumers.jobs.archiver import Archiver
-from consumers.log import Entry
-from consumers.log.partitioning import digest, owning_shard
+from consumers.jobs.erasure import note_erased_claims
+from consumers.log import Entry, Origin
+from consumers.log.embedded import EmbeddedLog
+from consumers.log.kafka.log import KafkaLog
+from consumers.log.partitioning import address, digest, owning_shard, player_key
+from consumers.runtime import wall_clock
 from consumers.store.archived import read_progress, read_rejections
 from consumers.store.keys import GameKeys
 from consumers.store.server import Server
 from consumers.worker import control
+from consumers.worker.linking import Handover
 from schemas.events import TWIN_PREFIX, guest_twin, spelling_of
 from schemas.game import parse_game
 from tests.support.pipeline import at
@@ -62,6 +72,26 @@ class Rig:
         self.log.append([Entry(owning_shard(player, SHARDS), control.encode(erasure), kind="erasure")])
         return self
 
+    def accept(self, guest, account, days, twin=False):
+        """Log the handover with which a worker accepts a link."""
+        entry = Handover(address(account), address(guest), b"", twin, at(days)).entry(SHARDS, guest)
+        entry.origin = Origin(owning_shard(guest, SHARDS), 0, wall_clock.now(), -1, lineage=1)
+        self.log.append([entry])
+        return self
+
+    def load(self, *events):
+        """Add events as an import does."""
+        with staged_file(self.archive, events) as db:
+            note_erased_claims(self.archive, db, "staged")
+            self.archive.add_events(db, "staged", horizon=self.game.horizon)
+        return self
+
+    def links(self, *ids):
+        """The account of each linked guest, by the ids that are given and their twins."""
+        names = {player_key(name): name for each in ids for name in (each, guest_twin(each))}
+        rows = self.query("SELECT guest_key, account_key FROM links ORDER BY sequence")
+        return [(names[guest], names[account]) for guest, account in rows]
+
     def query(self, sql):
         with self.archive.read() as reading:
             return reading.db.execute(sql).fetchall()
@@ -102,3 +132,47 @@ def staged_file(archive, events):
 
 class Killed(BaseException):
     """Stands for SIGKILL: the archiver that it passes through is never used again."""
+
+
+_DURABLE_STEPS = [
+    (Archive, "add_events"),
+    (Archive, "add_links"),
+    (Archive, "add_erasures"),
+    (Documents, "update"),
+    (EmbeddedLog, "append"),
+    (EmbeddedLog, "redact"),
+    (EmbeddedLog, "rewrite"),
+    (KafkaLog, "append"),
+    (archiver_module, "keep_rejections"),
+    (archiver_module, "drop_rejections"),
+]
+
+
+@contextmanager
+def killed_after(count):
+    """Raise `Killed` just after the so-manyth step that changes anything. Give the list of the steps taken."""
+    taken = []
+
+    def counted(name, step):
+        def take(*arguments, **options):
+            result = step(*arguments, **options)
+            taken.append(name)
+            if len(taken) == count:
+                raise Killed
+            return result
+
+        return take
+
+    with pytest.MonkeyPatch.context() as patch, suppress(Killed):
+        for owner, name in _DURABLE_STEPS:
+            patch.setattr(owner, name, counted(name, getattr(owner, name)))
+        yield taken
+
+
+@contextmanager
+def open_rig(folder, redis_url, kafka=None):
+    """Give a `Rig` on an embedded log of its own, or with Kafka's servers on a topic of its own."""
+    name = f"g{uuid.uuid4().hex[:12]}"
+    log = KafkaLog(kafka, name, SHARDS) if kafka else EmbeddedLog(folder / name / "log", SHARDS)
+    with closing(log), closing(Rig(name, log, folder / name, redis_url)) as rig:
+        yield rig
