@@ -4,12 +4,28 @@
 rules, and `maintenance` keeps all tables small and free of erased players. docs/archive.md describes what is stored.
 """
 
-from consumers.archive.appending import Added, Removal
-from consumers.archive.archive import Archive, Reading, games_in
-from consumers.archive.engine import connect
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from consumers.archive.errors import Conflict, Damaged, NoArchive
-from consumers.archive.events import SENT_COLUMNS, Link, Progress, RemovedSpan, Tombstone
-from consumers.archive.table import Table
+from consumers.archive.progress import Progress, RemovedSpan
+
+if TYPE_CHECKING:
+    from consumers.archive.appending import Added, Removal
+    from consumers.archive.archive import Archive, Reading, games_in
+    from consumers.archive.engine import connect
+    from consumers.archive.events import SENT_COLUMNS, Link, Tombstone
+    from consumers.archive.table import Table
+else:
+
+    def __getattr__(name: str) -> object:
+        """Load DuckDB only when a name needs it. A process that takes events and serves risk never does."""
+        if name in __all__:
+            for module in ("archive", "appending"):
+                if hasattr(found := import_module(f"{__name__}.{module}"), name):
+                    return getattr(found, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
 
 __all__ = [
     "SENT_COLUMNS",

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from itertools import groupby
 from math import inf
@@ -18,21 +18,23 @@ from consumers.archive.errors import Conflict
 from consumers.archive.events import (
     DAY_OF_EVENT,
     SENT_COLUMNS,
-    Progress,
-    RemovedSpan,
     judged,
     last_sequence,
     progress_of,
     surviving,
 )
-from consumers.archive.table import Rewrite, Table, temporary
+from consumers.archive.progress import Progress, RemovedSpan
+from consumers.archive.table import FILE_ROWS, Rewrite, Table, temporary
 from consumers.log.partitioning import player_key
+from consumers.players.unknown_fields import capped
+from schemas.events import guest_twin
 from schemas.times import DAY
 
-ROWS_PER_FILE = 1_000_000
 # An import's files carry its batch number, so it takes one that the archiver will not reach while they are written.
 _IMPORT_STRIDE = 1_000_000
 _IDS_AT_ONCE = 100_000
+_ROWS_SEARCHED_AT_ONCE = 8_000_000
+_MOST_PASSES = 3
 _LONGEST_PAUSE_SECONDS = 10
 
 
@@ -62,7 +64,6 @@ class Accounts(NamedTuple):
     positions: Mapping[int, int] | None
     ticked: Mapping[int, int] | None
     rejected: Mapping[str, int]
-    unknown_fields: Mapping[str, int]
     duplicate: int
 
 
@@ -74,6 +75,9 @@ class _Day(NamedTuple):
     rows: int
     first_searched: int | None
     last_searched: int | None
+    first_ordinal: int
+    last_ordinal: int
+    has_late_rows: bool
 
 
 class Append:
@@ -130,7 +134,9 @@ class Append:
         columns = ", ".join(f'"{name}"::{kind} AS "{name}"' for name, kind in SENT_COLUMNS.items())
         offered = [name for name, *_ in db.execute(f"FROM {relation} LIMIT 0").description]
         late = "late" if "late" in offered else "false"
-        sent = self._temporary(f"SELECT {columns}, {late} AS late FROM {relation}")
+        self._has_unknown_fields = "unknown_fields" in offered
+        unknown = ", unknown_fields" if self._has_unknown_fields else ""
+        sent = self._temporary(f"SELECT {columns}, {late} AS late{unknown} FROM {relation}")
         players = self._keys(f"SELECT DISTINCT player_id AS id FROM {sent} WHERE player_id IS NOT NULL", twins=False)
         guests = self._keys(f"SELECT DISTINCT guest_id AS id FROM {sent} WHERE guest_id IS NOT NULL", twins=True)
         self._staged = f"""(
@@ -143,16 +149,16 @@ class Append:
         self._copies = self._temporary("SELECT 0::BIGINT AS ordinal WHERE false")
         first, last = searched_days(self._horizon)
         days = f"""
-            SELECT day, strftime(DATE '1970-01-01' + day::INTEGER, '%Y-%m'), rows, first, last, late
+            SELECT day, strftime(DATE '1970-01-01' + day::INTEGER, '%Y-%m'), rows, first, last,
+                first_ordinal, last_ordinal, late
             FROM (
                 SELECT {DAY_OF_EVENT} AS day, count(*) AS rows, bool_or(late) AS late,
+                    min(rowid) AS first_ordinal, max(rowid) AS last_ordinal,
                     min({first}) FILTER (id IS NOT NULL) AS first, max({last}) FILTER (id IS NOT NULL) AS last
                 FROM {sent} GROUP BY ALL
             ) ORDER BY day
         """
-        found = db.execute(days).fetchall()
-        self._days = [_Day(*row[:-1]) for row in found]
-        self._has_late_rows = any(row[-1] for row in found)
+        self._days = [_Day(*row) for row in db.execute(days).fetchall()]
 
     def _keys(self, ids: str, *, twins: bool) -> str:
         """Return the name of a table with the keys of a query's ids, which are computed a bounded number at a time."""
@@ -178,12 +184,19 @@ class Append:
         self._duplicate = self._find_copies(base.files, self._rows)
         self._batch = progress_of(base).batch + (_IMPORT_STRIDE if self._accounts.since is None else 1)
         kept = f"{self._rows} ANTI JOIN {self._copies} USING (ordinal)" if self._duplicate else self._rows
-        self._late = scalar(db, f"SELECT count(*) FROM {kept} WHERE late") if self._has_late_rows else 0
+        has_late_rows = any(day.has_late_rows for day in self._days)
+        self._late = scalar(db, f"SELECT count(*) FROM {kept} WHERE late") if has_late_rows else 0
+        self._unknown_fields = Counter[str]()
+        if self._has_unknown_fields:
+            names = f"SELECT field, count(*) FROM (SELECT unnest(unknown_fields) AS field FROM {kept}) GROUP BY field"
+            self._unknown_fields.update(dict(db.execute(names).fetchall()))
         self._files = []
-        for days in _file_groups(self._days):
+        for days in _written_together(self._days):
             month = days[0].month
-            query = f"SELECT *, '{month}' AS month, {self._batch} AS batch FROM {kept} WHERE {_on_days(days[0].day, days[-1].day)}"
-            self._files += self._events.write(db, query, (month,))
+            rows = f"FROM {kept} WHERE {_on_days(days[0].day, days[-1].day)}"
+            self._files += self._events.write(
+                db, f"SELECT *, '{month}' AS month, {self._batch} AS batch {rows}", (month,)
+            )
 
     def _apply_tombstones(self) -> None:
         erasures = self._erasures.log.latest()
@@ -216,7 +229,7 @@ class Append:
             return 0
         kept = f"({' UNION ALL '.join(scans)})" if scans else self._events.scan([])
         # Copies have the same sender, so a large import is searched a share of its senders at a time.
-        shares = 1 + sum(day.rows for day in self._days) // (8 * ROWS_PER_FILE)
+        shares = 1 + sum(day.rows for day in self._days) // (_ROWS_SEARCHED_AT_ONCE)
         for share in range(shares):
             within = f"WHERE {SENDER} % {shares} = {share}" if shares > 1 else ""
             found += find_copies(
@@ -257,7 +270,7 @@ class Append:
             duplicate=before.duplicate + self._duplicate + accounts.duplicate,
             rejected=dict(Counter(before.rejected) + Counter(accounts.rejected) + Counter(erased=self._erased)),
             late=before.late + self._late,
-            unknown_fields=dict(Counter(before.unknown_fields) + Counter(accounts.unknown_fields)),
+            unknown_fields=capped(Counter(before.unknown_fields) + self._unknown_fields),
             replaced=before.replaced + replaced,
             removals=removals,
         )
@@ -271,13 +284,10 @@ class Append:
 
     def _span_removed(self, files: Sequence[DataFile]) -> tuple[int, int]:
         assert self._removal is not None
-        query = f"SELECT epoch_us(min(time)), epoch_us(max(time)) FROM {self._events.scan(files)} WHERE {self._removal.where}"
+        rows = self._events.scan(files)
+        query = f"SELECT epoch_us(min(time)), epoch_us(max(time)) FROM {rows} WHERE {self._removal.where}"
         [(first, last)] = self._db.execute(query, self._removal.parameters).fetchall()
         return first, last
-
-
-def guest_twin(guest_id: str) -> str:
-    return "~guest:" + guest_id
 
 
 def _on_days(first: int, last: int) -> str:
@@ -285,16 +295,22 @@ def _on_days(first: int, last: int) -> str:
     return f"time >= make_timestamptz({first * DAY}) AND time < make_timestamptz({(last + 1) * DAY})"
 
 
-def _file_groups(days: Sequence[_Day]) -> Iterator[list[_Day]]:
-    """Yield the days that share a file. They lie in one month, and unless one day is larger, fit `ROWS_PER_FILE`."""
-    for _, of_month in groupby(days, lambda day: day.month):
-        group: list[_Day] = []
-        for day in of_month:
-            if group and sum(each.rows for each in group) + day.rows > ROWS_PER_FILE:
-                yield group
-                group = []
-            group.append(day)
-        yield group
+def _written_together(days: Sequence[_Day]) -> list[list[_Day]]:
+    """Return the groups of days that are sorted and written in one step.
+
+    A file's worth of rows is sorted in memory, which is quickest. But if the rows were not offered in order of time,
+    each group costs a pass over all of them, and it is quicker to sort a whole month on disk.
+    """
+    months = [list(of_month) for _, of_month in groupby(days, lambda day: day.month)]
+    groups: list[list[_Day]] = []
+    for month in months:
+        groups.append([])
+        for day in month:
+            if groups[-1] and sum(each.rows for each in groups[-1]) + day.rows > FILE_ROWS:
+                groups.append([])
+            groups[-1].append(day)
+    scanned = sum(max(day.last_ordinal for day in group) - min(day.first_ordinal for day in group) for group in groups)
+    return groups if scanned <= _MOST_PASSES * sum(day.rows for day in days) else months
 
 
 def _searched_spans(days: Sequence[_Day]) -> list[tuple[int, int]]:

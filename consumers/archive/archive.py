@@ -17,7 +17,6 @@ from consumers.archive.events import (
     EVENTS,
     LINKS,
     Link,
-    Progress,
     Tombstone,
     covered_by,
     last_sequence,
@@ -25,6 +24,7 @@ from consumers.archive.events import (
     surviving,
 )
 from consumers.archive.maintenance import Maintenance
+from consumers.archive.progress import Progress
 from consumers.archive.storage import Storage, open_storage
 from consumers.archive.table import Table, explained, guarded, reading_lease, temporary
 from consumers.log.partitioning import digest_in, key_of_digest
@@ -38,6 +38,18 @@ def games_in(location: str | Path) -> list[str]:
     storage = open_storage(location)
     with guarded(storage):
         return [game for game in storage.folders() if DeltaLog.exists(storage, f"{game}/events")]
+
+
+def read_tombstones(table: Table, after: int = 0) -> list[Tombstone]:
+    with guarded(table.storage, [table]), reading_lease(table.storage):
+        files = [file for file in table.log.latest().files if file.may_hold("sequence", after + 1, inf)]
+        if not files:
+            return []
+        columns = ", ".join(Tombstone._fields)
+        query = f"SELECT {columns} FROM {table.scan(files)} WHERE sequence > $after ORDER BY sequence"
+        with connect() as db:
+            table.storage.prepare(db)
+            return [Tombstone(*row) for row in db.execute(query, {"after": after}).fetchall()]
 
 
 class Archive:
@@ -113,20 +125,20 @@ class Archive:
         positions: Mapping[int, int] | None = None,
         ticked: Mapping[int, int] | None = None,
         rejected: Mapping[str, int] | None = None,
-        unknown_fields: Mapping[str, int] | None = None,
         duplicate: int = 0,
         remove: Removal | None = None,
     ) -> Added:
         """Add the rows of a table or view with `SENT_COLUMNS` in one durable commit, less copies and erased rows.
 
         Of several copies the first is kept. If the relation has a boolean column `late`, the rows that are kept with
-        it are counted in `Progress.late`. The counts that are passed are added to those of `Progress`.
+        it are counted in `Progress.late`, and likewise the names in a list column `unknown_fields`. The counts that are
+        passed are added to those of `Progress`.
 
         The archiver passes as `since` the progress that it started from, and gets `Conflict` if another archiver has
         moved on. Its `log`, `positions` and `ticked` replace the old ones. A commit without `since` is an import. It may
         `remove` older rows, and its own rows are then not taken for copies of those.
         """
-        accounts = Accounts(since, log, positions, ticked, rejected or {}, unknown_fields or {}, duplicate)
+        accounts = Accounts(since, log, positions, ticked, rejected or {}, duplicate)
         return Append(self._events, self._erasures, db, horizon, accounts).run(relation, remove)
 
     def add_links(self, links: Iterable[Link], *, after: int | None = None) -> int:
@@ -147,16 +159,8 @@ class Archive:
         return self._add_in_sequence(self._erasures, rows, "key, time, guest", None)
 
     def erasures(self, after: int = 0) -> list[Tombstone]:
-        """Return the tombstones whose sequence numbers are greater than `after`, in order. They are numbered from 1."""
-        table = self._erasures
-        with guarded(self.storage, [table]), reading_lease(self.storage):
-            files = [file for file in table.log.latest().files if file.may_hold("sequence", after + 1, inf)]
-            if not files:
-                return []
-            columns = ", ".join(Tombstone._fields)
-            query = f"SELECT {columns} FROM {table.scan(files)} WHERE sequence > $after ORDER BY sequence"
-            with self.connect() as db:
-                return [Tombstone(*row) for row in db.execute(query, {"after": after}).fetchall()]
+        """Return the tombstones whose sequence numbers are over `after`, in order. They are numbered from 1."""
+        return read_tombstones(self._erasures, after)
 
     def table(
         self,
@@ -213,7 +217,7 @@ class Archive:
 
         It should be called every few seconds, and is cheap when there is nothing to do.
         """
-        with self._maintaining, guarded(self.storage):
+        with self._maintaining:
             return self._maintenance.run(list(self.tables().values()), now)
 
     def _add_in_sequence(self, table: Table, rows: Sequence[tuple[Any, ...]], unique: str, after: int | None) -> int:

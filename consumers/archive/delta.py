@@ -96,7 +96,7 @@ class DeltaLog:
 
     @staticmethod
     def exists(storage: Storage, name: str) -> bool:
-        return storage.exists(f"{name}/_delta_log/_last_checkpoint") or storage.exists(_commit_path(name, 0))
+        return any(_LOG_FILE.search(path) and "#" not in path for path in storage.files(f"{name}/_delta_log"))
 
     @staticmethod
     def create(storage: Storage, name: str, layout: Layout) -> None:
@@ -150,7 +150,26 @@ class DeltaLog:
                 # The log may have been cleaned since this process last looked. Loading it anew tells that from damage.
                 self._delta = self._load()
                 self._snapshot = self._describe()
+            if str(self._delta.metadata().id) != self.id:
+                self._snapshot = None
+                raise OSError(f"its table {self._name} was replaced by another while this process was running")
             return self._snapshot
+
+    def files_of_version(self, version: int) -> dict[str, bytes]:
+        """Return the content of each log file that a copy of this version needs, by its path in the storage.
+
+        Raises `LostRace` if one is gone, as happens when the log has just been cleaned.
+        """
+        folder = f"{self._name}/_delta_log"
+        numbered = [found for path in self._storage.files(folder) if (found := _LOG_FILE.search(path))]
+        checkpoints = [int(found[1]) for found in numbered if found[2] == "checkpoint.parquet"]
+        start = max((each for each in checkpoints if each <= version), default=0)
+        paths = [_commit_path(self._name, each) for each in range(start, version + 1)]
+        paths += [_checkpoint_path(self._name, start)] if start else []
+        try:
+            return {path: b"".join(self._storage.chunks(path)) for path in paths}
+        except FileNotFoundError:
+            raise LostRace from None
 
     def commit(
         self,
@@ -200,7 +219,17 @@ class DeltaLog:
                     raise OSError(str(error)) from error
                 if self._commit_info(version).get("onemoreCommit") != token:
                     raise LostRace from error
+            self._refuse_if_overtaken(version)
             self._storage.secure(_commit_path(self._name, version))
+
+    def _refuse_if_overtaken(self, version: int) -> None:
+        """Fail if this process stalled for so long during a commit that the log was cleaned past its version.
+
+        The version's name was then free again, and a commit that was written under it is one that nobody will read.
+        """
+        if not self._has_commit(version - 1) and not self._storage.exists(_checkpoint_path(self._name, version)):
+            self._storage.delete([_commit_path(self._name, version)])
+            raise OSError("this process stalled for so long that it cannot tell whether its last commit was made")
 
     def tidy(self, now: int) -> bool:
         """Write a checkpoint if one is due, and delete the old log files that it replaces. Say if anything was done."""
@@ -218,11 +247,15 @@ class DeltaLog:
                     self._delta.create_checkpoint()
                 except DeltaError as error:
                     raise OSError(str(error)) from error
-                self._storage.secure(f"{self._name}/_delta_log/{snapshot.version:020}.checkpoint.parquet")
+                self._storage.secure(_checkpoint_path(self._name, snapshot.version))
                 self._storage.secure(f"{self._name}/_delta_log/_last_checkpoint")
                 self._delta = self._load()
                 self._snapshot = None
-        aged = [version for version, path in checkpoints.items() if files[path] <= now - LOG_RETENTION]
+        aged = [
+            version
+            for version, path in checkpoints.items()
+            if files[path] <= now - LOG_RETENTION and version <= snapshot.version - CHECKPOINT_EVERY
+        ]
         expired = sorted(path for path, found in numbered.items() if int(found[1]) < max(aged, default=0))
         if not expired or "onemore" not in self._commit_info(max(aged)):
             return due
@@ -249,7 +282,7 @@ class DeltaLog:
         for version in range(max(checkpoints, default=0), max(int(found[1]) for found in numbered.values()) + 1):
             self._commit_info(version)
         if checkpoints and re.search("parquet|checkpoint", str(error), re.IGNORECASE):
-            path = f"{self._name}/_delta_log/{max(checkpoints):020}.checkpoint.parquet"
+            path = _checkpoint_path(self._name, max(checkpoints))
             raise damaged(self._storage.address(path), summary(error)) from error
 
     def _describe(self) -> Snapshot:
@@ -320,6 +353,10 @@ def _range(low: int | datetime, high: int | datetime) -> tuple[int, int]:
     assert isinstance(low, int)
     assert isinstance(high, int)
     return low, high
+
+
+def _checkpoint_path(table: str, version: int) -> str:
+    return f"{table}/_delta_log/{version:020}.checkpoint.parquet"
 
 
 def _commit_path(table: str, version: int) -> str:

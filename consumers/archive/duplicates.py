@@ -30,7 +30,7 @@ def find_copies(db: Connection, new: str, kept: str, horizon: int, into: str) ->
     first_day, last_day = searched_days(horizon)
     # Hashes narrow the search to the few rows that may be copies. Those are then compared exactly.
     suspects = f"""
-        WITH arriving AS MATERIALIZED (SELECT {_FINGERPRINT} AS fingerprint FROM {new} WHERE id IS NOT NULL)
+        WITH arriving AS NOT MATERIALIZED (SELECT {_FINGERPRINT} AS fingerprint FROM {new} WHERE id IS NOT NULL)
         SELECT fingerprint FROM arriving GROUP BY ALL HAVING count(*) > 1
         UNION
         SELECT {_FINGERPRINT} FROM {kept} WHERE id IS NOT NULL AND {_FINGERPRINT} IN (FROM arriving)

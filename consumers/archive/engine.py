@@ -9,7 +9,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 from threading import Lock
@@ -26,6 +26,7 @@ Parameters = Mapping[str, Any]
 MEMORY_LIMIT = "600MB"
 # Each thread needs memory of its own, so a large machine would otherwise exhaust the limit.
 _MOST_THREADS = 4
+_SCRATCH_PREFIX = "onemore-spill-"
 _making_folder = Lock()
 
 
@@ -53,12 +54,11 @@ def scratch_path() -> Path:
 
 def sweep_scratch() -> None:
     """Remove the scratch folders of this user's processes that were killed."""
-    for folder in Path(tempfile.gettempdir()).glob("onemore-scratch-*"):
-        try:
-            if folder.lstat().st_uid == os.getuid() and not is_held(folder / "lock"):
-                shutil.rmtree(folder)
-        except OSError:
-            continue  # Another process is removing it too.
+    for lock in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*.lock"):
+        # A lock that cannot be opened is another user's.
+        with suppress(OSError):
+            if not is_held(lock):
+                shutil.rmtree(lock.with_suffix(""))
 
 
 def load(db: Connection, name: str, columns: Mapping[str, Sequence[Any]], types: Mapping[str, str]) -> None:
@@ -99,11 +99,10 @@ def scalar(db: Connection, query: str, parameters: Parameters | None = None) -> 
 @cache
 def _scratch_folder(process: int) -> Path:
     sweep_scratch()
-    # The folder gets the name that `sweep_scratch` looks for only once it is locked.
-    new = Path(tempfile.mkdtemp(prefix="onemore-new-"))
+    folder = Path(tempfile.gettempdir(), f"{_SCRATCH_PREFIX}{uuid4().hex}")
     stack = ExitStack()
-    stack.enter_context(holding(new / "lock"))
-    folder = new.rename(new.with_name(f"onemore-scratch-{uuid4().hex}"))
+    stack.enter_context(holding(folder.with_suffix(".lock")))
+    folder.mkdir(mode=0o700)
 
     @atexit.register
     def remove() -> None:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from math import inf, log
 
 import msgspec
@@ -13,10 +14,11 @@ from consumers.archive.delta import DataFile, Layout, LostRace, Snapshot
 from consumers.archive.engine import Connection, sweep_scratch
 from consumers.archive.events import covered_by, last_sequence, progress_of, surviving
 from consumers.archive.storage import Storage
-from consumers.archive.table import Rewrite, Table
+from consumers.archive.table import FILE_ROWS, Rewrite, Table, guarded
+from schemas.problems import Problem
 from schemas.times import DAY, HOUR, MINUTE
 
-SMALL_TABLE_BYTES = 256 << 20
+SMALL_TABLE_BYTES = 64 << 20
 """A table up to this size is purged as soon as a player is erased. A larger one gathers erasures for a while."""
 PURGE_INTERVAL = 6 * HOUR
 VACUUM_GRACE = 5 * MINUTE
@@ -24,7 +26,6 @@ VACUUM_GRACE = 5 * MINUTE
 
 _FAN_IN = 8
 _TINY_FILE_BYTES = 64 << 10
-_MOST_MERGED_ROWS = 4_000_000
 _MOST_MERGED_FILES = 200
 _NAMES_PENDING_KEY = "player_key IN (SELECT key FROM pending) OR twin_key IN (SELECT key FROM pending)"
 
@@ -38,21 +39,37 @@ class Maintenance:
         self._connect = connect
         self._purged_at: dict[str, int] = {}
         self._clean_files: dict[str, tuple[int, set[str]]] = {}
-        self._tidied: dict[str, tuple[int, int]] = {}
+        self._seen: dict[str, tuple[int, int, int]] = {}
         self._vacuums: dict[str, Vacuum] = {}
 
     def run(self, tables: Sequence[Table], now: int) -> bool:
-        worked = False
-        for table in tables:
-            if table.name == "events":
-                worked |= self._purge_events(table, now)
-            elif table.layout.erase_by:
-                worked |= self._purge(table, table.layout.erase_by, now)
-            worked |= self._compact(table, now)
-            worked |= self._tidy_log(table, now)
-            worked |= self._vacuums.setdefault(table.name, Vacuum(table)).step(now)
+        """Take every step that is due. One that fails does not stop the rest, since a vacuum may free a full disk."""
         sweep_scratch()
+        worked = False
+        failures: list[Problem] = []
+        last_erasure = last_sequence(self._erasures.snapshot())
+        for table in tables:
+            vacuum = self._vacuums.setdefault(table.name, Vacuum(table))
+            seen = table.snapshot().version, last_erasure, now // MINUTE
+            is_unchanged = self._seen.get(table.name) == seen
+            self._seen[table.name] = seen
+            if is_unchanged and not vacuum.is_due(now):
+                continue
+            for step in (partial(self._purge, table), partial(self._compact, table), table.log.tidy, vacuum.step):
+                try:
+                    with guarded(self._storage):
+                        worked |= step(now)
+                except Problem as failure:
+                    failures.append(failure)
+                    self._seen.pop(table.name, None)
+        if failures:
+            raise failures[0]
         return worked
+
+    def _purge(self, table: Table, now: int) -> bool:
+        if table.name == "events":
+            return self._purge_events(table, now)
+        return table.layout.erase_by is not None and self._purge_by_key(table, table.layout.erase_by, now)
 
     def _may_purge(self, table: Table, now: int) -> bool:
         is_small = sum(file.size for file in table.log.latest().files) <= SMALL_TABLE_BYTES
@@ -80,7 +97,7 @@ class Maintenance:
         self._purged_at[events.name] = now
         return True
 
-    def _purge(self, table: Table, erase_by: tuple[str, str], now: int) -> bool:
+    def _purge_by_key(self, table: Table, erase_by: tuple[str, str], now: int) -> bool:
         """Purge a table whose writers do not apply tombstones. Each file is searched once after each erasure."""
         sequence = last_sequence(self._erasures.log.latest())
         paths = {file.path for file in table.log.latest().files}
@@ -109,14 +126,6 @@ class Maintenance:
                         break
         return True
 
-    def _tidy_log(self, table: Table, now: int) -> bool:
-        version = table.log.latest().version
-        tidied_version, tidied_at = self._tidied.get(table.name, (-1, 0))
-        if version == tidied_version and now - tidied_at < HOUR:
-            return False
-        self._tidied[table.name] = version, now
-        return table.log.tidy(now)
-
 
 def _holds_all(snapshot: Snapshot, files: Sequence[DataFile]) -> bool:
     return {file.path for file in files} <= {file.path for file in snapshot.files}
@@ -130,7 +139,7 @@ def merges(files: Sequence[DataFile], layout: Layout, now: int) -> Iterator[list
     """
     partitions = defaultdict[tuple[str, ...], list[DataFile]](list)
     for file in files:
-        if file.size < layout.file_bytes // 2 and file.rows < _MOST_MERGED_ROWS // 2:
+        if file.size < layout.file_bytes // 2 and file.rows < FILE_ROWS // 2:
             partitions[file.partition].append(file)
     for small in partitions.values():
         if max(file.written for file in small) < now - DAY:
@@ -152,7 +161,7 @@ def _packed(files: Sequence[DataFile], layout: Layout) -> Iterator[list[DataFile
         if (
             len(group) > _MOST_MERGED_FILES
             or sum(each.size for each in group) > layout.file_bytes
-            or sum(each.rows for each in group) > _MOST_MERGED_ROWS
+            or sum(each.rows for each in group) > FILE_ROWS
         ):
             groups.append([file])
         else:
@@ -185,13 +194,16 @@ class Vacuum:
         self._begun_at = 0
         self._deletions: int | None = None
 
+    def is_due(self, now: int) -> bool:
+        return any(now >= sweep.not_before for sweep in self._sweeps)
+
     def step(self, now: int) -> bool:
         table, storage = self._table, self._table.storage
         deletions = table.log.latest().state.deletions
         # A process that has just started cannot know if the last one finished vacuuming after an erasure.
         is_urgent = deletions != self._deletions
         if is_urgent or (not self._sweeps and now - self._begun_at >= VACUUM_GRACE):
-            stored = {path for path in storage.files(table.name) if "/_delta_log/" not in path}
+            stored = {path for path in storage.files(table.name) if path.endswith(".parquet") and "/_" not in path}
             if unused := self._unused(stored):
                 self._sweeps.append(_Sweep(unused, storage.leases("files"), now + (0 if is_urgent else VACUUM_GRACE)))
                 del self._sweeps[2:-1]  # The newest sweep covers all that those in between would delete.

@@ -98,8 +98,8 @@ class Bucket:
     def make_folder(self, path: str) -> None:
         """S3 has no folders."""
 
-    def draft(self, folder: str) -> Path:
-        return scratch_path()
+    def drafts(self, folder: str) -> Path:
+        return scratch_path().parent
 
     def publish(self, draft: Path, path: str) -> None:
         with _as_os_errors():

@@ -41,8 +41,8 @@ class Storage(Protocol):
     def make_folder(self, path: str) -> None:
         """Make a folder that only its owner can enter, where the storage has folders."""
 
-    def draft(self, folder: str) -> Path:
-        """Return a local path at which to write a file that `publish` will then put in this folder."""
+    def drafts(self, folder: str) -> Path:
+        """Return a local folder in which to write files that `publish` will then put in this folder."""
 
     def publish(self, draft: Path, path: str) -> None:
         """Move a draft to its place. It is durable when this returns."""
@@ -116,21 +116,21 @@ class Folder:
     def make_folder(self, path: str) -> None:
         _make_folder(self._root / path)
 
-    def draft(self, folder: str) -> Path:
+    def drafts(self, folder: str) -> Path:
         self._require_root()
         self.make_folder(folder)
-        return self._root / folder / f"{uuid4().hex}.draft"
+        return self._root / folder
 
     def publish(self, draft: Path, path: str) -> None:
         draft.chmod(0o600)
-        _sync(draft)
-        _sync(draft.rename(self._root / path).parent)
+        sync(draft)
+        sync(draft.rename(self._root / path).parent)
 
     def secure(self, path: str) -> None:
         file = self._root / path
         file.chmod(0o600)
-        _sync(file)
-        _sync(file.parent)
+        sync(file)
+        sync(file.parent)
 
     def delete(self, paths: Iterable[str]) -> None:
         for path in paths:
@@ -165,11 +165,15 @@ def _make_folder(path: Path) -> None:
     if not path.is_dir():
         _make_folder(path.parent)
         path.mkdir(mode=0o700, exist_ok=True)
-        _sync(path.parent)
+        sync(path.parent)
 
 
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+def sync(path: Path) -> None:
+    """Make a file's content, or a folder's entries, durable."""
+    is_windows = os.name == "nt"
+    if is_windows and path.is_dir():
+        return
+    descriptor = os.open(path, os.O_RDWR if is_windows else os.O_RDONLY)
     try:
         os.fsync(descriptor)
     finally:

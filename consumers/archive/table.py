@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import datetime
+from pathlib import Path
+from secrets import token_hex
 from uuid import uuid4
 
 import duckdb
@@ -16,6 +18,12 @@ from consumers.archive.errors import Conflict, damaged, is_refusal, unavailable
 from consumers.archive.storage import Storage, chunks_of
 from consumers.runtime import wall_clock
 
+FILE_ROWS = 1_000_000
+
+_PARQUET_OPTIONS = f"""
+    FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, WRITE_BLOOM_FILTER false,
+    ROW_GROUP_SIZE {FILE_ROWS // 16}, ROW_GROUPS_PER_FILE 18, PRESERVE_ORDER true
+"""
 _CHECKSUM_IN_NAME = re.compile(r"[0-9a-f]{16}-([0-9a-f]{16})\.parquet$")
 _SIGN_OF_DAMAGE = re.compile(r"parquet|thrift|TProtocol|decompress|zstd|corrupt|dictionary|buffer", re.IGNORECASE)
 
@@ -123,7 +131,7 @@ class Table:
         return self.storage.address(f"{self.name}/{file.path}")
 
     def write_relation(self, db: Connection, relation: str) -> list[DataFile]:
-        """Write a relation as one uncommitted file for each partition."""
+        """Write a relation as uncommitted files, partition by partition."""
         if not self.layout.partition_by:
             return self.write(db, f"FROM {relation}", ())
         keys = ", ".join(f"{identifier(column)}::VARCHAR" for column in self.layout.partition_by)
@@ -136,10 +144,7 @@ class Table:
     def write(
         self, db: Connection, query: str, partition: tuple[str, ...], parameters: Parameters | None = None
     ) -> list[DataFile]:
-        """Write a query's rows as one durable, uncommitted file, or as none if there are no rows.
-
-        The file's name ends with a checksum of its content, since the Parquet files of DuckDB have none.
-        """
+        """Write a query's rows, in the table's order, as durable and uncommitted files of up to about `FILE_ROWS`."""
         layout = self.layout
         if not all(value and re.fullmatch(r"[\w.-]+", value, re.ASCII) for value in partition):
             raise ValueError(f"The partition {partition} of {self.name} cannot be part of a path.")
@@ -148,27 +153,38 @@ class Table:
             f"{identifier(name)}::{kind} AS {identifier(name)}" for name, kind in layout.columns.items()
         )
         order = f"ORDER BY {layout.order_by}" if layout.order_by else ""
-        draft = self.storage.draft("/".join([self.name, *folders]))
+        drafts = self.storage.drafts("/".join([self.name, *folders]))
+        prefix = f"draft-{uuid4().hex}"
         try:
-            [(_, rows, size, _, statistics, *_)] = db.execute(
-                f"COPY (SELECT {columns} FROM ({query}) {order}) TO {quoted(str(draft))} "
-                "(FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE 61440, RETURN_STATS)",
+            written = db.execute(
+                f"COPY (SELECT {columns} FROM ({query}) {order}) TO {quoted(str(drafts))} "
+                f"({_PARQUET_OPTIONS}, FILENAME_PATTERN '{prefix}-{{i}}', OVERWRITE_OR_IGNORE, RETURN_STATS)",
                 parameters,
             ).fetchall()
-            if not rows:
-                return []
-            path = "/".join([*folders, f"{uuid4().hex[-16:]}-{_checksum(chunks_of(draft))}.parquet"])
-            self.storage.publish(draft, f"{self.name}/{path}")
-        finally:
-            draft.unlink(missing_ok=True)
-        ranges = {}
-        for column in layout.statistics:
-            if "min" in (found := statistics[identifier(column)]):
-                ranges[column] = (
-                    _number(found["min"], layout.columns[column]),
-                    _number(found["max"], layout.columns[column]),
+            return [
+                DataFile(
+                    self._publish(Path(draft), folders), size, rows, wall_clock.now(), partition, self._ranges(stats)
                 )
-        return [DataFile(path, size, rows, wall_clock.now(), partition, ranges)]
+                for draft, rows, size, _, stats, *_ in written
+                if rows
+            ]
+        finally:
+            for draft in drafts.glob(f"{prefix}-*"):
+                draft.unlink()
+
+    def _publish(self, draft: Path, folders: Sequence[str]) -> str:
+        """Put a file in place, under a name that ends with its checksum. DuckDB's Parquet files have none inside."""
+        path = "/".join([*folders, f"{token_hex(8)}-{_checksum(chunks_of(draft))}.parquet"])
+        self.storage.publish(draft, f"{self.name}/{path}")
+        return path
+
+    def _ranges(self, statistics: Mapping[str, Mapping[str, str]]) -> dict[str, tuple[int, int]]:
+        ranges = {}
+        for column in self.layout.statistics:
+            found, kind = statistics[identifier(column)], self.layout.columns[column]
+            if "min" in found:
+                ranges[column] = _number(found["min"], kind), _number(found["max"], kind)
+        return ranges
 
     def verify(self, files: Iterable[DataFile]) -> None:
         """Raise `Damaged` for the first of these files that is missing or has changed."""

@@ -202,6 +202,15 @@ def drop_generations(server: Server, name: str, *, keep: int | None) -> None:
         server.calls([("UNLINK", key) for key in keys])
 
 
+def drop_game(server: Server, name: str) -> None:
+    """Delete all that Redis holds of a game. The next process to open it rebuilds it from the archive."""
+    keys = GameKeys(name)
+    server.call("DEL", keys.identity)
+    found = server.scan(keys.prefix + "*")
+    while some := list(islice(found, 2000)):
+        server.calls([("UNLINK", key) for key in some])
+
+
 def _has_lost_an_edit(found: Identity, known: Identity) -> bool:
     """Whether Redis went back to an earlier definition, as it does when it loses writes or is restored."""
     same_state = (found.generation, found.fingerprint) == (known.generation, known.fingerprint)

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from schemas import limits
 from schemas.game import Game, parse_game
-from schemas.problems import BadInput
+from schemas.problems import BadInput, Problem
 from service.bootstrap.encoding import text_encoding
 
 DEFAULT_GAME = Path("game.toml")
+UNFINISHED_RESTORE = "unfinished-restore"
+"""A file that is in the data folder while a restore is replacing the store."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,13 @@ class Settings:
     def has_store(self) -> bool:
         """Whether there may be a store already. It is false when opening one would only create it."""
         return bool(self.redis or self.archive) or any((self.data / part).is_dir() for part in ("redis", "archive"))
+
+    def refuse_unfinished_restore(self) -> None:
+        if (self.data / UNFINISHED_RESTORE).exists():
+            raise Problem(
+                f"A restore to {self.data} has not finished, so the store may be incomplete. Wait for it or, if it was "
+                "interrupted, run `onemore restore` again."
+            )
 
 
 def find_game(path: Path | None) -> Path | None:

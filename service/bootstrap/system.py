@@ -62,6 +62,7 @@ def open_parts(settings: Settings, *, create: bool, afresh: bool = False) -> Ite
     store, or for one that is to start `afresh`.
     """
     game, location = read_game(settings.game), settings.archive_location
+    settings.refuse_unfinished_restore()
     if not create and not settings.has_store:
         raise NoStore(f"in {settings.data}")
     _make_private(settings.data)

@@ -1,4 +1,4 @@
-"""Commands on a store that exists: status, keys, snapshot, rebuild and backup. Also the schemas."""
+"""Commands on a store that exists: status, keys, snapshot and rebuild. Also the schemas."""
 
 import json
 from contextlib import ExitStack
@@ -192,21 +192,6 @@ def rebuild(
     else:
         say("The rebuilt state is live.")
         say_table({name.capitalize(): value for name, value in figures.items()})
-
-
-def backup(
-    target: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder. It becomes a data folder itself.")],
-    data: Data = DATA,
-) -> None:
-    """Copy the data folder: its embedded Redis and logs.
-
-    The service may keep running.
-    """
-    from service.bootstrap.embedded.backup import back_up
-
-    with progress("Copying"):
-        parts = back_up(data, target)
-    say(f"Copied {' and '.join(parts)} to {target}.")
 
 
 def schema() -> None:

@@ -1,1 +1,1 @@
-"""The Redis server that Onemore starts by itself in the data folder, and the backup of that folder."""
+"""The Redis server that Onemore starts by itself in the data folder."""

@@ -83,6 +83,20 @@ def embedded_redis(folder: Path) -> Iterator[str]:
                 supervised.wait_if_last()
 
 
+def is_in_use(folder: Path) -> bool:
+    """Say whether any process has joined the server of this folder."""
+    if not (folder / "users.lock").exists():
+        return False
+    import fcntl
+
+    with (folder / "users.lock").open() as users:
+        try:
+            fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
 def _major_version(program: str) -> int:
     """0 if it does not run."""
     with suppress(OSError, subprocess.TimeoutExpired):

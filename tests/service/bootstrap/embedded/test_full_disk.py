@@ -5,8 +5,9 @@ from itertools import count
 import pytest
 
 from schemas.problems import Problem
-from service.bootstrap.embedded.backup import back_up
+from service.bootstrap.backup import back_up
 from service.bootstrap.embedded.server import embedded_redis
+from service.bootstrap.settings import Settings
 from tests.support.needs import eventually, need, program
 from tests.support.processes import Service, onemore
 
@@ -81,7 +82,7 @@ def test_starting_on_a_full_disk_or_backing_up_to_one_gives_a_message_and_leaves
     fill(disk)
     assert "free space" in onemore("serve", "--port", 0, "--data", disk / "data", expect=1).stderr
     with embedded_redis(tmp_path / "data/redis"), pytest.raises(Problem, match="No backup was made"):
-        back_up(tmp_path / "data", disk / "copy")
+        back_up(Settings(None, tmp_path / "data"), disk / "copy")
     assert sorted(each.name for each in disk.iterdir()) == ["ballast", "data"]
     (disk / "ballast").unlink()
     with embedded_redis(disk / "data/redis"):
