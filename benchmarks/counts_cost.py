@@ -75,7 +75,7 @@ def fill(archive: Archive) -> None:
         update_parts(archive, GAME)
         [table] = (table for name, table in archive.tables().items() if name.startswith("session_parts"))
         empty = ", ".join(f"NULL::{kind} AS {name}" for name, kind in table.layout.columns.items())
-        db.execute(f"CREATE VIEW added AS (SELECT {empty} LIMIT 0) UNION ALL BY NAME ({_PARTS} ORDER BY day, key)")
+        db.execute(f"CREATE VIEW added AS (SELECT {empty} LIMIT 0) UNION ALL BY NAME ({_PARTS})")
         table.append(db, "added")
 
 

@@ -68,7 +68,7 @@ def fill(settings):
     with open_system(settings) as system:
         end = now()
         Sender("puzzle", 4_000, 60, 1, end, follow=False).send_history(system, lambda _: None)
-        take_snapshot(system.namespace.current(), list(system.log.offset_ranges()), "first", Scope())
+        take_snapshot(system, "first", Scope())
         feed(system, newcomers(end), first_play=end - DAY)
 
 

@@ -25,7 +25,6 @@ from benchmarks.meters import cpu_seconds, machine, peak_megabytes
 from consumers.jobs.snapshot_schedule import new_request
 from consumers.jobs.snapshots import take_snapshot
 from consumers.runtime.wall_clock import now
-from consumers.store.snapshots import save_snapshot
 from schemas.snapshot import Scope
 from schemas.times import HOUR, SECOND, parse_time
 from service.bootstrap.settings import Settings
@@ -70,7 +69,7 @@ def fill(settings: Settings, players: int) -> None:
         crowd = (HistoryItem(at, who, json.dumps(opening(who, "crowd") | {"time": at}).encode()) for who, at in moments)
         feed(system, crowd, first_play=end - HOUR)
         store = system.namespace.current()
-        save_snapshot(store, take_snapshot(store, list(system.log.offset_ranges()), new_request(Scope()).id, Scope()))
+        take_snapshot(system, new_request(Scope()).id, Scope())
 
 
 def ask(url: str, players: int, done: Callable[[], bool]) -> list[float]:

@@ -316,7 +316,8 @@ def _visits_sql(parts: str, game: Game) -> str:
 
     That number, `away`, is at most a month, and is a month for a new player. Sorting the parts is most of the cost of
     the activity table, so the same sort counts sessions too: one begins where a gap follows the previous part. That is
-    exact unless one of a player's parts lies inside another, and `nested` names each player for whom one does.
+    exact unless one of a player's parts lies inside another, and `nested` names each player for whom one does. The
+    hash only breaks ties in the same way each time, and sorts faster than its two columns.
     """
     begins_session = f"coalesce(start_time - lag(last_time) OVER in_order > {game.sessions.gap}, true)"
     is_nested = "last_time < lag(last_time) OVER in_order OR start_time < lag(start_time) OVER in_order"
@@ -327,7 +328,7 @@ def _visits_sql(parts: str, game: Game) -> str:
             SELECT day, day - lag(day) OVER in_order AS away,
                 {"is_session" if game.by_summaries else begins_session} AS begins_session,
                 CASE WHEN {"false" if game.by_summaries else is_nested} THEN player END AS nested
-            FROM {parts} WINDOW in_order AS (PARTITION BY player ORDER BY first_time, last_time, start_time)
+            FROM {parts} WINDOW in_order AS (PARTITION BY player ORDER BY first_time, hash(start_time, last_time))
         )
         GROUP BY ALL"""
 

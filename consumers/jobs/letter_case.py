@@ -11,9 +11,10 @@ from consumers.history.counts import latest_ids
 from consumers.jobs.system import System
 from consumers.store.players import key_of, read_accounts
 from consumers.store.totals import read_totals
+from schemas.events import UUID_PATTERN
 from schemas.times import DAY
 
-UUID = re.compile(r"\{?[0-9A-Fa-f]{8}(?:-?[0-9A-Fa-f]{4}){3}-?[0-9A-Fa-f]{12}\}?")
+_UUID = re.compile(UUID_PATTERN)
 _SAMPLE = 64
 _EVERY_SECONDS = 60
 
@@ -41,9 +42,9 @@ def check_letter_case(system: System) -> None:
     store = system.namespace.refresh()
     with system.archive.read() as reading:
         latest = latest_ids(reading, max(read_totals(store).played - DAY, 0), _SAMPLE)
-    sent = [each for each in latest if UUID.fullmatch(each)]
+    sent = [each for each in latest if _UUID.fullmatch(each)]
     accounts = filter(None, read_accounts(store, [key_of(store, each) for each in sent]))
-    ids = list({player.id for _, player in accounts if UUID.fullmatch(player.id)})
+    ids = list({player.id for _, player in accounts if _UUID.fullmatch(player.id)})
     others = read_accounts(store, [key_of(store, each.lower() if each.isupper() else each.upper()) for each in ids])
     split = sum(bool(other and other[1].id != each) for each, other in zip(ids, others, strict=True))
     store.server.call("HSET", store.keys.letter_case, "split", split, "sampled", len(ids))

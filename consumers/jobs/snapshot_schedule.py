@@ -7,6 +7,7 @@ import time
 from typing import NamedTuple
 
 from consumers.jobs.runner import JobProcess
+from consumers.jobs.snapshots import take_snapshot
 from consumers.jobs.system import System
 from consumers.runtime.wall_clock import now
 from consumers.store.lease import is_rebuilding
@@ -104,8 +105,6 @@ class Schedule:
 
 
 def take_requested_snapshot(system: System, request_json: str, _stopping: threading.Event) -> None:
-    """The job. Only its process loads the studies' libraries."""
-    from consumers.jobs.snapshots import take_snapshot
-
+    """The job that runs in the other process."""
     request = SnapshotRequest.model_validate_json(request_json)
     take_snapshot(system, request.id, request.scope)

@@ -1,22 +1,18 @@
 """Takes a snapshot: samples the players in the archive, and runs every study on them."""
 
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
-
-from threadpoolctl import threadpool_limits
 
 from consumers.history import History, open_history
 from consumers.history.choice import EVERYONE, PlayerChoice
 from consumers.history.counts import Counts, count_players, last_play
 from consumers.history.studies import StudySample, draw_sample, too_lately
+from consumers.jobs.studies import NetworkStudies, study_features, study_journeys
 from consumers.jobs.system import System
 from consumers.models.feed.report import report_gaps
-from consumers.models.impact.study import study_impact
-from consumers.models.impact.win_ratio import study_win_ratio
 from consumers.models.learned import OLDER_DAYS, Learned
-from consumers.models.network.influence import study_network
-from consumers.models.network.player_types import study_types
-from consumers.models.network.retention import study_retention
-from consumers.models.network.sdbn import Transitions, refit
+from consumers.models.network.sdbn import Transitions
+from consumers.players.timeline import GameTimeline
 from consumers.runtime.wall_clock import now
 from consumers.store.alarms import describe_alarms
 from consumers.store.models import read_learned
@@ -29,10 +25,8 @@ from schemas.analytics import ValueAtRisk
 from schemas.filters import each_of
 from schemas.parts import Missing
 from schemas.problems import Unavailable
-from schemas.snapshot import Impacts, Omission, Population, Scope, Snapshot, SnapshotCounts
+from schemas.snapshot import Omission, Population, Scope, Snapshot, SnapshotCounts
 from schemas.times import DAY, format_time, parse_time
-
-_SEED = 0
 
 
 def take_snapshot(system: System, snapshot_id: str, scope: Scope) -> Snapshot:
@@ -49,50 +43,68 @@ def make_snapshot(
     history: History, learned: Learned, snapshot_id: str, scope: Scope, value: ValueAtRisk | None = None
 ) -> Snapshot:
     """Run every study and count. The same history and models give the same results. Raises BadInput."""
-    game, timeline = history.game, learned.timeline
-    as_of = timeline.game_clock() or last_play(history)
-    choice, since = PlayerChoice(each_of(scope.segment)), _since(scope, as_of)
-    sample = draw_sample(history, timeline, choice, since)
-    early, lifetime, journeys = sample.early.features(), sample.lifetime.features(), sample.paths.journeys()
-    counts = Counts(history, timeline, choice, since)
-    players, sessions = count_players(history)
+    with ThreadPoolExecutor(1, "studies") as executor:
+        draft = SnapshotDraft(history, learned.timeline, scope, executor)
+        draft.study_models(learned)
+        return draft.finish(snapshot_id, value)
 
-    transitions = Transitions.total(each for day, each in learned.days.items() if day >= since // DAY)
-    network = refit(transitions, len(game.activations))
-    network_part = study_network(game, transitions)
-    if since and OLDER_DAYS in learned.days and since // DAY <= max(learned.days) - limits.COUNTED_DAYS:
-        network_part = Missing(
-            unavailable=f"Counts are kept by day for the last {limits.COUNTED_DAYS} days only. Choose a later start."
+
+class SnapshotDraft:
+    """A snapshot in three steps, between which the caller may do other work while the executor runs the studies.
+
+    The first step needs no model, so the impact studies can run while history is still being learned.
+    """
+
+    def __init__(self, history: History, timeline: GameTimeline, scope: Scope, executor: Executor) -> None:
+        self._history, self._game, self._timeline = history, history.game, timeline
+        self._scope, self._executor = scope, executor
+        self._as_of = timeline.game_clock() or last_play(history)
+        self._choice, self._since = PlayerChoice(each_of(scope.segment)), _since(scope, self._as_of)
+        sample = self._sample = draw_sample(history, timeline, self._choice, self._since)
+        self._features = executor.submit(
+            study_features, self._game, sample.early.features(), sample.lifetime.features()
         )
-    with threadpool_limits(1):  # This leaves the other cores to events and queries.
+
+    def study_models(self, learned: Learned) -> None:
+        """Start the studies of the network. `learned` must have the draft's timeline."""
+        self._learned = learned
+        transitions = Transitions.total(each for day, each in learned.days.items() if day >= self._since // DAY)
+        self._journeys = self._executor.submit(study_journeys, self._game, transitions, self._sample.paths.journeys())
+
+    def finish(self, snapshot_id: str, value: ValueAtRisk | None) -> Snapshot:
+        """Count the tables, wait for the studies, and put the snapshot together."""
+        history, game, timeline, learned = self._history, self._game, self._timeline, self._learned
+        counts = Counts(history, timeline, self._choice, self._since)
+        players, sessions = count_players(history)
         snapshot = Snapshot(
             id=snapshot_id,
-            as_of=format_time(as_of or now()),
+            as_of=format_time(self._as_of or now()),
             taken_at=format_time(now()),
             definition=game.fingerprint(),
-            scope=scope,
+            scope=self._scope,
             counts=SnapshotCounts(**dict(counts_of(history.progress)), players=players, sessions=sessions),
             game=summarise(game),
-            impact=Impacts(
-                early=study_impact(game, early, "early", _SEED),
-                lifetime=study_impact(game, lifetime, "lifetime", _SEED),
-            ),
-            win_ratio=study_win_ratio(game, early, lifetime, _SEED),
-            network=network_part,
-            retention=study_retention(network, journeys, _SEED),
-            player_types=study_types(game, network, journeys, _SEED),
             track_record=learned.state.track.report(game),
             activity=counts.activity(),
             cohorts=counts.cohorts(),
             weekly_cohorts=counts.cohorts("week"),
             progress=counts.funnel(),
-            comparisons=Counts(history, timeline, EVERYONE, since).comparisons(),
+            comparisons=Counts(history, timeline, EVERYONE, self._since).comparisons(),
             gaps=report_gaps(timeline, game),
             alarms=describe_alarms(learned.watch, game).alarms,
             value=value,
+            **self._features.result()._asdict(),
+            **self._network_studies()._asdict(),
         )
-    populations = _populations(snapshot, sample, timeline.cutoff - game.churn_after)
-    return snapshot.model_copy(update={"populations": populations})
+        populations = _populations(snapshot, self._sample, timeline.cutoff - game.churn_after)
+        return snapshot.model_copy(update={"populations": populations})
+
+    def _network_studies(self) -> NetworkStudies:
+        studies, days = self._journeys.result(), self._learned.days
+        if self._since and OLDER_DAYS in days and self._since // DAY <= max(days) - limits.COUNTED_DAYS:
+            why = f"Counts are kept by day for the last {limits.COUNTED_DAYS} days only. Choose a later start."
+            return studies._replace(network=Missing(unavailable=why))
+        return studies
 
 
 def _read_live(system: System, scope: Scope) -> tuple[Store, Learned, ValueAtRisk | None]:

@@ -1,9 +1,15 @@
 """From files to answers with no set-up: an import into a temporary archive, and a snapshot. It needs no Redis."""
 
+import os
 import shutil
+import signal
 from collections.abc import Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
+from multiprocessing import get_context, parent_process
 from pathlib import Path
+from threading import Thread
 from typing import NamedTuple
 
 from consumers.archive import Archive
@@ -14,16 +20,20 @@ from consumers.history.players import build_players
 from consumers.history.sessions import Chunk, SessionColumns
 from consumers.jobs.learning import OnProgress, learn_history
 from consumers.jobs.snapshot_schedule import new_request
-from consumers.jobs.snapshots import make_snapshot
+from consumers.jobs.snapshots import SnapshotDraft
+from consumers.jobs.studies import load_libraries
 from consumers.models.learned import Learned
 from consumers.models.risk.learning import publish
 from consumers.players.player import Player
+from consumers.players.rules import Rules
 from consumers.players.timeline import GameTimeline
+from consumers.runtime.collector import collect_seldom
 from consumers.runtime.wall_clock import now
 from schemas.analytics import ValueAtRisk
 from schemas.answers import Risk
 from schemas.game import Game
 from schemas.imports import ImportReport
+from schemas.problems import Problem
 from schemas.snapshot import Scope, Snapshot
 from service.importer.history import History as FileHistory
 from service.importer.importing import archive_history, note_outcome
@@ -41,19 +51,21 @@ class Analysis(NamedTuple):
 
 def analyze(files: FileHistory, game: Game, out: Path, as_of: int | None, progress: OnProgress) -> Analysis:
     """Write everything to `out` but the definition, which is there already."""
-    with _temporary_archive(game) as archive:
+    with _study_process() as studies, _temporary_archive(game) as archive:
         imported = archive_history(archive, game, files)
         write_rejected(out / "rejected.csv", files.rejections())
         settle_claims(archive)
         # History is read only once, so its parts are computed on the fly and never stored.
         with open_history(archive, game) as history:
-            learned, players = _learn_and_score(history, as_of or 0, progress)
-            write_csv(out / "players.csv", risk_rows(players))
-            value = _value_at_risk(players) if game.value and publish(learned.state) else None
-            snapshot = make_snapshot(history, learned, new_request(Scope()).id, Scope(), value)
+            learned, players, draft = _learn(history, as_of or 0, studies, progress)
+            draft.study_models(learned)
+            risks = _score(players, learned, history.rules)
+            write_csv(out / "players.csv", risk_rows(risks))
+            value = _value_at_risk(risks) if game.value and publish(learned.state) else None
+            snapshot = draft.finish(new_request(Scope()).id, value)
     note_outcome(imported, snapshot.counts.players, snapshot.counts.sessions, learned.timeline, game)
     write_snapshot(out, snapshot)
-    return Analysis(imported, snapshot, players)
+    return Analysis(imported, snapshot, risks)
 
 
 @contextmanager
@@ -66,17 +78,48 @@ def _temporary_archive(game: Game) -> Iterator[Archive]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _learn_and_score(history: History, clock: int, progress: OnProgress) -> tuple[Learned, list[Risk]]:
-    players: list[Player] = []
+@contextmanager
+def _study_process() -> Iterator[Executor]:
+    """The studies take about as long as learning does, so they run beside it on another core."""
+    with ProcessPoolExecutor(1, get_context("spawn"), _prepare_study_process) as executor:
+        executor.submit(load_libraries)
+        try:
+            yield executor
+        except BrokenProcessPool:
+            raise Problem("The process that runs the studies was killed, perhaps for want of memory.") from None
 
-    def keep_players(chunk: Chunk, sessions: SessionColumns, timeline: GameTimeline) -> None:
+
+def _prepare_study_process() -> None:
+    def end_with_parent() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it without a traceback.
+    Thread(target=end_with_parent, daemon=True).start()
+    collect_seldom()
+
+
+def _learn(
+    history: History, clock: int, studies: Executor, progress: OnProgress
+) -> tuple[Learned, list[Player], SnapshotDraft]:
+    """Learn history and build its players. The snapshot is begun as soon as the gaps in the feed are known."""
+    players: list[Player] = []
+    drafts: list[SnapshotDraft] = []
+
+    def each_chunk(chunk: Chunk, sessions: SessionColumns, timeline: GameTimeline) -> None:
+        if not drafts:
+            drafts.append(SnapshotDraft(history, timeline, Scope(), studies))
         players.extend(each for each in build_players(history, chunk, sessions, timeline.clock) if each.events)
 
-    learned = learn_history(history, clock, progress, keep_players)
+    return learn_history(history, clock, progress, each_chunk), players, drafts[0]
+
+
+def _score(players: list[Player], learned: Learned, rules: Rules) -> list[Risk]:
     played = max((player.last_seen for player in players), default=0)
-    scorer = Scorer(history.rules, publish(learned.state), learned.timeline, played, now())
+    scorer = Scorer(rules, publish(learned.state), learned.timeline, played, now())
     risks = map(scorer.risk, players)
-    return learned, sorted(risks, key=lambda each: (each["state"] != "active", -(each["risk"] or 0), each["player_id"]))
+    return sorted(risks, key=lambda each: (each["state"] != "active", -(each["risk"] or 0), each["player_id"]))
 
 
 def _value_at_risk(players: list[Risk]) -> ValueAtRisk:

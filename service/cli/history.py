@@ -119,7 +119,7 @@ def analyze(
             _keep(out / "game.toml", text)
         except OSError as error:
             raise BadInput(f"Cannot write to {out}: {error.strerror}. Choose another --out.") from None
-        from service.cli import analysis  # The studies take seconds to load, and a mistake should not wait for them.
+        from service.cli import analysis
 
         with progress("Learning") as advance:
             found = analysis.analyze(history, parse_game(text), out, moment, advance)

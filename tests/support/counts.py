@@ -5,8 +5,8 @@ Its columns are `player` and `time`, and where the game has them `value`, `step`
 
 import pandas as pd
 
-from consumers.store.analytics import Analytics
 from schemas.times import DAY, MINUTE
+from service.queries.analytics import Analytics, player_choice
 
 
 def day_numbers(times, zone):
@@ -19,12 +19,12 @@ def as_date(day):
 
 
 class PlainCounts:
-    def __init__(self, events, zone, clock, segment=None):
+    def __init__(self, events, zone, clock, *segments):
         events = events.sort_values(["player", "time"], ignore_index=True)
         self.last_step = events.step.max() if "step" in events else None
-        if segment:
-            name, value = segment.split(":")
-            events = events[events.groupby("player")[name].transform("last") == value].reset_index(drop=True)
+        wanted = pd.DataFrame([each.split(":") for each in segments], columns=["name", "value"])
+        for name, values in wanted.groupby("name").value:
+            events = events[events.groupby("player")[name].transform("last").isin(values)].reset_index(drop=True)
         events["day"] = day_numbers(events.time, zone)
         events["after"] = events.day - events.groupby("player").day.transform("min")
         self.events, self.clock, self.today = events, clock, day_numbers([clock], zone)[0]
@@ -98,8 +98,8 @@ class PlainCounts:
         }
 
 
-def analytics(pipeline, segment=None):
-    return Analytics(pipeline.store, pipeline.totals(), segment)
+def analytics(pipeline):
+    return Analytics(pipeline.system)
 
 
 def assert_rows(found, expected):
@@ -108,7 +108,8 @@ def assert_rows(found, expected):
         assert {name: getattr(row, name) for name in wanted} == wanted
 
 
-def assert_days_and_cohorts(counts, plain):
-    assert_rows(counts.activity().days, plain.activity())
+def assert_days_and_cohorts(counts, plain, *segments):
+    choice = player_choice(segments)
+    assert_rows(counts.activity(choice).days, plain.activity())
     for by in ("day", "week"):
-        assert_rows(counts.cohorts(by).cohorts, plain.cohorts(by))
+        assert_rows(counts.cohorts(choice, by).cohorts, plain.cohorts(by))

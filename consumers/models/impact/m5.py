@@ -11,6 +11,7 @@
 For speed, splits are sought among `BINS` quantiles of each feature, and the smallest leaf grows with the data.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -87,26 +88,25 @@ class _Grower:
         self._flat_enough = 0.05 * y.std()
         self._edges = [_edges(column) for column in x.T]
         bins = [k * BINS + np.searchsorted(edges, x[:, k]) for k, edges in enumerate(self._edges)]
-        self._bins = np.column_stack(bins).astype(np.int32)
+        self._bins = np.column_stack(bins)
 
     def grow(self, rows: Ints, above: frozenset[int], histogram: Floats | None = None, depth: int = 0) -> _TreeNode:
         best = None
-        if len(rows) >= 2 * self._smallest_leaf and depth < self._DEEPEST and self._y[rows].std() > self._flat_enough:
+        if len(rows) >= 2 * self._smallest_leaf and depth < self._DEEPEST and not self._is_flat(rows):
             histogram = self._histogram(rows) if histogram is None else histogram
             best = self._best_split(histogram)
         if best is None or histogram is None:
-            z = self._z[rows]
+            z = self._z.take(rows, axis=0)
             return _linear_node(z.T @ z, frozenset(), frozenset())
 
         feature, last_bin = divmod(best, BINS)
-        goes_left = self._bins[rows, feature] <= best
+        goes_left = self._bins[:, feature][rows] <= best
         sides = [rows[goes_left], rows[~goes_left]]
         # Count the smaller side; the other is what remains.
         smaller = self._histogram(min(sides, key=len))
         counts = (smaller, histogram - smaller) if len(sides[0]) <= len(sides[1]) else (histogram - smaller, smaller)
-        left, right = (
-            self.grow(side, above | {feature}, count, depth + 1) for side, count in zip(sides, counts, strict=True)
-        )
+        left = self.grow(sides[0], above | {feature}, counts[0], depth + 1)
+        right = self.grow(sides[1], above | {feature}, counts[1], depth + 1)
 
         node = _linear_node(left.gram + right.gram, left.tested | right.tested | {feature}, above)
         squared_error, parameters = left.squared_error + right.squared_error, left.parameters + right.parameters + 1
@@ -115,20 +115,30 @@ class _Grower:
             node.split = (feature, float(self._edges[feature][last_bin]), left, right)
         return node
 
+    def _is_flat(self, rows: Ints) -> bool:
+        """This is `std` without its overhead, which most of a tree's nodes are too small to repay."""
+        y = self._y[rows]
+        y -= np.add.reduce(y) / len(y)
+        return math.sqrt(np.add.reduce(y * y) / len(y)) <= self._flat_enough
+
     def _histogram(self, rows: Ints) -> Floats:
         """(3, F, BINS): the count, the sum and the sum of squares of the labels."""
-        bins, y = self._bins[rows].ravel().astype(np.intp), np.repeat(self._y[rows], self._width)
+        bins, y = self._bins.take(rows, axis=0).ravel(), self._y[rows].repeat(self._width)
         sums = [np.bincount(bins, weights, self._width * BINS) for weights in (None, y, y * y)]
         return np.array(sums, dtype=np.float64).reshape(3, self._width, BINS)
 
     def _best_split(self, histogram: Floats) -> int | None:
         """The last bin of the left side, as an index into (F, BINS)."""
-        left = histogram.cumsum(axis=2)
-        right = left[:, :, -1:] - left
+        sides = np.empty((2, *histogram.shape))
+        left = histogram.cumsum(axis=2, out=sides[0])
+        np.subtract(left[:, :, -1:], left, out=sides[1])
+        n, total, squares = sides[:, 0], sides[:, 1], sides[:, 2]
         # n·sd = √(n·Σy² − (Σy)²)
-        spread = sum(np.sqrt(np.maximum(n * squares - total * total, 0)) for n, total, squares in (left, right))
-        spread = np.where(np.minimum(left[0], right[0]) >= self._smallest_leaf, spread, np.inf)
-        return int(spread.argmin()) if spread.min() < np.inf else None
+        each = np.sqrt(np.maximum(n * squares - total * total, 0))
+        spread = each[0] + each[1]
+        spread[np.minimum(n[0], n[1]) < self._smallest_leaf] = np.inf
+        best = int(spread.argmin())
+        return best if spread.flat[best] < np.inf else None
 
 
 def _edges(column: Floats) -> Floats:
@@ -144,20 +154,22 @@ def _edges(column: Floats) -> Floats:
 
 def _inflated(squared_error: float, parameters: int, rows: float) -> float:
     factor = (rows + 2 * parameters) / (rows - parameters) if rows > parameters else np.inf
-    return float(np.sqrt(squared_error + 1e-12) * factor)
+    return math.sqrt(squared_error + 1e-12) * factor
 
 
 def _linear_node(gram: Floats, tested: frozenset[int], above: frozenset[int]) -> _TreeNode:
     """Least squares on the candidate features, then backward elimination."""
-    rows, means = gram[-2, -2], gram[-2] / gram[-2, -2]
-    scatter = gram - rows * np.outer(means, means)
-    variation = scatter.diagonal()
-    kept = np.array([k for k in sorted(tested | above) if variation[k] > 1e-9 * gram[k, k]], dtype=np.intp)
-    weights, squared_error, terms = np.zeros(len(gram) - 1), max(variation[-1], 0.0), 0
-    if len(kept):
+    rows = float(gram[-2, -2])
+    means, weights = gram[-2] / rows, np.zeros(len(gram) - 1)
+    variation = gram.diagonal() - rows * (means * means)
+    varies = (variation > 1e-9 * gram.diagonal()).tolist()
+    squared_error, terms = max(float(variation[-1]), 0.0), 0
+    if candidates := [k for k in sorted(tested | above) if varies[k]]:
+        kept = np.array(candidates)
+        scatter = gram.take(kept, axis=0) - rows * (means[kept, None] * means)
         scale = np.sqrt(variation[kept])
-        inverse = np.linalg.inv(scatter[np.ix_(kept, kept)] / np.outer(scale, scale) + _RIDGE * np.eye(len(kept)))
-        with_label = scatter[kept, -1] / scale
+        inverse = np.linalg.inv(scatter.take(kept, axis=1) / (scale[:, None] * scale) + _RIDGE * np.eye(len(kept)))
+        with_label = scatter[:, -1] / scale
         slopes = inverse @ with_label
         squared_error = max(squared_error - slopes @ with_label, 0.0)
         active, terms = np.ones(len(kept), bool), len(kept)
@@ -169,7 +181,7 @@ def _linear_node(gram: Floats, tested: frozenset[int], above: frozenset[int]) ->
             if cost[k] > price and terms < rows / 2:
                 break
             along = inverse[:, k] / inverse[k, k]
-            slopes, inverse = slopes - along * slopes[k], inverse - np.outer(along, inverse[k])
+            slopes, inverse = slopes - along * slopes[k], inverse - along[:, None] * inverse[k]
             active[k], terms, squared_error = False, terms - 1, squared_error + cost[k]
             price = min(price, 2 * squared_error / (rows - terms - 1)) if rows > terms + 1 else np.inf
         weights[kept] = np.where(active, slopes / scale, 0.0)

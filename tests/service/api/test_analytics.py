@@ -49,6 +49,25 @@ def test_the_csv_of_a_segment_equals_pandas(game, plays):
         pd.testing.assert_frame_equal(table(game, name, segment="platform:ios", by=by)[list(expected)], expected)
 
 
+def test_several_segments_hold_together_in_a_table_and_in_its_pages_download(game, plays):
+    latest = plays.drop_duplicates("player", keep="last")
+    asked = {"segment": ["platform:ios", "version:2"]}
+    assert table(game, "cohorts", **asked).players.sum() == len(latest.query("platform == 'ios' and version == 2"))
+    assert "segment=platform%3Aios&amp;segment=version%3A2" in game.get("/cohorts", params=asked).text
+
+
+def test_without_its_archive_a_process_explains_itself_and_still_serves_risk(game, plays, tmp_path):
+    with Service("serve", "--role", "api", "--archive", tmp_path / "other", cwd=game.folder) as astray:
+        for path in ("/v1/activity", "/v1/cohorts", "/v1/progress", "/v1/comparisons", "/v1/snapshots", "/activity"):
+            reply = astray.get(path)
+            assert (reply.status_code, "--archive" in reply.text) == (503, True), path
+        player = plays.player.iloc[-1]
+        assert astray.read(f"/v1/players/{player}/risk")["risk"] is not None
+        assert astray.read(f"/v1/players/{player}")["sessions"]
+        assert astray.read("/v1/overview")["events_by_hour"] == []
+        assert "Activity and retention cannot be shown" in astray.get("/").text
+
+
 def test_the_wall_and_the_worse_arm_are_found(game):
     assert table(game, "progress").query("wall").step.tolist() == [WALL]
     [d1] = table(game, "comparisons", baseline="arm:A").query("by == 'arm' and measure == 'd1'").itertuples()
@@ -90,7 +109,6 @@ def test_the_overview_the_report_and_the_files_tell_the_same(game):
 @pytest.mark.parametrize(
     ("path", "words"),
     [
-        ("/v1/activity?segment=platform:ios&segment=version:1", "one segment at a time"),
         ("/v1/cohorts?segment=country:de", "platform"),
         ("/v1/comparisons?baseline=arm:C", "no player's first value"),
     ],

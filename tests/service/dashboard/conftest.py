@@ -26,9 +26,7 @@ def demo(tmp_path_factory):
         service.post("/v1/campaigns", json={"id": "brief", "holdout": 0.5, "window": "1s"}).raise_for_status()
         [data] = [redis.parent for redis in folder.glob("*/redis")]
         with open_system(Settings(None, data), create=False) as system:
-            store = system.namespace.current()
-            taken = take_snapshot(store, list(system.log.offset_ranges()), "now", Scope())
-            save_snapshot(store, before_a_patch(taken))
+            save_snapshot(system.archive, before_a_patch(take_snapshot(system, "now", Scope())))
         service.data = data
         yield service
 

@@ -151,12 +151,11 @@ def test_a_snapshot_of_a_segment_has_that_segments_retention_and_value(make_pipe
     Ranker(pipeline.tick(21).work().train().store).rank()
 
     def study(*segments):
-        return take_snapshot(pipeline.store, [0], f"s{len(''.join(segments))}", Scope(segment=segments))
+        return take_snapshot(pipeline.system, f"s{len(''.join(segments))}", Scope(segment=segments))
 
     ios, pc, both = study("platform:ios"), study("platform:pc"), study("platform:pc", "country:jp")
     assert [each.retention.observed for each in (ios, pc, both)] == [[120] * 2, [120] * 5, [80] * 5]
     assert [each.value.value for each in (ios, pc, both)] == [3, 4, 0]
-    assert [sum(row.players for row in each.cohorts.cohorts) for each in (ios, pc)] == [121, 121]
-    assert "one segment at a time" in both.cohorts.unavailable
+    assert [sum(row.players for row in each.cohorts.cohorts) for each in (ios, pc, both)] == [121, 121, 80]
     assert "reach session 5" not in str(findings(ios))
     assert "100% reach session 5" in str(findings(pc))

@@ -1,32 +1,35 @@
-"""The analysts' counts, through the real worker and Redis, against pandas."""
+"""The analysts' counts, through the real log and archive, against pandas."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from consumers.players.player import pack
+from consumers.history import update_parts
 from consumers.players.timeline import Gap
 from schemas import limits
 from schemas.parts import Missing
-from schemas.problems import BadInput
-from schemas.times import DAY, MINUTE, SECOND
+from schemas.problems import BadInput, Unavailable
+from schemas.times import DAY, HOUR, MINUTE, SECOND
+from service.queries.analytics import player_choice
 from tests.support.counts import PlainCounts, analytics, assert_days_and_cohorts, assert_rows
-from tests.support.needs import ROOT, real_data
-from tests.support.pipeline import START, at, event
+from tests.support.needs import ROOT, eventually, real_data
+from tests.support.pipeline import START, at, event, guest_event, link
 
 ZONE = "Europe/Berlin"
 GAME = f"""
 timezone = "{ZONE}"
-segments = ["version"]
+segments = ["version", "arm"]
 compare = ["arm", "version"]
 value = {{ property = "value", window = "10d" }}
 progress = {{ property = "step", completed = {{ won = 1 }} }}
 """
 
 
-def deliver_badly(pipeline, events, every, batch=20_000):
+def deliver_badly(pipeline, events, every):
     """Shuffled, some twice and some days late. One player in ten begins as a guest, and a few are erased.
 
     Gives the events that should count, and the clock.
@@ -52,8 +55,9 @@ def deliver_badly(pipeline, events, every, batch=20_000):
     clock = int(events.time.max())
     ticks = np.minimum(events.time.min() + ((arrival - events.time.min()) // every + 1) * every, clock)
     for tick, numbers in ticks.groupby(ticks).groups.items():
-        pipeline.send(*(sent[each] for each in dice.permutation([*numbers, *numbers[::20]]))).work(batch=batch)
+        pipeline.send(*(sent[each] for each in dice.permutation([*numbers, *numbers[::20]]))).work()
         pipeline.tick((tick - START) / DAY)
+    update_parts(pipeline.system.archive, pipeline.game)  # The rest is counted from events that have no parts yet.
     for player in sorted(erased):
         pipeline.erase(player, (clock - START) / DAY)
     pipeline.work()
@@ -72,20 +76,20 @@ def simulated_events():
             row = {"player": f"p{player}", "time": time, "version": version, "value": dice.choice([0, 0, 0.99, -0.5])}
             if dice.random() < 0.8:
                 row |= {"step": dice.choice([step, step, step, 1]), "won": dice.randrange(2), "arm": arm}
-                step = min(step + row["won"] * dice.choice([1, 1, 2]), 8)
+                step = min(step + row["won"] * dice.choice([1, 1, 2, 30]), 70)
             rows.append(row)
             time += round(dice.choice([MINUTE, 20 * MINUTE, DAY, DAY, 4 * DAY]) * dice.expovariate(1)) + SECOND
     return pd.DataFrame(rows)
 
 
-@pytest.mark.parametrize(("shards", "batch"), [(1, 20_000), (3, 17)])
-def test_every_count_equals_pandas_after_disorder_links_and_erasures(make_pipeline, shards, batch):
-    pipeline = make_pipeline(GAME, shards=shards)
-    events, clock = deliver_badly(pipeline, simulated_events(), 2 * DAY, batch)
-    for segment in (None, "version:1.0.0", "version:2.0.0"):
-        counts, plain = analytics(pipeline, segment), PlainCounts(events, ZONE, clock, segment)
-        assert_days_and_cohorts(counts, plain)
-        assert_rows(counts.funnel().steps, plain.funnel())
+def test_every_count_equals_pandas_after_disorder_links_and_erasures(make_pipeline):
+    pipeline = make_pipeline(GAME, shards=2)
+    events, clock = deliver_badly(pipeline, simulated_events(), 10 * DAY)
+    counts = analytics(pipeline)
+    for segments in ([], ["version:1.0.0"], ["version:2.0.0", "arm:A"], ["arm:B", "arm:A", "arm:AA"]):
+        plain = PlainCounts(events, ZONE, clock, *segments)
+        assert_days_and_cohorts(counts, plain, *segments)
+        assert_rows(counts.funnel(player_choice(segments)).steps, plain.funnel())
 
     plain, rows = PlainCounts(events, ZONE, clock), analytics(pipeline).comparisons().comparisons
     for by in ("arm", "version"):
@@ -102,7 +106,7 @@ def test_a_real_game_equals_pandas_in_a_zone_with_summer_time(make_pipeline, nam
     file = pd.read_csv(real_data(name)).dropna(subset="player_id")
     events = pd.DataFrame({"player": file.player_id, "time": file.time * SECOND, "value": file.iloc[:, 1]})
     pipeline = make_pipeline(f'timezone = "{ZONE}"\nvalue = {{ property = "value" }}', shards=2)
-    events, clock = deliver_badly(pipeline, events, 60 * DAY)
+    events, clock = deliver_badly(pipeline, events, 200 * DAY)
     assert_days_and_cohorts(analytics(pipeline), PlainCounts(events, ZONE, clock))
 
 
@@ -124,12 +128,82 @@ def test_jo_wilders_funnel_equals_pandas_and_its_ending_is_no_wall(make_pipeline
     assert (steps[-1].step, steps[-1].wall, steps[-1].stopped == 0) == (23, False, knows_the_ending)
 
 
-def test_erasing_everybody_leaves_no_counter(make_pipeline):
+def test_a_kept_answer_gives_way_to_a_new_event_a_link_and_an_erasure(make_pipeline):
+    pipeline = make_pipeline().send(event("p", 0), guest_event("g", 0)).tick(0.5).work()
+    counts = analytics(pipeline)
+
+    def active():
+        pipeline.work()
+        return [day.active for day in counts.activity().days]
+
+    assert counts.activity() is counts.activity()
+    assert active() == [2]
+    pipeline.send(event("q", 0.1))
+    assert active() == [3]
+    pipeline.send(link("g", "p", 0.2))
+    assert active() == [2]
+    pipeline.erase("p", 0.5).erase("q", 0.5)
+    assert active() == []
+
+
+def test_no_day_is_over_and_nobody_stops_while_the_archiver_lags(make_pipeline):
+    pipeline = make_pipeline(GAME).send(event("p", 0, step=1)).tick(0.5).work()
+    counts = analytics(pipeline.send(event("p", 0.6), event("p", 6)).tick(9).apply())
+    assert [day.complete for day in counts.activity().days] == [False]
+    assert counts.funnel().steps[0].stopped == 0
+    pipeline.archive()
+    assert [day.sessions for day in counts.activity().days if day.complete] == [2, 0, 0, 0, 0, 0, 1, 0, 0]
+
+
+def test_sessions_that_overlap_in_any_way_are_counted_as_the_worker_joins_them(make_pipeline):
+    dice, pipeline = random.Random(2), make_pipeline()
+    for _ in range(4):  # Parts of different batches are not merged yet, and may lie inside one another.
+        events = [
+            event(f"p{dice.randrange(25)}", dice.randrange(40, 110) / 72, duration=dice.choice([0, 0, 600, 9000]))
+            for _ in range(150)
+        ]
+        update_parts(pipeline.send(*events).work().system.archive, pipeline.game)
+    starts = [session.first for number in range(25) for session in pipeline.player(f"p{number}").open]
+    expected = [sum(start < at(1) for start in starts), sum(start >= at(1) for start in starts)]
+    assert [day.sessions for day in analytics(pipeline).activity().days] == expected
+
+
+def test_of_two_values_at_one_instant_the_greater_is_the_latest_and_the_lesser_the_first(make_pipeline):
     pipeline = make_pipeline(GAME)
-    pipeline.send(*(event("p", day, version=day, arm="A", value=1, step=day) for day in range(3))).tick(20).work()
-    assert pipeline.dump()["counters"]
-    assert pipeline.erase("p", 20).work().dump()["counters"] == {}
-    assert analytics(pipeline).activity().days == []
+    for arm in "BCA":
+        update_parts(pipeline.send(event("p", 0, arm=arm, id=arm)).work().system.archive, pipeline.game)
+    counts = analytics(pipeline)
+    assert [len(counts.cohorts(player_choice([f"arm:{arm}"])).cohorts) for arm in "ABC"] == [0, 0, 1]
+    assert [group.value for group in counts.comparisons().groups] == ["A"]
+
+
+def test_a_filter_value_is_only_ever_text(make_pipeline):
+    odd = "x'); DROP VIEW parts; --$a"
+    counts = analytics(make_pipeline(GAME).send(event("p", 0, arm=odd), event("q", 0, arm="x")).work())
+    assert [day.active for day in counts.activity(player_choice([f"arm:{odd}"])).days] == [1]
+    assert counts.comparisons([odd]).groups[0].value == odd
+
+
+def test_events_by_hour_are_the_play_of_the_latest_hours(make_pipeline, monkeypatch):
+    monkeypatch.setattr(limits, "FLOW_HOURS", 2)
+    pipeline = make_pipeline('ignore = "ping"')
+    pipeline.send(
+        event("p", 0), event("p", 1), event("q", 1.01), event("q", 1, "ping"), event("q", 9), link("g", "p", 9)
+    )
+    assert analytics(pipeline.work()).events_by_hour() == {at(1) // HOUR: 2, at(9) // HOUR: 1}
+
+
+def test_questions_beyond_those_that_may_wait_are_refused_at_once(make_pipeline, monkeypatch):
+    monkeypatch.setattr(limits, "WAITING_QUESTIONS", 1)
+    counts, begun, finish = analytics(make_pipeline()), Event(), Event()
+    monkeypatch.setattr("service.queries.analytics.count_hours", lambda _: begun.set() or finish.wait(60))
+    with ThreadPoolExecutor() as threads:
+        threads.submit(counts.events_by_hour)
+        eventually(begun.is_set, "the first question")
+        with pytest.raises(Unavailable, match="busy"):
+            counts.activity()
+        finish.set()
+    assert counts.activity().days == []
 
 
 def test_a_player_stops_at_the_moment_of_churn_and_no_longer_after_a_return(make_pipeline):
@@ -148,6 +222,18 @@ def test_nobody_stops_by_the_silence_of_a_gap(make_pipeline):
     assert stopped == [0, 0, 1]
 
 
+def test_a_gap_of_one_segment_delays_only_its_own_players(make_pipeline):
+    pipeline = make_pipeline(GAME).send(*(event(arm, 0, step=step, arm=arm) for step, arm in enumerate("AB")))
+    gaps = Gap(at(1), at(3), final=True), Gap(at(2), at(6), segment=1, value="B", final=True)
+    counts = analytics(pipeline)
+
+    def stopped(day):
+        pipeline.tick(day, *gaps).work()
+        return [step.stopped for step in counts.funnel().steps]
+
+    assert [stopped(day) for day in (8.999, 9, 11.999, 12)] == [[0, 0], [1, 0], [1, 0], [1, 1]]
+
+
 def test_named_steps_keep_their_order_and_rows_may_be_totals(make_pipeline):
     pipeline = make_pipeline('progress = { property = "$name", steps = ["start", "fight", "boss"], attempts = "n" }')
     pipeline.send(event("p", 0, "fight", n=4), event("p", 0, "start"), event("p", 0, "shop"), event("q", 0, "start"))
@@ -163,7 +249,7 @@ def test_a_value_that_is_no_step_is_counted_as_missing(make_pipeline):
     pipeline = make_pipeline("[progress]")
     pipeline.send(*(event("p", 0, level=level) for level in ("3", 3.0, 2.5, -1, "boss", limits.STEPS + 1))).work()
     assert [(each.step, each.attempts) for each in analytics(pipeline).funnel().steps] == [(3, 2)]
-    assert pipeline.totals().unusable == {"level": 4}
+    assert pipeline.rebuild().totals().unusable == {"level": 4}
 
 
 def test_small_groups_count_as_other_and_any_group_can_be_the_baseline(make_pipeline, monkeypatch):
@@ -184,17 +270,3 @@ def test_what_the_definition_lacks_is_named(make_pipeline):
     counts = analytics(make_pipeline())
     assert isinstance(counts.funnel(), Missing)
     assert "`compare`" in counts.comparisons().unavailable
-
-
-def test_a_record_stops_growing_and_the_days_that_are_shown_stay_exact(make_pipeline, monkeypatch):
-    monkeypatch.setattr(limits, "PLAYED_DAYS", 50)
-    pipeline, sizes = make_pipeline(GAME), []
-    for first in (0, 100):
-        for day in range(first, first + 100):
-            pipeline.send(event("p", day + 0.5, version=f"v{day:03}", value=1, step=1)).tick(day + 0.6)
-        sizes.append(len(pack(pipeline.work().player("p").record)))
-    days = analytics(pipeline).activity().days
-    assert sizes[0] == sizes[1]
-    assert {(day.active, day.sessions, day.value, day.monthly_active) for day in days} == {(1, 1, 1, 1)}
-    assert len(days) == 20
-    assert pipeline.erase("p", 200).work().dump()["counters"] == {}
