@@ -54,7 +54,7 @@ def learn_history(
     given. `each_chunk` lets the caller build players from the same sessions, which are costly to compute.
     """
     game, learned = history.game, learned or Learned()
-    timelines = [learned.timeline, *_timelines(read_attendance(history), learned.timeline, clock, game)]
+    timelines = [learned.timeline, *replay_ticks(read_attendance(history), learned.timeline, clock, game)]
     learned.timeline = timelines[-1]
     chunks = list(player_chunks(history))
     whole = 2 * len(chunks) * len(timelines)
@@ -74,7 +74,7 @@ def learn_history(
     return learned
 
 
-def _timelines(
+def replay_ticks(
     attendance: Mapping[int, DayAttendance], timeline: GameTimeline, clock: int, game: Game
 ) -> Iterator[GameTimeline]:
     """Yield the timeline after each tick of a history. A tick sees only the days that had begun by its time."""

@@ -13,9 +13,7 @@ from consumers.players.timeline import Gap
 from consumers.worker import control
 from consumers.worker.linking import Handover, LinkRefusal, LinkRequest, Relay
 from schemas.filters import Filters
-from service.importer.rebuild import rebuild
 from service.queries import status
-from service.queries.analytics import analytics
 from service.queries.game_state import GameStateCache
 from service.queries.lists import list_players
 from service.queries.players import find_player
@@ -40,9 +38,11 @@ def sound(kind, player, day):
         ],
         "traits": [control.Traits(player, at(day), properties), control.Traits(f"g{player}", at(day), properties)],
         "rejection": [control.RejectionRecord("too_late", "It is late.", "{}", player)],
-        "erasure": [control.Erasure(digest(player), at(day - 1), (address("other"),), (digest("done"),))],
-        "tick": [control.Tick(at(day), SHARDS, 0, gaps, at(day - 1))],
-        "mark": [control.RebuildMark(2, SHARDS, {0: 1, 1: 1}, at(day), at(day), 0, {0: 0})],
+        "erasure": [
+            control.Erasure(digest(player), at(day - 1)),
+            control.Erasure(digest(f"g{player}"), at(day - 1), True),
+        ],
+        "tick": [control.Tick(at(day), SHARDS, 1, gaps, at(day - 1))],
     }[kind]
 
 
@@ -55,10 +55,10 @@ def mutated(record, chance):
 
 def read_everything(pipeline):
     Ranker(pipeline.store).rank()
-    state = GameStateCache(pipeline.system).latest
-    counted = analytics(state)
+    states = GameStateCache(pipeline.system)
+    state, counted = states.latest, states.analytics
     tables = counted.activity(), counted.cohorts(), counted.funnel(), counted.comparisons()
-    for answer in (status.status(state), status.overview(state), status.models(state), *tables):
+    for answer in (status.status(state), status.overview(states), status.models(state), *tables):
         answer.model_dump_json()
     json.dumps(list(list_players(state, Filters(), sort="value_at_risk")), allow_nan=False)
     assert sum(bool(find_player(state, f"p{number}")) for number in range(40)) >= 10
@@ -67,9 +67,8 @@ def read_everything(pipeline):
     return counts
 
 
-@pytest.mark.parametrize("kind", ["event", "traits", "rejection", "erasure", "tick", "mark"])
-def test_no_record_stops_a_worker_a_trainer_a_reader_or_a_rebuild(make_pipeline, kind, monkeypatch):
-    monkeypatch.setattr("consumers.jobs.rebuild.generation.HANDOVER", 0)
+@pytest.mark.parametrize("kind", ["event", "traits", "rejection", "erasure", "tick"])
+def test_no_record_stops_a_worker_a_trainer_a_reader_or_a_rebuild(make_pipeline, kind, caplog):
     pipeline, tried = make_pipeline(RULES, shards=SHARDS), list(rounds(1500 if kind == "event" else 300))
     for day in range(12):
         entries = []
@@ -78,12 +77,12 @@ def test_no_record_stops_a_worker_a_trainer_a_reader_or_a_rebuild(make_pipeline,
             value = mutated(chance.choice(sound(kind, player, day)), chance)
             entries.append(Entry(chance.choice([0, owning_shard(player, SHARDS)]), value, None, kind))
         pipeline.log.append(entries)
-        pipeline.send(*(sound("event", f"p{number}", day)[0] for number in range(day, 40))).tick(day + 0.5).work()
-    pipeline.train()
+        pipeline.send(*(sound("event", f"p{number}", day)[0] for number in range(day, 40))).tick(day + 0.5).apply()
+    pipeline.work().train()
     assert read_everything(pipeline).rejected > len(tried) // 10
-    assert "unprocessable" not in pipeline.totals().rejected  # Validation has caught them all, and named the fault.
-    rebuild(pipeline.game, pipeline.store.server, pipeline.log, shards=None, force=True, progress=lambda *_: None)
-    read_everything(pipeline.follow())
+    assert "unprocessable" not in pipeline.totals().rejected
+    assert "could not be applied" not in caplog.text  # Validation has caught them all, and named the fault.
+    read_everything(pipeline.rebuild())
 
 
 @pytest.mark.parametrize("time", [2**64 + 1, 2**63, -1, 0])
@@ -105,7 +104,9 @@ def test_a_damaged_step_of_a_link_is_rejected_and_changes_no_player(make_pipelin
     ]
     values = [step.entry(1).value for step in steps]
     odd = [value for _, chance in rounds(500) if (value := damaged(chance.choice(values), chance)) not in values]
-    origins = (Origin(5, offset, at(1), offset - 1, pipeline.store.lineage) for offset in range(len(odd)))
+    origins = (
+        Origin(5, offset, at(1), offset - 1, 2 * pipeline.store.identity.generation) for offset in range(len(odd))
+    )
     pipeline.log.append([Entry(0, value, None, "link", origin) for value, origin in zip(odd, origins, strict=True)])
     assert pipeline.work().totals().rejected == {"invalid_control": len(odd)}
     assert pipeline.dump()["players"] == before

@@ -6,11 +6,12 @@ from fractions import Fraction
 import numpy as np
 from hypothesis import strategies as st
 
-from consumers.players.features import unpack_features
+from consumers.history.features import early_features
+from consumers.log.partitioning import player_key
 from schemas.times import DAY, MINUTE
 from tests.support.pipeline import START, at
 
-CHURN_AFTER, LATENESS, WINDOW, GAP, EARLY = 2 * DAY, DAY, 3 * DAY, 30 * MINUTE, 2
+CHURN_AFTER, LATENESS, GAP, EARLY = 2 * DAY, DAY, 30 * MINUTE, 2
 LAST_DAY = 13
 
 
@@ -72,22 +73,24 @@ def on_time(events):
 
 
 def observed(pipeline):
-    """The store's players and lessons, in the form of `expected`."""
-    found = {}
-    for name, player in pipeline.dump()["players"].items():
-        row = player.early_window
+    """The stored players, and their training rows and early windows in the archive, in the form of `expected`."""
+    state, rules, found = pipeline.dump(), pipeline.store.rules, {}
+    with pipeline.history() as history:
+        windows = early_features(history, np.array(sorted(map(player_key, state["players"])), np.int64))
+    early = dict(zip(windows.player.tolist(), map(_rounded, windows.values.tolist()), strict=True))
+    for name, player in state["players"].items():
         found[name] = {
             "events": player.events,
             "seen": (player.first_seen, player.last_seen),
             "sessions": player.sessions,
             "platform": player.segments[0][1],
             "reached": player.reached,
-            "features": _rounded(pipeline.store.rules.features.read(player.aggregates, player.sessions)),
-            "early": row and _rounded(unpack_features(row.features)),
-            "label": row.sessions if row and not row.end else None,
-            "lessons": [
+            "features": _rounded(rules.features.read(player.aggregates, player.sessions)),
+            "early": early.get(player_key(name)),
+            "labels": [
                 (each.past.sessions, each.past.end - START, each.before, each.after, each.silence)
-                for each in pipeline.lessons(name)
+                for each in state["labels"]
+                if each.player == player_key(name)
             ],
         }
     return found
@@ -115,19 +118,16 @@ def _player(events, by):
         nth(3, lambda name, _: name in ("play", "match")),
         nth(2, lambda name, _: name == "credits"),
     ]
-    lessons, before = [], 0
+    labels, before = [], 0
     for number, (_, end) in enumerate(sessions, 1):
         if end + CHURN_AFTER + LATENESS <= clock:
             after = sum(2**node for node in range(3) if 0 < reached[node] <= end)
             silence = min(sessions[number][0] - end, CHURN_AFTER) if number < len(sessions) else CHURN_AFTER
-            lessons.append((number, end - START, before, after, None if 0 < reached[3] <= end else silence))
+            labels.append((number, end - START, before, after, None if 0 < reached[3] <= end else silence))
             before = after
-    early = label = None
-    if len(lessons) >= EARLY:
-        end = sessions[EARLY - 1][1]
-        early = _features([part for part in parts if part[0] <= end], EARLY)
-        if end + WINDOW + LATENESS <= clock:
-            label = sum(first <= end + WINDOW for first, _ in sessions[EARLY:])
+    early = None
+    if len(sessions) >= EARLY:
+        early = _features([part for part in parts if part[0] <= sessions[EARLY - 1][1]], EARLY)
     platforms = [
         (event["time"], event["properties"]["platform"]) for event in events if "platform" in event["properties"]
     ]
@@ -139,8 +139,7 @@ def _player(events, by):
         "reached": reached,
         "features": _features(parts, len(sessions)),
         "early": early,
-        "label": label,
-        "lessons": lessons,
+        "labels": labels,
     }
 
 
@@ -173,5 +172,5 @@ def _features(parts, sessions):
 
 
 def _rounded(values):
-    """To the precision of a stored row."""
+    """To a precision at which fixed-point and exact sums agree."""
     return [None if value is None or math.isnan(value) else np.float32(float(value)).item() for value in values]

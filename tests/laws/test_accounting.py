@@ -7,7 +7,7 @@ import threading
 import httpx
 
 from consumers.log import Entry
-from consumers.store.shards import read_rejections
+from consumers.store.archived import read_rejections
 from tests.support.needs import eventually
 from tests.support.pipeline import at, event
 from tests.support.processes import onemore
@@ -31,17 +31,17 @@ def test_each_record_is_applied_a_duplicate_or_rejected_with_its_reason(make_pip
     pipeline.log.append([Entry(0, b"{}", kind="tick")])
     pipeline.work()
 
-    reasons = {code: len(records) for code, records in POISON.items()} | {"too_late": 1, "invalid_control": 1}
+    reasons = {code: len(records) for code, records in POISON.items()} | {"invalid_control": 1}
     assert pipeline.dump()["counts"] == {
         "received": 3 * len(poison) + 3,
-        "applied": len(poison) + 1,
+        "applied": len(poison) + 2,
         "duplicate": len(poison),
-        "rejected": len(poison) + 2,
+        "rejected": len(poison) + 1,
         "by_reason": reasons,
         "missing": {},
     }
     assert (pipeline.player("a").events, pipeline.player("b")) == (len(poison), None)
-    assert len(read_rejections(pipeline.store, range(3))) == len(poison) + 2
+    assert len(read_rejections(pipeline.store)) == len(poison) + 1
 
 
 def test_rejections_at_the_door_and_in_files_are_counted_with_the_rest(serve, tmp_path):

@@ -1,10 +1,11 @@
-"""Law 7: only the log and the number of players grow without limit."""
+"""Law 7: only the archive and the number of players grow without limit."""
 
 import pytest
 
+from consumers.models.learned import OLDER_DAYS
 from consumers.players.player import pack
-from consumers.store.models import ARCHIVE, read_days, read_trainer_state
-from consumers.store.shards import read_rejections
+from consumers.store.archived import read_rejections
+from consumers.store.models import read_learned, read_trainer_state
 from schemas import limits
 from tests.support.pipeline import event
 
@@ -23,7 +24,7 @@ def test_a_bot_with_ever_new_sessions_and_values_stops_growing(make_pipeline, by
     pipeline, sizes = make_pipeline(BOT_GAME.format(by=by)), []
     for first in (0, 6000):
         pipeline.send(*(event("bot", n / 20_000, name, call=f"c{n}", score=-1e15) for n in range(first, first + 6000)))
-        sizes.append(len(pack(bot := pipeline.work().player("bot"))))
+        sizes.append(len(pack(bot := pipeline.apply().player("bot"))))
 
     calls, variety, total = pipeline.store.rules.features.read(bot.aggregates, bot.sessions)
     assert sizes[1] <= sizes[0] + 20 < 60_000
@@ -34,16 +35,16 @@ def test_a_bot_with_ever_new_sessions_and_values_stops_growing(make_pipeline, by
 
 
 def test_kept_rejections_are_the_latest_few_and_short(make_pipeline):
-    pipeline = make_pipeline().send(*(b"%d" % number + b"x" * 5000 for number in range(500))).work(batch=300)
-    kept = read_rejections(pipeline.store, [0])
-    assert pipeline.totals().counts.rejected == 500
-    assert [each.text[:3] for each in kept] == [str(500 - n) for n in range(1, limits.REJECTIONS_PER_SHARD + 1)]
+    total = limits.KEPT_REJECTIONS + 300
+    pipeline = make_pipeline().send(*(b"%04d" % number + b"x" * 5000 for number in range(total))).work()
+    kept = read_rejections(pipeline.store)
+    assert pipeline.totals().counts.rejected == total
+    assert [int(each.text[:4]) for each in kept] == [total - n for n in range(1, limits.KEPT_REJECTIONS + 1)]
     assert {len(each.text) for each in kept} == {limits.REJECTION_CHARACTERS}
 
 
 def test_with_the_same_players_the_store_levels_off(make_pipeline, redis, monkeypatch):
     monkeypatch.setattr(limits, "COUNTED_DAYS", 20)
-    monkeypatch.setattr(limits, "PLAYED_DAYS", 40)
     pipeline, sizes = make_pipeline(), []
     for first in (0, 50):
         for day in range(first, first + 50):
@@ -52,9 +53,9 @@ def test_with_the_same_players_the_store_levels_off(make_pipeline, redis, monkey
         keys = redis.client.keys(pipeline.store.prefix + "*")
         sizes.append((len(keys), sum(redis.client.memory_usage(key, samples=0) for key in keys)))
 
-    days = read_days(pipeline.store)
+    days = read_learned(pipeline.store).days
     assert sizes[1][0] == sizes[0][0]
     assert sizes[1][1] < 1.05 * sizes[0][1]
     assert len(days) == 21
-    assert days[ARCHIVE].sessions > 0
+    assert days[OLDER_DAYS].sessions > 0
     assert sum(counts.sessions for counts in days.values()) == read_trainer_state(pipeline.store).lessons

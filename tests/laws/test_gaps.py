@@ -4,12 +4,12 @@ from collections import Counter
 
 import pytest
 
+from consumers.history.attendance import read_attendance
 from consumers.runtime.wall_clock import now
 from consumers.store.models import read_model, read_trainer_state
-from consumers.store.shards import read_rejections
 from schemas.times import DAY, HOUR
 from service.queries.scoring import Scorer
-from tests.support.feeds import Play, history, with_hole
+from tests.support.feeds import Play, attendance_of, history, with_hole
 from tests.support.pipeline import START, at
 from tests.support.studio import as_event, load, run_clock, status_of, stream
 
@@ -30,13 +30,30 @@ def true_quit_rate(plays, pipeline):
     for own in times.values():
         waits = zip(own, [*own[1:], 2**62], strict=True)
         ends += [(end, later - end >= game.churn_after) for end, later in waits if later - end > game.sessions.gap]
-    settled = [left for end, left in ends if end + game.horizon <= pipeline.totals().timeline.learned_at]
-    return sum(settled) / len(settled)
+    position = read_trainer_state(pipeline.store).position
+    labelled = [left for end, left in ends if end + game.churn_after <= position]
+    return sum(labelled) / len(labelled)
 
 
 def answers(pipeline, players):
-    scorer = Scorer(pipeline.store, read_model(pipeline.store), pipeline.totals(), now())
+    store, totals = pipeline.store, pipeline.totals()
+    scorer = Scorer(store.rules, read_model(store), totals.timeline, totals.played, now())
     return {player: scorer.risk(pipeline.player(player)) for player in players}
+
+
+def test_the_archive_gives_the_attendance_that_plain_python_counts(make_pipeline):
+    bot = [Play(at(3) + hour * HOUR, "bot", "ios") for hour in range(40)]
+    movers = [play._replace(platform="pc") if play.time > at(9) and play.player < "p2" else play for play in SMALL]
+    pipeline, plays = make_pipeline(PLATFORMS), sorted(movers + bot)
+    wanted = attendance_of(plays, pipeline.game)
+    with pipeline.send(*map(as_event, plays)).archive().history() as archived:
+        found = read_attendance(archived)
+    assert found.keys() == wanted.keys()
+    for day, each in wanted.items():
+        assert found[day].last_play == each.last_play
+        assert {who: table.tolist() for who, table in found[day].counts.items()} == {
+            who: table.tolist() for who, table in each.counts.items()
+        }
 
 
 def test_one_test_event_after_an_old_export_changes_nothing_and_answers_stay_stale(make_pipeline):
@@ -66,40 +83,40 @@ def test_a_hole_does_not_move_the_quit_rate(make_pipeline, start, end, options, 
 
 
 def test_days_without_a_worker_or_a_clock_lose_nothing_while_the_log_is_complete(make_pipeline):
-    pipeline = stream(make_pipeline(), SMALL, at(0), at(10), every=12 * HOUR)
+    pipeline = stream(make_pipeline(), SMALL, at(0), at(10), every=DAY)
     pipeline.send(*(as_event(play) for play in SMALL if at(10) < play.time <= at(20)))
-    stream(pipeline, SMALL, at(20), at(28), every=12 * HOUR)
-    steady = stream(make_pipeline(), SMALL, at(0), at(28), every=12 * HOUR)
+    stream(pipeline, SMALL, at(20), at(28), every=DAY)
+    steady = stream(make_pipeline(), SMALL, at(0), at(28), every=DAY)
     assert pipeline.totals().timeline.gaps == ()
-    assert pipeline.lessons() == steady.lessons()
-    assert len(pipeline.lessons()) == pipeline.totals().settled > 500
+    assert pipeline.labels() == steady.labels()
+    assert len(pipeline.labels()) > 500
 
 
 def test_events_that_are_uploaded_once_a_night_are_learned_as_if_they_had_come_on_time(make_pipeline):
     def after_midnight(time):
         return (time // DAY + 1) * DAY + 3 * HOUR
 
-    nightly = stream(make_pipeline(), SMALL, at(0), at(28.25), arrives=after_midnight)
-    timely = stream(make_pipeline(), SMALL, at(0), at(28.25))
+    nightly = stream(make_pipeline(), SMALL, at(0), at(28.5), arrives=after_midnight, every=12 * HOUR)
+    timely = stream(make_pipeline(), SMALL, at(0), at(28.5), every=DAY)
     assert (nightly.totals().timeline.gaps, nightly.totals().counts.rejected) == ((), 0)
-    settled = [[each for each in pipeline.lessons() if each.past.end < at(19)] for pipeline in (nightly, timely)]
+    settled = [[each for each in pipeline.labels() if each.past.end < at(19)] for pipeline in (nightly, timely)]
     assert settled[0] == settled[1] != []
 
 
-def test_history_that_is_posted_is_learned_up_to_its_last_play_and_then_refused_with_advice(make_pipeline):
+def test_history_that_is_posted_is_learned_up_to_its_last_play(make_pipeline):
     posted = run_clock(make_pipeline().send(*map(as_event, SMALL)), now() - HOUR).train()
     assert posted.totals().clock == SMALL[-1].time
     assert quit_rate(posted) == true_quit_rate(SMALL, posted)
-
-    posted.send(as_event(Play(at(5), "older"))).work()
-    assert "`onemore import`" in read_rejections(posted.store, [0])[0].message
 
 
 def test_a_game_that_is_played_only_at_weekends_learns(make_pipeline):
     pipeline = make_pipeline('churn_after = "10d"')
     load(pipeline, [play for play in history(900, 70, every=0.7) if (play.time - START) // DAY % 7 >= 5])
     assert read_model(pipeline.store) is not None
-    assert read_trainer_state(pipeline.store).lessons > 0.8 * pipeline.totals().settled > 1000
+    with pipeline.history() as history_:
+        until = read_trainer_state(pipeline.store).position - 10 * DAY
+        [(old_enough,)] = history_.db.execute("SELECT count(*) FROM sessions WHERE last_time <= ?", [until]).fetchall()
+    assert read_trainer_state(pipeline.store).lessons > 0.8 * old_enough > 1000
 
 
 def test_players_who_really_leave_over_a_week_have_churned(make_pipeline):

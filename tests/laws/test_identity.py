@@ -2,17 +2,15 @@
 
 import pytest
 
-from consumers.jobs.rebuild import generation
-from consumers.jobs.rebuild.recovery import Recovery
+from consumers.jobs import rebuild
 from consumers.log import OffsetRange
 from consumers.log.partitioning import owning_shard
 from consumers.log.reading import read_ranges
 from consumers.worker.shard import Shard
 from schemas import limits
 from schemas.times import DAY
-from service.importer.rebuild import rebuild
-from service.ingest import feed
-from tests.consumers.worker.test_erasure import ACCOUNT, IDS, PHONE, TABLET, history, traces
+from service.importer import importing
+from tests.consumers.jobs.test_erasure import ACCOUNT, IDS, PHONE, TABLET, history, traces
 from tests.support.guests import RULES, but_for_ids, figures, game_with_guests, load, stream
 from tests.support.pipeline import at, event, guest_event, in_doubt, link
 from tests.support.studio import learned
@@ -23,13 +21,7 @@ DEV = f'exclude = {{ where = {{ build = "dev" }} }}\n{NO_GAPS}'
 
 @pytest.fixture(autouse=True)
 def no_process_to_wait_for(monkeypatch):
-    monkeypatch.setattr(generation, "HANDOVER", 0)
-
-
-def rebuilt(pipeline, **options):
-    options = {"shards": None, "force": False, "progress": lambda *_: None} | options
-    rebuild(pipeline.game, pipeline.store.server, pipeline.log, **options)
-    return pipeline.follow()
+    monkeypatch.setattr(rebuild, "HANDOVER", 0)
 
 
 def assert_alike(pipeline, other):
@@ -44,7 +36,7 @@ def whose(pipeline, *ids):
 def test_an_import_with_guests_gives_the_players_labels_and_model_of_true_ids(make_pipeline):
     sent, true = game_with_guests(80, 24)
     whole, in_parts, wanted = make_pipeline(RULES, shards=3), make_pipeline(RULES, shards=2), make_pipeline(RULES)
-    assert not load(wanted, true).rebuilt
+    load(wanted, true)
     assert learned(wanted)["learned"].version > 3
     assert load(whole, sent).applied == len(sent)
     assert whole.totals().aliases > 40
@@ -55,41 +47,11 @@ def test_an_import_with_guests_gives_the_players_labels_and_model_of_true_ids(ma
     assert learned(in_parts) == learned(whole)
 
 
-def test_live_guests_who_log_in_before_a_session_settles_give_the_figures_of_true_ids(make_pipeline):
+def test_live_guests_who_log_in_soon_give_the_figures_of_true_ids(make_pipeline):
     sent, true = game_with_guests(50, 16, logs_in_within=7 * DAY, of_last_play=True)
     found, wanted = (figures(stream(make_pipeline(RULES, shards=2), each, 16)) for each in (sent, true))
     assert found == wanted
     assert 0 < wanted[3] < wanted[2]
-
-
-PAST = [
-    event("ann", 0),
-    event("ann", 8),
-    guest_event("phone", 1),
-    event("bo", 2),
-    event("bo", 9.5),
-    guest_event("fresh", 9.6),
-]
-LATER = {
-    "a guest with settled play": ([link("phone", "ann", 11)], True),
-    "a guest of the same file": ([guest_event("pad", 10.5), event("ann", 14, guest_id="pad")], True),
-    "a login within a session": ([guest_event("pad", 10.5), event("ann", 10.51, guest_id="pad")], False),
-    "a guest who has taught nothing": ([event("ann", 9.7, guest_id="fresh")], False),
-    "rivals": ([event("bo", 10.5, guest_id="pad"), event("ann", 10.6, guest_id="pad"), guest_event("pad", 10.7)], True),
-    "a new tester": ([event("cy", 10.5), event("cy", 10.6, build="dev")], False),
-    "a player who turns out a tester": ([event("bo", 10.5, build="dev")], True),
-    "a tester's device": ([guest_event("pad", 10.5, build="dev"), link("pad", "bo", 10.6)], True),
-}
-
-
-@pytest.mark.parametrize(("later", "rebuilds"), LATER.values(), ids=LATER)
-def test_an_import_rebuilds_only_for_ids_that_come_late(make_pipeline, later, rebuilds):
-    pipeline = make_pipeline(DEV, shards=3)
-    assert not load(pipeline, PAST).rebuilt
-    assert load(pipeline, [*later, event("zed", 25)]).rebuilt == rebuilds
-    found = learned(pipeline)
-    assert found["learned"].lessons
-    assert found == learned(rebuilt(pipeline))
 
 
 def test_a_tester_is_in_no_label_however_late_that_shows(make_pipeline):
@@ -102,20 +64,17 @@ def test_a_tester_is_in_no_label_however_late_that_shows(make_pipeline):
     assert (pipeline.totals().excluded, figures(pipeline)) == (1, (1, 4, 3, 2))
 
 
-def test_accepted_links_stand_in_every_rebuild_and_otherwise_the_earliest_wins(make_pipeline, redis):
+def test_accepted_links_stand_in_every_rebuild_and_otherwise_the_earliest_wins(make_pipeline):
     pipeline = make_pipeline(shards=3).send(*(guest_event(each, 0) for each in ("live", "first", "open")))
     pipeline.send(event("ann", 0), event("bo", 0))
     pipeline.send(link("live", "bo", 5)).work().send(link("live", "ann", 4)).work().tick(6).work()
     load(pipeline, [link("first", "bo", 3), event("bo", 1)])
     load(pipeline, [*(link(each, "ann", 2) for each in ("live", "first", "open")), link("open", "bo", 2.5)])
     assert whose(pipeline, "live", "first", "open") == ["bo", "bo", "ann"]
-    before = rebuilt(pipeline).dump()
+    before = pipeline.rebuild().dump()
     assert whose(pipeline, "live", "first", "open") == ["bo", "bo", "ann"]
 
-    redis.client.delete(*redis.client.keys(pipeline.store.prefix + "*"))
-    pipeline.work()
-    assert Recovery(pipeline.namespace, pipeline.log).step()
-    assert pipeline.follow().work().train().dump() == before
+    assert pipeline.lose_redis().dump() == before
 
 
 def test_an_import_makes_no_chain_or_loop_and_keeps_the_cap(make_pipeline):
@@ -139,17 +98,6 @@ def test_links_that_have_no_row_are_not_reported_as_rows(make_pipeline):
     assert (report.applied, report.duplicate, report.rejected, pipeline.totals().aliases) == (1, 3, 1, 1)
 
 
-def test_without_the_early_log_an_import_links_its_own_play_first_and_says_what_stays(make_pipeline, monkeypatch):
-    pipeline = make_pipeline(NO_GAPS, shards=2)
-    load(pipeline, PAST)
-    monkeypatch.setattr(feed, "lacks_history", lambda *_: "its retention has dropped the oldest records")
-    later = [guest_event("pad", 10.5), event("cy", 30, guest_id="pad"), link("phone", "ann", 11)]
-    report = load(pipeline, later)
-    assert (report.rebuilt, report.applied, whose(pipeline, "pad", "phone")) == (False, 3, ["cy", "ann"])
-    assert (len(pipeline.lessons("cy")), pipeline.lessons("pad")) == (1, [])
-    assert "what was learned from that play stays" in " ".join(report.notes)
-
-
 def work_on(pipeline, player_id):
     """Only that id's shard takes what is waiting for it."""
     partition = owning_shard(player_id, pipeline.store.shards)
@@ -160,46 +108,52 @@ def work_on(pipeline, player_id):
 
 @pytest.mark.parametrize("before_the_cut", range(3))
 @pytest.mark.parametrize("goes_on", [False, True])
-def test_a_rebuild_finishes_an_erasure_that_is_under_way(make_pipeline, redis, tmp_path, before_the_cut, goes_on):
+def test_a_rebuild_finishes_an_erasure_that_is_under_way(make_pipeline, redis, before_the_cut, goes_on):
     pipeline = make_pipeline(shards=5)
     for sent in history():
         pipeline.send(*sent).work()
     pipeline.erase(PHONE, 5)
     for each in (PHONE, ACCOUNT)[:before_the_cut]:
         work_on(pipeline, each)
-    assert TABLET in traces(pipeline, redis, tmp_path)
-    rebuilt(pipeline, progress=lambda *_: goes_on and pipeline.work())
+    assert TABLET in traces(pipeline, redis)
+    pipeline.rebuild(progress=lambda *_: goes_on and pipeline.apply())
     for _ in range(2):
-        assert (whose(pipeline, *IDS), traces(pipeline, redis, tmp_path)) == ([None] * 4, set())
-        assert rebuilt(pipeline).player("bystander").events == 3
+        assert (whose(pipeline, *IDS), traces(pipeline, redis)) == ([None] * 4, set())
+        assert pipeline.rebuild().player("bystander").events == 3
 
 
-def test_an_erasure_during_a_rebuild_reaches_a_guest_whom_only_the_new_state_has_linked(make_pipeline, redis, tmp_path):
+def test_an_erasure_during_a_rebuild_reaches_a_guest_whom_only_the_new_state_has_linked(make_pipeline, redis):
     pipeline = make_pipeline(shards=1).send(guest_event(PHONE, 0), event(ACCOUNT, 1), event("bystander", 1))
     pipeline.send(link("other-pad", "other", 1)).work().tick(20).work()
-    fill = generation._fill
+    fill = rebuild._fill
 
     def erasing_meanwhile(*arguments):
-        store = fill(*arguments)
+        learned = fill(*arguments)
         pipeline.erase(ACCOUNT, 21).erase("other", 21).work()
-        return store
+        return learned
 
     with pytest.MonkeyPatch.context() as patched:
-        patched.setattr(generation, "_fill", erasing_meanwhile)
+        patched.setattr(rebuild, "_fill", erasing_meanwhile)
         load(pipeline, [link(PHONE, ACCOUNT, 2)])
-    assert (whose(pipeline, PHONE, ACCOUNT), traces(pipeline, redis, tmp_path)) == ([None, None], set())
+    pipeline.work()
+    assert (whose(pipeline, PHONE, ACCOUNT), traces(pipeline, redis)) == ([None, None], set())
 
 
-def test_an_import_brings_no_erased_id_back(make_pipeline, redis, tmp_path):
+def test_an_import_brings_no_erased_id_back(make_pipeline, redis):
     pipeline, rows = make_pipeline(shards=3), [each for sent in history() for each in sent if each.get("name") != ""]
     load(pipeline, rows)
     pipeline.erase(TABLET, 5).work()
     assert load(pipeline, rows).rejected_by_reason == {"erased": 6}
-    assert (traces(pipeline, redis, tmp_path), pipeline.player("bystander").events) == (set(), 3)
+    assert (traces(pipeline, redis), pipeline.player("bystander").events) == (set(), 3)
 
 
-def test_rows_that_an_import_writes_just_after_an_erasure_leave_the_log(make_pipeline, redis, tmp_path, monkeypatch):
-    pipeline = make_pipeline().send(event("bystander", 9)).tick(20).work()
-    monkeypatch.setattr("service.importer.importing.begin_import", lambda *_: pipeline.erase(ACCOUNT, 20).work())
+def test_rows_that_an_import_commits_just_before_it_hears_of_an_erasure_are_erased(make_pipeline, redis, monkeypatch):
+    pipeline, commit = make_pipeline().send(event("bystander", 9)).tick(20).work(), importing.archive_history
+
+    def erasing_first(*arguments):
+        pipeline.erase(ACCOUNT, 20)
+        return commit(*arguments)
+
+    monkeypatch.setattr(importing, "archive_history", erasing_first)
     load(pipeline, [event(ACCOUNT, 1), event(ACCOUNT, 2)])
-    assert traces(pipeline, redis, tmp_path) == set()
+    assert traces(pipeline, redis) == set()

@@ -4,41 +4,32 @@ import random
 import tarfile
 
 import pytest
-from msgspec.structs import replace
 
-from consumers.jobs.rebuild import generation
+from consumers.jobs import rebuild
 from consumers.log import Entry
 from consumers.log.partitioning import digest
 from consumers.log.reading import read_ranges
 from consumers.runtime.wall_clock import now
-from consumers.store.migrations import migrate
-from consumers.store.namespace import Namespace, switch
 from consumers.store.players import digests_of
 from consumers.worker.control import Traits, encode
 from schemas.events import guest_twin
-from service.importer.files.history import read_history
+from service.importer.history import read_history
 from service.importer.importing import import_history
 from tests.formats.freeze import DAYS, HERE
-from tests.laws.test_identity import rebuilt
-from tests.service.importer.files.reading import as_csv, json_lines, save
+from tests.service.importer.reading import as_csv, save
 from tests.support.guests import load
-from tests.support.pipeline import at, event, guest_event, in_doubt, link
+from tests.support.pipeline import at, event, guest_event, in_doubt, link, players_of
 
 TWIN = guest_twin("17")
 
 
 @pytest.fixture(autouse=True)
 def no_process_to_wait_for(monkeypatch):
-    monkeypatch.setattr(generation, "HANDOVER", 0)
+    monkeypatch.setattr(rebuild, "HANDOVER", 0)
 
 
 def events_of(pipeline):
-    return {name: player.events for name, player in pipeline.dump()["players"].items()}
-
-
-def replayed(pipeline, redis):
-    redis.client.delete(*redis.client.keys(pipeline.store.keys.prefix + "*"))
-    return pipeline.follow().work()
+    return {name: player.events for name, player in players_of(pipeline.store).items()}
 
 
 def serial_table(size, seed):
@@ -52,12 +43,13 @@ def serial_table(size, seed):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_serial_numbers_in_both_fields_merge_no_accounts_in_any_order(make_pipeline, redis, seed):
+def test_serial_numbers_in_both_fields_merge_no_accounts_in_any_order(make_pipeline, seed):
     rows, wanted, devices = serial_table(30, seed)
     pipeline, step = make_pipeline(shards=3), [1000, 20, 7, 3][seed]
     for start in range(0, len(rows), step):
-        pipeline.send(*rows[start : start + step]).work()
-    for check in (lambda: pipeline, lambda: replayed(pipeline, redis), lambda: rebuilt(pipeline)):
+        pipeline.send(*rows[start : start + step]).apply()
+    pipeline.work()
+    for check in (lambda: pipeline, pipeline.lose_redis, pipeline.rebuild):
         assert events_of(check()) == wanted
         assert pipeline.dump()["ids"] == (30, 0, 0)
         for account, device in enumerate(devices):
@@ -72,14 +64,14 @@ def test_a_table_with_serial_numbers_in_user_id_and_device_id_keeps_every_accoun
     with read_history([save(tmp_path, as_csv(*table))], pipeline.game, now()) as history:
         assert history.players == 200
         import_history(pipeline.system, history)
-    assert events_of(pipeline.follow()) == wanted
+    assert events_of(pipeline) == wanted
 
 
 def test_a_file_of_devices_alone_is_linked_by_a_later_login(make_pipeline, tmp_path):
     pipeline = make_pipeline()
     with read_history([save(tmp_path, as_csv({"device_id": "pad", "time": at(0)}))], pipeline.game, now()) as history:
         import_history(pipeline.system, history)
-    assert events_of(pipeline.follow().send(link("pad", "ann", 1)).work()) == {"ann": 1}
+    assert events_of(pipeline.send(link("pad", "ann", 1)).work()) == {"ann": 1}
 
 
 @pytest.mark.parametrize("guest_first", [True, False])
@@ -90,8 +82,7 @@ def test_the_account_has_the_plain_id_whichever_came_first(make_pipeline, guest_
         pipeline.send(*part).work()
     assert events_of(pipeline.tick(30).work()) == {"17": 1, TWIN: 2}
     apart.send(event("a", 0), event("a", 1), event("b", 2)).tick(30).work()
-    for part in ("census", "counters"):
-        assert pipeline.dump()[part] == apart.dump()[part]
+    assert pipeline.dump()["totals"] == apart.dump()["totals"]
 
 
 def test_traits_go_to_the_guest_or_to_the_account_as_they_were_sent(make_pipeline):
@@ -106,7 +97,7 @@ def test_a_link_cannot_take_an_established_account(make_pipeline):
     pipeline.send(link("p10", "p12", 1)).work().send(event("p10", 2)).work()
     for _ in range(2):
         assert (events_of(pipeline), pipeline.dump()["ids"]) == ({"p10": 2, "p12": 1}, (0, 1, 0))
-        rebuilt(pipeline)
+        pipeline.rebuild()
     pipeline.send(guest_event("p10", 3)).work()
     assert (events_of(pipeline), pipeline.dump()["ids"]) == ({"p10": 2, "p12": 2}, (1, 0, 0))
 
@@ -114,13 +105,13 @@ def test_a_link_cannot_take_an_established_account(make_pipeline):
 def test_an_event_with_one_spelling_in_both_fields_links_that_guest_to_that_account(make_pipeline):
     pipeline = make_pipeline().send(guest_event(17, 0), event(17, 1, guest_id=17)).work()
     assert events_of(pipeline.send(guest_event(17, 2)).work()) == {"17": 3}
-    assert events_of(rebuilt(pipeline)) == {"17": 3}
+    assert events_of(pipeline.rebuild()) == {"17": 3}
 
 
 def test_an_id_that_may_be_a_guests_links_unless_it_is_also_sent_as_an_account(make_pipeline):
     pipeline = make_pipeline(shards=2).send(*in_doubt(event("pad", 0), event("bo", 0)), event("bo", 1)).work()
     pipeline.send(link("pad", "ann", 2), link("bo", "ann", 2)).work()
-    assert events_of(pipeline) == events_of(rebuilt(pipeline)) == {"ann": 1, "bo": 2}
+    assert events_of(pipeline) == events_of(pipeline.rebuild()) == {"ann": 1, "bo": 2}
 
 
 @pytest.mark.parametrize(
@@ -128,7 +119,7 @@ def test_an_id_that_may_be_a_guests_links_unless_it_is_also_sent_as_an_account(m
     [("17", {"ann": 2}, b"of-17"), (TWIN, {"17": 1}, b"of-guest"), ("ann", {"17": 1}, b"of-guest")],
 )
 @pytest.mark.parametrize("shards", [1, 3])
-def test_an_erasure_spares_the_stranger_with_the_same_spelling(make_pipeline, redis, shards, erased, left, gone):
+def test_an_erasure_spares_the_stranger_with_the_same_spelling(make_pipeline, shards, erased, left, gone):
     sent = [guest_event(17, 0, "of-guest", id=1), event("ann", 1, id=2, guest_id=17), event(17, 2, "of-17", id=3)]
     pipeline = make_pipeline(shards=shards)
     for each in sent:
@@ -137,8 +128,8 @@ def test_an_erasure_spares_the_stranger_with_the_same_spelling(make_pipeline, re
     batches = read_ranges(pipeline.log, pipeline.log.offset_ranges())
     logged = b"".join(record.value for batch in batches for record in batch.records)
     assert [name for name in (b"of-17", b"of-guest") if name not in logged] == [gone]
-    assert events_of(replayed(pipeline, redis)) == left
-    assert events_of(rebuilt(pipeline)) == left
+    assert events_of(pipeline.lose_redis()) == left
+    assert events_of(pipeline.rebuild()) == left
     assert events_of(pipeline.send(*sent).work()) == left
     load(pipeline, sent)
     assert events_of(pipeline) == left
@@ -152,43 +143,20 @@ def test_a_rebuild_erases_the_right_namesake_from_a_log_that_cannot_be_rewritten
     for method in ("redact", "rewrite"):
         monkeypatch.setattr(pipeline.log, method, lambda *_: None)
     pipeline.send(guest_event(17, 0), event("ann", 1, guest_id=17), event(17, 2)).work().erase(erased, 5).work()
-    assert events_of(pipeline) == events_of(rebuilt(pipeline)) == left
+    assert events_of(pipeline) == events_of(pipeline.rebuild()) == left
 
 
 def test_erasing_a_guest_refuses_nothing_of_an_account_that_is_first_seen_later(make_pipeline):
     pipeline = make_pipeline(shards=2).send(guest_event(17, 0), event("ann", 1, guest_id=17)).work()
     pipeline.erase("ann", 5).work().send(event(17, 2), guest_event(17, 3)).work()
-    assert events_of(pipeline) == events_of(rebuilt(pipeline)) == {"17": 1}
-
-
-def test_guests_that_were_logged_as_players_before_the_upgrade_stay_linked(make_pipeline, redis):
-    pipeline = make_pipeline(shards=2).send(event("pad", 0), event("phone", 0), event("ann", 1, guest_id="pad"))
-    server, identity = pipeline.store.server, pipeline.store.identity
-    switch(server, identity, replace(identity, format=2))
-    migrate(server, pipeline.game.name, pipeline.log)
-    pipeline.follow().work().send(link("phone", "ann", 2), guest_event("pad", 3)).work()
-    assert events_of(pipeline) == events_of(rebuilt(pipeline)) == {"ann": 4}
-
-    redis.client.delete(*redis.client.keys(pipeline.store.keys.prefix + "*"))
-    restored = Namespace.open(server, pipeline.game, pipeline.log, None).current()
-    assert restored.identity.roles_since == pipeline.store.identity.roles_since > 0
-
-
-def test_a_rebuild_from_an_export_parts_accounts_that_were_merged_before_the_upgrade(make_pipeline, tmp_path):
-    rows = [guest_event(17, 0), event(17, 1), event("ann", 2, guest_id=17)]
-    pipeline = make_pipeline(shards=2).send(*rows)
-    switch(pipeline.store.server, pipeline.store.identity, replace(pipeline.store.identity, format=2))
-    migrate(pipeline.store.server, pipeline.game.name, pipeline.log)
-    assert events_of(pipeline.follow().work()) == {"ann": 3}
-    with read_history([save(tmp_path, json_lines(*rows))], pipeline.game, now()) as history:
-        assert events_of(rebuilt(pipeline, history=history, cut=at(3))) == {"17": 1, "ann": 2}
+    assert events_of(pipeline) == events_of(pipeline.rebuild()) == {"17": 1}
 
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_player_of_a_released_store_can_be_linked_as_a_guest(serve, tmp_path, version):
     with tarfile.open(HERE / f"format-{version}.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
-    service = serve("--role", "api", "--role", "worker", cwd=tmp_path)
+    service = serve(cwd=tmp_path)
     before = service.read("/v1/players/p40")["events"]
     service.publish(link("p40", "newcomer", DAYS))
     linked = service.read("/v1/players/p40")
@@ -196,7 +164,7 @@ def test_a_player_of_a_released_store_can_be_linked_as_a_guest(serve, tmp_path, 
 
 
 def test_the_twin_answers_and_is_erased_under_its_own_id_which_no_sender_may_use(serve, tmp_path):
-    service = serve("--role", "api", "--role", "worker", cwd=tmp_path)
+    service = serve(cwd=tmp_path)
     service.post("/v1/events", json=event(TWIN, 1))
     status = service.publish(guest_event(17, 0), guest_event(17, 1), event(17, 1))
     assert (status["players"], status["rejected_by_reason"]) == (2, {"invalid_field": 1})

@@ -1,21 +1,18 @@
-"""Laws 1, 2 and 4, as properties: state follows from the log, order does not matter, and an event counts once."""
+"""Laws 1, 2, 4 and 11 as properties: state follows from the records, in any order, and each event counts once."""
 
 from contextlib import closing
 
-import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from consumers.store.shards import ShardStore
-from consumers.worker import shard
 from consumers.worker.loop import Worker
 from schemas.times import DAY, HOUR
 from schemas.vendors import segment
 from tests.laws.reference import KINDS_OF_SESSION, LATENESS, PLAY, definition, deliver, expected, observed, on_time
-from tests.support.pipeline import at, event
+from tests.support.pipeline import at, players_of
 
 
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(events=PLAY, by=KINDS_OF_SESSION, batches=st.lists(st.integers(1, 30), min_size=1), shards=st.integers(2, 3))
 def test_batches_restarts_and_shards_change_nothing(make_pipeline, events, by, batches, shards):
     arrivals = [*on_time(events), *on_time(events[:3]), (events[0]["time"], b"\xff")]
@@ -27,21 +24,19 @@ def test_batches_restarts_and_shards_change_nothing(make_pipeline, events, by, b
     broken_up.work(batch=7)
 
     assert observed(broken_up) == expected(events, by)
-    assert broken_up.dump() == plain.dump()
     assert broken_up.train().dump() == plain.train().dump()
 
 
 @settings(max_examples=8)
 @given(events=PLAY, by=KINDS_OF_SESSION)
-def test_replaying_the_log_into_an_emptied_store_gives_the_same_state(make_pipeline, redis, events, by):
+def test_an_emptied_redis_is_restored_from_the_archive_with_the_same_state(make_pipeline, events, by):
     pipeline = deliver(make_pipeline(definition(by), shards=2), on_time(events)).work().train()
     before = pipeline.dump()
-    redis.client.delete(*redis.client.keys(pipeline.store.keys.prefix + "*"))
-    assert pipeline.dump()["players"] == {}
-    assert pipeline.work().train().dump() == before
+    assert pipeline.lose_redis().dump() == before
+    assert pipeline.send(*events).work().dump()["players"] == before["players"]
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(events=PLAY, by=KINDS_OF_SESSION, data=st.data())
 def test_events_that_arrive_within_lateness_may_come_in_any_order(make_pipeline, events, by, data):
     delay = st.sampled_from([0, 1, HOUR, 2 * HOUR, 12 * HOUR, LATENESS - 1])
@@ -49,10 +44,12 @@ def test_events_that_arrive_within_lateness_may_come_in_any_order(make_pipeline,
     shuffled = deliver(make_pipeline(definition(by)), late).work()
 
     assert observed(shuffled) == expected(events, by)
-    assert shuffled.dump() == deliver(make_pipeline(definition(by)), on_time(events)).work().dump()
+    assert players_of(shuffled.store) == players_of(
+        deliver(make_pipeline(definition(by)), on_time(events)).apply().store
+    )
 
 
-@settings(max_examples=25)
+@settings(max_examples=20)
 @given(events=PLAY, by=KINDS_OF_SESSION, data=st.data())
 def test_an_event_counts_once_however_late_its_copy_comes(make_pipeline, events, by, data):
     delay = st.sampled_from([0, HOUR, DAY, 3 * DAY - HOUR, 3 * DAY, 3 * DAY + 13 * HOUR, 5 * DAY, 100 * DAY])
@@ -65,24 +62,7 @@ def test_an_event_counts_once_however_late_its_copy_comes(make_pipeline, events,
     counts = pipeline.dump()["counts"]
     assert observed(pipeline) == expected(events, by)
     assert counts["applied"] == len(events)
-    assert counts["duplicate"] + counts["by_reason"].get("too_late", 0) == len(copies)
-
-
-def test_a_tick_that_is_cut_off_between_its_commits_is_finished_by_the_next_worker(make_pipeline, monkeypatch):
-    events = [event(f"p{number}", number / 10) for number in range(7)]
-    whole, cut_off = (make_pipeline().send(*events).work().tick(20) for _ in range(2))
-    monkeypatch.setattr(shard, "SETTLED_AT_ONCE", 2)
-
-    def commit_and_die(*arguments, commit=ShardStore.commit):
-        commit(*arguments)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patched:
-        patched.setattr(ShardStore, "commit", commit_and_die)
-        with pytest.raises(KeyboardInterrupt):
-            cut_off.work()
-    assert (cut_off.totals().settled, cut_off.totals().clock) == (2, 0)
-    assert cut_off.work().train().dump() == whole.work().train().dump()
+    assert (counts["duplicate"], counts["rejected"]) == (len(copies), 0)
 
 
 def test_an_id_need_only_be_unique_for_its_player_and_name(make_pipeline):

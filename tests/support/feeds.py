@@ -5,11 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from consumers.jobs.ticks import HistoryClock
-from consumers.models.feed.attendance import DayAttendance
-from consumers.models.feed.gaps import find_gaps
-from consumers.players.presence import DayPresence, audience_of, enter_hour
-from consumers.players.rules import Rules
+from consumers.jobs.learning import replay_ticks
+from consumers.models.feed.attendance import ARRIVED, EVERYONE, MOVED, PRESENT, DayAttendance
 from consumers.players.timeline import GameTimeline
 from schemas.times import HOUR
 from tests.support.pipeline import at
@@ -43,31 +40,28 @@ def with_hole(plays, start, end, *, kept=0.0, platform=None, seed=0):
     ]
 
 
+def attendance_of(plays, game):
+    """What `read_attendance` must give for these plays, which are in order of time, worked out in plain Python."""
+    counts, last_play = (
+        defaultdict(lambda: defaultdict(lambda: np.zeros((3, 24), np.int64))),
+        defaultdict(lambda: [0] * 24),
+    )
+    hours_played, platforms = defaultdict(set), {}
+    for time, player, platform in plays:
+        day, hour = divmod(time // HOUR, 24)
+        last_play[day][hour], that_day = time, hours_played[player, day]
+        if game.segments and platforms.get(player, platform) != platform:
+            counts[day][0, platforms[player]][MOVED, hour] += 1
+        platforms[player] = platform
+        if hour not in that_day:
+            that_day.add(hour)
+            for audience in [EVERYONE, *([(0, platform)] if game.segments and platform else [])]:
+                counts[day][audience][PRESENT, hour] += len(that_day) <= 8
+                counts[day][audience][ARRIVED, hour] += len(that_day) == 1
+    return {day: DayAttendance(dict(tables), last_play[day]) for day, tables in counts.items()}
+
+
 def timeline_of(plays, game, end=0):
     """As an import of the plays leaves it."""
-    rules, clock, timeline = Rules(game), HistoryClock(game, max(plays[-1].time, end)), GameTimeline()
-    players, presence = defaultdict(lambda: rules.new_player("")), defaultdict(DayPresence)
-    days, changed, values = {}, set(), {audience_of(0, play.platform): play.platform for play in plays}
-
-    def tick(time, learns):
-        days.update({day: DayAttendance([presence[day]]) for day in changed})
-        changed.clear()
-        gaps, hold = find_gaps(days, values.get, timeline, time, game, learns=learns)
-        return timeline.after(time, gaps, hold, game, learns=learns)
-
-    for time, name, platform in plays:
-        if start := clock.tick_before(time):
-            timeline = tick(start, True)
-        player, (day, hour) = players[name], divmod(time // HOUR, 24)
-        arrived = enter_hour(player, time // HOUR)
-        if game.segments:
-            if (old := player.segments[0][1]) not in ("", platform):
-                presence[day].of(0, old).moved[hour] += 1
-            player.segments[0] = time, platform
-        if arrived is not None:
-            presence[day].count(player, hour, arrived=arrived)
-        player.last_seen = presence[day].last_play[hour] = time
-        changed.add(day)
-    for time, learns in clock.last_ticks(end):
-        timeline = tick(time, learns)
-    return timeline
+    *_, last = replay_ticks(attendance_of(plays, game), GameTimeline(), end, game)
+    return last

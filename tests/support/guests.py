@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from consumers.runtime.wall_clock import now
 from consumers.store.models import read_trainer_state
 from schemas.times import parse_time
-from service.importer.files.history import read_history
+from service.importer.history import read_history
 from service.importer.importing import import_history
 from service.simulate import definition, events
 from tests.support.pipeline import START, at
@@ -66,14 +66,13 @@ def load(pipeline, rows):
         file.writelines(json.dumps(each) + "\n" for each in rows)
         file.flush()
         with read_history([Path(file.name)], pipeline.game, now()) as history:
-            report, _ = import_history(pipeline.system, history)
+            report = import_history(pipeline.system, history)
     assert report.rows == len(rows) == report.applied + report.duplicate + report.rejected + report.skipped
-    pipeline.follow()
     return report
 
 
 def figures(pipeline):
-    """Players, sessions, settled sessions, and the quits among those."""
+    """Players, sessions, labelled sessions, and the quits among those."""
     totals, trained = pipeline.totals(), read_trainer_state(pipeline.train().store)
     return totals.players, totals.sessions, trained.lessons, trained.quits
 
@@ -85,10 +84,10 @@ def stream(pipeline, rows, days):
         for each in (each for each in rows if at(day) <= each["time"] < at(day + 1)):
             account, guest = each.get("player_id"), each.get("guest_id")
             if account and guest and accounts.setdefault(guest, account) != account:
-                pipeline.send(*waiting).work()
+                pipeline.send(*waiting).apply()
                 waiting, accounts = [], {}
             waiting.append(each)
-        pipeline.send(*waiting).work().tick(day + 1)
+        pipeline.send(*waiting).apply().tick(day + 1)
     return pipeline.work()
 
 

@@ -9,6 +9,7 @@ from consumers.jobs.archiver import Archiver
 from consumers.jobs.rebuild import build_generation, rebuild
 from consumers.jobs.system import System, Wiring
 from consumers.jobs.trainer import Trainer
+from consumers.jobs.upkeep import restore
 from consumers.log import Entry
 from consumers.log.address import LogAddress
 from consumers.log.partitioning import digest, owning_shard, player_key
@@ -46,6 +47,11 @@ def guest_event(guest, days, name="play", **fields):
     """An event that names only a guest."""
     sent = event(guest, days, name, **fields)
     return {"guest_id": sent.pop("player_id"), **sent}
+
+
+def in_doubt(*events):
+    """The events as a format sends them that has one field for accounts and guests."""
+    return [each | {"maybe_guest": True} for each in events]
 
 
 def link(guest, account, days):
@@ -205,6 +211,14 @@ class Pipeline:
         if definition is not None:
             self.game = parse_game(f'name = "{self.game.name}"\n{definition}')
         rebuild(self.system, self.game, **options)
+        return self
+
+    def lose_redis(self):
+        """Delete all of the game's keys, and have it restored as the trainer would."""
+        server = self.namespace.server
+        for key in list(server.scan(self.namespace.keys.prefix + "*")):
+            server.call("DEL", key)
+        restore(self.system)
         return self
 
     def restart_with(self, definition):

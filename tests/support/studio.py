@@ -1,19 +1,18 @@
 """What a studio does to a pipeline: it imports files, and sends events while the real clock runs on a faked wall."""
 
 from bisect import bisect_right
-from contextlib import closing
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
 from consumers.jobs.clock import UPLOAD_ENDED_AFTER, Clock
 from consumers.runtime.wall_clock import now
 from schemas.times import HOUR, MINUTE
-from service.importer.files.history import read_history
+from service.importer.history import read_history
 from service.importer.importing import import_history
 from service.queries.game_state import GameStateCache
 from service.queries.status import status
 
-LEARNED = "players", "lessons", "census", "counters", "ids", "clock", "days", "learned"
+LEARNED = "players", "labels", "intervals", "totals", "ids", "clock", "days", "learned"
 
 
 def write_plays(path, plays):
@@ -28,9 +27,8 @@ def load(pipeline, plays, **options):
         NamedTemporaryFile(suffix=".csv") as file,
         read_history([write_plays(Path(file.name), plays)], pipeline.game, now()) as history,
     ):
-        report, _ = import_history(pipeline.system, history, **options)
+        report = import_history(pipeline.system, history, **options)
     assert report.rows == report.applied + report.duplicate + report.rejected + report.skipped
-    pipeline.follow()
     return report
 
 
@@ -41,11 +39,11 @@ def as_event(play):
 def run_clock(pipeline, moment):
     """Long enough for an upload to be taken as ended."""
     wall = [moment]
-    with closing(Clock(pipeline.namespace, pipeline.log, MINUTE, lambda: wall[0])) as clock:
-        for _ in range(2):
-            pipeline.work()
-            clock.step()
-            wall[0] += UPLOAD_ENDED_AFTER
+    clock = Clock(pipeline.system, MINUTE, lambda: wall[0])
+    pipeline.work()
+    if not clock.step():
+        wall[0] += UPLOAD_ENDED_AFTER
+        clock.step()
     return pipeline.work()
 
 

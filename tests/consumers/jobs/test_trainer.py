@@ -1,20 +1,16 @@
 """What the whole pipeline learns, against planted truth and real games."""
 
-import msgspec
 import numpy as np
 import pytest
 
 from benchmarks.planted import rmse
 from consumers.jobs.ranker import Ranker
-from consumers.jobs.regressors import SessionsPredictor
 from consumers.models.network.sdbn import Network
-from consumers.store.models import read_days, read_rows, read_trainer_state
-from consumers.store.ranking import select
-from consumers.store.regressors import read_expected, read_online_report
+from consumers.store.models import read_trainer_state
 from schemas.filters import Filters
 from schemas.times import parse_time
 from service import simulate
-from service.ingest.feed import HistoryItem, feed
+from service.importer.importing import load_events
 from service.queries.game_state import GameStateCache
 from service.queries.lists import list_players
 from service.simulate import puzzle
@@ -25,9 +21,7 @@ pytestmark = pytest.mark.slow
 
 def learn_puzzle(make_pipeline, players, days, **options):
     pipeline = make_pipeline(simulate.definition("puzzle").read_text().replace('name = "puzzle"', ""))
-    events = puzzle.events(players, at(0), at(days), 3, **options)
-    items = (HistoryItem(parse_time(each["time"]), each["player_id"], msgspec.json.encode(each)) for each in events)
-    pipeline.epoch = feed(pipeline.system, items, first_play=at(0)).after.epoch
+    load_events(pipeline.system, puzzle.events(players, at(0), at(days), 3, **options))
     return pipeline
 
 
@@ -36,20 +30,26 @@ def test_the_planted_network_is_recovered_from_2000_players(make_pipeline):
     assert rmse(Network.from_json(learned.network)) <= 0.20
 
 
-def test_ticks_that_share_a_commit_teach_what_they_do_one_by_one(make_pipeline):
+def test_no_step_is_skipped_or_taken_twice_however_often_the_trainer_runs(make_pipeline):
     definition = simulate.definition("puzzle").read_text().replace('name = "puzzle"', "")
-    events = list(puzzle.events(150, at(0), at(30), 3))
+    events = list(puzzle.events(150, at(0), at(16), 3))
 
-    def learned(seconds):
+    def learned(runs):
         pipeline = make_pipeline(definition)
-        for day in range(30):
-            pipeline.send(*(each for each in events if at(day) <= parse_time(each["time"]) < at(day + 1))).tick(day + 1)
-        store = pipeline.work().train(seconds).store
-        return read_trainer_state(store), read_rows(store, 0), {d: c.to_bytes() for d, c in read_days(store).items()}
+        for day in range(16):
+            pipeline.send(*(each for each in events if at(day) <= parse_time(each["time"]) < at(day + 1)))
+            for moment in (day + 0.3, day + 1):
+                pipeline.tick(moment)
+                if moment in runs:
+                    pipeline.work().train()
+        return pipeline.work().train().dump()
 
-    state, rows, days = learned(0)
-    assert min(state.version, rows[0], len(days)) > 5
-    assert learned(3600) == (state, rows, days)
+    at_once, daily, hourly = learned([]), learned([3, 9, 10, 12]), learned([9, 9.3, 10.3, 11, 15.3])
+    assert at_once["learned"].lessons == len(at_once["labels"]) > 100
+    assert daily == at_once
+    assert hourly["learned"].version > at_once["learned"].version
+    assert hourly["days"] == at_once["days"]
+    assert hourly["learned"].model.sessions == at_once["learned"].model.sessions
 
 
 def test_the_quit_rate_is_right_while_sign_ups_double_every_14_days(make_pipeline):
@@ -59,9 +59,7 @@ def test_the_quit_rate_is_right_while_sign_ups_double_every_14_days(make_pipelin
     for player, day in enumerate(days + 14 * np.log2(rng.uniform(2**-4, 1, 12_000))):
         gaps = rng.uniform(0.1, 4, rng.geometric(truth) - 1)
         events += [event(f"p{player}", time) for time in day + np.append(0, gaps.cumsum()) if time < days]
-    events.sort(key=lambda each: each["time"])
-    items = (HistoryItem(each["time"], each["player_id"], msgspec.json.encode(each)) for each in events)
-    feed(pipeline.system, items, first_play=at(0))
+    load_events(pipeline.system, events)
 
     learned = read_trainer_state(pipeline.store)
     assert learned.quits / learned.lessons == pytest.approx(truth, rel=0.05)
@@ -85,29 +83,3 @@ def test_risk_rises_with_silence_falls_with_play_and_is_the_same_in_the_ranking(
     assert [each["risk"] for each in ranked] == sorted((each["risk"] for each in ranked), reverse=True)
     active = {name for name in pipeline.dump()["players"] if pipeline.risk(name)["state"] == "active"}
     assert {each["player_id"] for each in ranked} == active
-
-
-def test_a_new_trainer_carries_on_with_the_same_online_regressors(make_pipeline, monkeypatch):
-    pipeline = learn_puzzle(make_pipeline, 500, 40)
-    store, old = pipeline.store, SessionsPredictor(pipeline.store)
-
-    def published(predictor):
-        assert predictor.learn_rows()
-        predictor.publish(ranking := Ranker(store).rank())
-        active = select(store, ranking, Filters()).column("player").tolist()
-        return read_online_report(store), [read_expected(store, each) for each in active]
-
-    before, _ = published(old)
-    pipeline.tick(45).work().train()
-    report, expected = published(old)
-    assert published(SessionsPredictor(store)) == (report, expected)
-    assert report.players > before.players > 50
-    assert min(expected) >= 0
-
-    # As in a game with far more players than one pass predicts for.
-    monkeypatch.setattr("consumers.jobs.regressors.PREDICTIONS", 3)
-    assert published(slow := SessionsPredictor(store)) != (report, expected)
-    ranking = Ranker(store).rank()
-    assert any(slow.publish(ranking) for _ in expected)
-    active = select(store, ranking, Filters()).column("player").tolist()
-    assert [read_expected(store, each) for each in active] == expected

@@ -28,7 +28,7 @@ def played(events, rules):
 
 @settings(max_examples=150)
 @given(events=PLAY, by=KINDS_OF_SESSION, owners=st.lists(st.integers(0, 3), min_size=60, max_size=60))
-def test_a_merge_of_unsettled_play_is_that_play_under_one_id(events, by, owners):
+def test_a_merge_of_unfolded_play_is_that_play_under_one_id(events, by, owners):
     """The account, two guests, and events that come after the merges."""
     rules = Rules(parse_game('compare = ["platform"]' + definition(by) + MORE))
     shares = [[each for each, owner in zip(events, owners, strict=False) if owner == n] for n in range(4)]

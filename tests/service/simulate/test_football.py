@@ -5,14 +5,14 @@ from itertools import islice
 import numpy as np
 import pytest
 
+from consumers.history.features import early_features
+from consumers.log.partitioning import player_key
 from consumers.players.apply import apply
-from consumers.players.features import unpack_features
 from consumers.players.rules import Rules
-from consumers.players.settle import settle
-from consumers.players.timeline import GameTimeline
 from schemas.events import parse_event
 from schemas.times import DAY, parse_time
 from service.simulate import football, football_players, football_rows
+from tests.support.replay import archived
 
 START = parse_time("2026-01-01T00:00:00Z")
 PLAYERS, DAYS = 560, 45
@@ -75,14 +75,21 @@ def test_the_arrays_give_the_rows_that_the_pipeline_makes_of_the_events(events):
     players = {f"p{number}": rules.new_player(f"p{number}") for number in range(1, PLAYERS + 1)}
     for event in events:
         apply(players[event.player_id], event, rules, {})
-    timeline = GameTimeline(END, cutoff=END - game.lateness)
-    released = [player.early_window for player in players.values() if settle(player, b"", timeline, rules).row_released]
+    with archived(game, events) as history:
+        windows = early_features(history, np.array(sorted(map(player_key, players)), np.int64))
+    place, window = dict(zip(windows.player.tolist(), range(len(windows.end)), strict=True)), game.impact.outcome_window
+    places = {name: place[key] for name in players if (key := player_key(name)) in place}
+    released = {name: at for name, at in places.items() if windows.end[at] + window <= END - game.lateness}
+    later = [
+        sum(each.first <= windows.end[at] + window for each in players[name].open[game.early_sessions :])
+        for name, at in released.items()
+    ]
     whole = [rules.features.read(player.aggregates, player.sessions) for player in players.values()]
 
     early, lifetime = football_rows.rows(PLAYERS, DAYS, seed=3)
     assert len(released) > 20
-    assert early.sessions.tolist() == [row.sessions for row in released]
-    np.testing.assert_allclose(early.features, [unpack_features(row.features) for row in released], rtol=1e-6)
+    assert early.sessions.tolist() == later
+    np.testing.assert_allclose(early.features, windows.values[list(released.values())], rtol=1e-6)
     assert lifetime.sessions.tolist() == [player.sessions for player in players.values()]
     np.testing.assert_allclose(lifetime.features, np.array(whole, float))
     assert all(any(player.reached[node] for player in players.values()) for node in range(len(game.activations)))

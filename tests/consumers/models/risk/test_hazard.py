@@ -59,17 +59,17 @@ def test_a_grown_model_does_not_call_itself_young(known):
 
 @settings(max_examples=150)
 @given(pasts(), st.integers(0, 3), st.lists(st.integers(1, LONGEST), min_size=4, max_size=4))
-def test_risk_never_falls_with_silence_or_rises_with_the_horizon(known, inherited, past, state, spans):
+def test_risk_never_falls_with_silence_or_rises_with_the_horizon(known, past, state, spans):
     spans, wording = np.array([0, *sorted(spans)]), Wording(habits.GAME)
     columns = as_session_stats(np.tile(astuple(past), (len(spans), 1))), np.full(len(spans), state)
-    for model in (known.learned.served, inherited):
-        table = np.array([model.risks(*columns, spans, horizon) for horizon in spans[1:].tolist()])
-        assert np.all(np.diff(table, axis=1) >= 0)
-        assert np.all(np.diff(table, axis=0) <= 0)
-        assert np.all((table == 1) == (spans >= spans[1:, None]))
-        if spans[1] < spans[-1]:
-            alone, _ = model.explain(past, state, int(spans[1]), int(spans[-1]), wording)
-            assert alone == pytest.approx(table[-1, 1], abs=1.1e-6)
+    model = known.learned.served
+    table = np.array([model.risks(*columns, spans, horizon) for horizon in spans[1:].tolist()])
+    assert np.all(np.diff(table, axis=1) >= 0)
+    assert np.all(np.diff(table, axis=0) <= 0)
+    assert np.all((table == 1) == (spans >= spans[1:, None]))
+    if spans[1] < spans[-1]:
+        alone, _ = model.explain(past, state, int(spans[1]), int(spans[-1]), wording)
+        assert alone == pytest.approx(table[-1, 1], abs=1.1e-6)
 
 
 def test_reasons_are_sentences_that_can_be_repeated(known):

@@ -1,24 +1,21 @@
-"""The track record, and the choice between models that rests on it."""
+"""The track record scores each moment by the model of its time."""
 
 import numpy as np
 import pytest
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple
 from sklearn.metrics import log_loss, roc_auc_score
 
-from consumers.log.partitioning import digest
-from consumers.models.risk.batch import LabelArrays
-from consumers.models.risk.hazard import HazardModel
-from consumers.models.risk.learning import Contender
-from consumers.models.risk.logistic import LogisticModel
+from consumers.log.partitioning import player_key
+from consumers.models.risk.batch import LabelArrays, session_type
 from consumers.models.risk.reasons import Wording
 from consumers.models.risk.scores import added, tabulate, unpack_table
 from consumers.models.risk.track import Track
 from consumers.models.risk.value_track import ValueTrack
-from consumers.players.player import LabeledSession, SessionStats
+from consumers.players.player import SessionStats
+from consumers.players.timeline import NEVER
 from schemas.times import DAY
 from tests.support import habits
 from tests.support.pipeline import at
-from tests.support.replay import Replay
 
 
 def test_each_horizon_has_a_record_that_agrees_with_the_known_truth(known):
@@ -30,19 +27,19 @@ def test_each_horizon_has_a_record_that_agrees_with_the_known_truth(known):
         assert record.calibration_error < 0.04
 
 
-def test_each_moment_is_scored_by_the_last_checkpoint_before_it(known, inherited, monkeypatch):
+def test_each_moment_is_scored_by_the_last_checkpoint_before_it(known, monkeypatch):
     monkeypatch.setattr("consumers.models.risk.track._SCORED_AT_ONCE", 100)
     checkpoints = known.learned.checkpoints[-9:]
-    checkpoints[2] = replace(checkpoints[2], models=[inherited])
     _, past, states, _ = known.active()
-    pasts = (SessionStats(*row) for row in np.transpose(astuple(past)).tolist())
-    sessions = [LabeledSession(digest(str(n)), each, 0, int(states[n]), 7 * DAY) for n, each in enumerate(pasts)]
+    sessions = np.zeros(len(states), session_type(0))
+    sessions["player"] = [player_key(str(number)) for number in range(len(states))]
+    sessions["past"], sessions["after"], sessions["next_first"] = np.transpose(astuple(past)), states, NEVER
     labels, track, wording = LabelArrays(sessions, 7 * DAY), Track(), Wording(known.game)
     track.add_churn(checkpoints, labels, 7 * DAY)
 
     risks = []
     for row, silence, time in np.transpose(labels.moments(7 * DAY)).tolist():
-        model = [each for each in checkpoints if each.time < time][-1].models[0]
+        model = [each for each in checkpoints if each.time < time][-1].model
         own = SessionStats(*labels.pasts[row].tolist())
         risks.append(model.explain(own, int(labels.after[row]), silence, 7 * DAY, wording)[0])
     moments, _, total, _ = unpack_table(track.table)[0, 0].sum(0)
@@ -52,13 +49,6 @@ def test_each_moment_is_scored_by_the_last_checkpoint_before_it(known, inherited
 def test_a_record_that_is_too_short_says_what_it_has():
     table = added(b"", tabulate(np.zeros((4, 70)), np.arange(70) < 60, np.ones(70, bool)))
     assert "it has 60 and 10. Few players come back" in Track(table).report(habits.GAME).unavailable
-
-
-def test_an_inherited_model_is_served_until_a_grown_one_has_beaten_it(inherited):
-    replay = Replay(habits.GAME, habits.parsed(habits.steady(3, 35, joining=25)))
-    replay.learned.version, replay.learned.contenders = 1, [Contender(inherited)]
-    assert type(replay.until(at(18)).learned.served) is LogisticModel
-    assert [type(each.model) for each in replay.until(at(35)).learned.contenders] == [HazardModel]
 
 
 def test_the_record_of_value_agrees_with_plain_sums():
