@@ -9,6 +9,8 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
+import msgspec
+
 from consumers.players.nested import property_names
 from schemas import limits
 from schemas.events import Properties
@@ -27,6 +29,8 @@ _WITH_MARK = {
 # Without a mark or a sign, 12e345 is more likely a piece of a hash.
 _EXPONENT = re.compile(r"-?\d(?:[.,]\d+e[+-]?|e[+-])\d{1,3}", re.ASCII | re.IGNORECASE)
 _PLAIN = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?", re.ASCII)
+_decode_numbers = msgspec.json.Decoder(list[int | float | None]).decode
+_EITHER_MARK = re.compile(r",(-?[1-9]\d{0,2}\.\d{3}),")
 _ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}")
 _REMEMBERED = 20_000
 _WIDENED = re.compile(r"[1-9]\d*\.0")
@@ -156,6 +160,28 @@ class CellReader:
             number = plain_number(value)
             return str(number) if number is not None and is_label(column) else number
         return value if value is None or isinstance(value, bool | dict | list) else str(value)
+
+    def read_numbers(self, column: str, cells: Sequence[Any]) -> bytes | None:
+        """Return what `read` gives for each cell, as JSON with commas between, if all are plain numbers or empty."""
+        types = set(map(type, cells))
+        if is_label(column) or not (types == {str} or types <= {int, float, type(None)}):
+            return None
+        numbers = cells
+        if types == {str}:
+            text = ",".join([cell or "null" for cell in cells])
+            if "e" in text or "E" in text:
+                return None
+            try:
+                numbers = _decode_numbers(f"[{text}]")
+            except ValueError:
+                return None
+            doubtful = "." in text and _EITHER_MARK.search(f",{text},")
+            if len(numbers) != len(cells) or (doubtful and self.read(column, doubtful[1]) != float(doubtful[1])):
+                return None
+        if not max(map(abs, filter(None, numbers)), default=0) < limits.LARGEST_NUMBER:
+            return None
+        written = b",%b," % msgspec.json.encode(numbers)[1:-1]
+        return written.replace(b"-0.0,", b"0,").replace(b".0,", b",")[1:-1]
 
     def _text(self, column: str, text: str) -> Any:
         if is_label(column):

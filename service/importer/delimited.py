@@ -165,7 +165,8 @@ def _split(parts: Iterator[str], delimiter: str) -> Iterator[_Rows]:
 
 def _unquoted(lines: list[str], delimiter: str) -> _Grid | None:
     text = delimiter.join(lines)
-    if '"' in text or text[0] == " " or f"{delimiter} " in text or max(map(len, lines)) > limits.EVENT_BYTES:
+    has_padding = " " in text and (text[0] == " " or f"{delimiter} " in text)
+    if '"' in text or has_padding or len(text) > limits.EVENT_BYTES:
         return None
     counts = set(map(str.count, lines, repeat(delimiter)))
     return _Grid(text.split(delimiter), counts.pop() + 1) if len(counts) == 1 else None

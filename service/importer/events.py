@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from itertools import compress, repeat
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -52,6 +52,7 @@ from service.importer.times import TimeReader
 _REMEMBERED_CELLS = 500_000
 _REMEMBERED_COLUMNS = 2_000
 _LONGEST_REMEMBERED = 120
+_FEW_VALUES = 500
 _TRAITS_SHOWN = 12
 _ENVELOPE_BYTES = 100
 """About what an event's field names, time and id add to its size."""
@@ -59,7 +60,9 @@ _PLAIN_IDS = re.compile(r"(?:[\w:-]{1,200}\n)*+", re.ASCII)
 
 
 class _Sender(NamedTuple):
-    ids: PlayerIds
+    id: str
+    guest: str | None
+    role: Role
     json: bytes
 
 
@@ -68,16 +71,13 @@ class _Name(NamedTuple):
     json: bytes
 
 
-class _Members(NamedTuple):
-    """What one cell adds to the JSON objects of its row's properties and content, each member after a comma."""
+_Members = bytes | tuple[bytes, bytes]
+"""What a cell adds to the JSON objects of its row's properties and content, with a comma before each member.
 
-    properties: bytes
-    content: bytes
-
-
-_NOBODY = _Sender(PlayerIds(""), b"")
+It is one value where the two are the same, as they mostly are.
+"""
+_NOBODY = _Sender("", None, "account", b"")
 _NO_NAME = _Name(None, b"null")
-_NO_MEMBERS = _Members(b"", b"")
 
 
 class _Meanings(dict[Any, Any]):
@@ -125,6 +125,8 @@ class _ColumnConverter:
         self._meanings: dict[object, _Meanings] = {}
         self._faults: dict[int, Rejected] = {}
         self._has_objects = False
+        self._differing: set[str] = set()
+        """The columns with a cell that is not the same as a property and as content."""
 
     def _begin(self) -> None:
         self._faults = {}
@@ -168,25 +170,43 @@ class _ColumnConverter:
 
     def _sender(self, record: Fields) -> _Sender:
         ids = _player_ids(record, self._player, self._guest)
-        if str(record.get("maybe_guest")).strip().lower() in ("true", "1"):
+        if "maybe_guest" in record and str(record["maybe_guest"]).strip().lower() in ("true", "1"):
             ids = ids.in_doubt()
-        canonical(ids.guest)
-        return _Sender(ids, canonical(ids.player))
+        if ids.guest:
+            canonical(ids.guest)  # This rejects bytes that are not text.
+        return _Sender(*ids, canonical(ids.player))
 
     def _objects(self, block: Block, *, with_content: bool) -> tuple[list[bytes], list[bytes]]:
         """Return each row's properties and its content, as JSON objects without their braces."""
-        properties: list[tuple[str, Iterator[bytes]]] = []
-        content: list[tuple[str, Iterator[bytes]]] = []
+        properties: list[tuple[str, Sequence[bytes]]] = []
+        content: list[tuple[str, Sequence[bytes]]] = []
         # Of two values with one name the later holds, and a folder's must give way.
         for key in sorted(block.columns, key=self._table.partition.__contains__, reverse=True):
             if names := self._properties.names((key,)):
-                members = self._each(key, partial(self._members, key, *names), [block.columns[key]], _NO_MEMBERS)
-                properties.append((names[0] or key, map(itemgetter(0), members)))
-                content.append((names[1], map(itemgetter(1), members)))
-        size = len(block.lines)
-        return self._joined(properties, size), self._joined(content, size) if with_content else []
+                as_properties, as_content = self._column_members(key, *names, block.columns[key])
+                properties.append((names[0] or key, as_properties))
+                content.append((names[1], as_content))
+        joined = self._joined(properties, len(block.lines))
+        if not with_content:
+            return joined, []
+        return joined, joined if content == properties else self._joined(content, len(block.lines))
 
-    def _joined(self, columns: list[tuple[str, Iterator[bytes]]], size: int) -> list[bytes]:
+    def _column_members(
+        self, key: str, name: str, folded: str, cells: Sequence[Any]
+    ) -> tuple[Sequence[bytes], Sequence[bytes]]:
+        """Return what each cell adds to its row's properties, and to its content."""
+        # Scores and amounts seldom repeat, so remembering them would save nothing. Plain ones are converted together.
+        is_varied = len(self._meanings.get(key, ())) > _FEW_VALUES or float in set(map(type, cells[:10]))
+        if is_varied and name and (numbers := self._properties.cells.read_numbers(key, cells)):
+            members = _number_members(name, numbers)
+            return members, members if folded == name else _number_members(folded, numbers)
+        meanings = self._each(key, partial(self._members, key, name, folded), [cells], b"")
+        if key not in self._differing:
+            return meanings, meanings
+        pairs = [each if type(each) is tuple else (each, each) for each in meanings]
+        return list(map(itemgetter(0), pairs)), list(map(itemgetter(1), pairs))
+
+    def _joined(self, columns: list[tuple[str, Sequence[bytes]]], size: int) -> list[bytes]:
         """Join the members of each row in the order of their names, with each name once."""
         if not columns:
             return [b""] * size
@@ -203,10 +223,13 @@ class _ColumnConverter:
         self._add_cell(key, cell, properties, content)
         if properties.keys() - {name} or content.keys() - {folded}:
             self._has_objects = True
-        members = _Members(_as_members(properties), _as_members(content))
-        if members.properties.count(b"{") + members.properties.count(b"[") > limits.NESTING // 2:
+        as_properties, as_content = _as_members(properties), _as_members(content)
+        if as_properties.count(b"{") + as_properties.count(b"[") > limits.NESTING // 2:
             _checked("properties", properties)
-        return members
+        if as_properties == as_content:
+            return as_properties
+        self._differing.add(key)
+        return as_properties, as_content
 
     def _add_cell(self, key: str, cell: Any, properties: Properties, content: Properties) -> None:
         self._properties.add((key,), cell, properties, content)
@@ -288,14 +311,14 @@ class EventConverter(_ColumnConverter):
     def _make_links(self, columns: dict[str, list[Any]], senders: list[_Sender], faults: dict[int, Rejected]) -> None:
         """Make a link of each row of that type with both ids. In any other row, "link" is a value like any other."""
         for row, kind in enumerate(columns["type"]):
-            if kind == "link" and not senders[row].ids.guest:
+            if kind == "link" and not senders[row].guest:
                 columns["type"][row] = "event"
             elif kind == "link" and row not in faults:
                 self._faults.pop(row, None)
                 for name in ("name", "id", "inner_events", "duration", "place"):
                     columns[name][row] = None
                 columns["members"][row] = b""
-                columns["digest"][row] = link_digest(senders[row].ids, columns["time"][row])
+                columns["digest"][row] = link_digest(senders[row].id, senders[row].guest, columns["time"][row])
 
     def _instants(self, block: Block) -> list[int]:
         columns = self._layout.time
@@ -476,7 +499,10 @@ def _player_of_traits(table: Table) -> tuple[tuple[Column, ...], tuple[Column, .
 
 
 def _player_ids(record: Fields, player: Sequence[Column], guest: Sequence[Column]) -> PlayerIds:
-    """Return a row's ids. The first column with an id gives the player. Raises Rejected."""
+    """Return a row's ids. The first column with an id gives the player. Raises Rejected.
+
+    A column that only stands in for the first may hold guests.
+    """
     ids, placeholder = None, None
     for column in (*player, *guest):
         if ids and column not in guest:
@@ -498,31 +524,37 @@ def _player_ids(record: Fields, player: Sequence[Column], guest: Sequence[Column
             return linked if ids.role == "account" else linked.in_doubt()
         if column in guest:
             return PlayerIds(found, None, "guest")
-        ids = PlayerIds(found, None, _role_of(column, player))
+        ids = PlayerIds(found, None, _role_of(column) if column == player[0] else "unknown")
     if ids:
         return ids
     assert placeholder
     raise placeholder
 
 
-def _role_of(column: Column, player: Sequence[Column]) -> Role:
-    """A device's id, an id that only stands in for another, and a `distinct_id` may all be a guest's."""
-    return "unknown" if column != player[0] or evident([*DEVICES, "distinctid"], [column]) else "account"
+@lru_cache(maxsize=256)
+def _role_of(column: Column) -> Role:
+    """A device's id and a `distinct_id` may be a guest's, though they are read as the player's."""
+    return "unknown" if evident([*DEVICES, "distinctid"], [column]) else "account"
 
 
 def _sender_columns(senders: list[_Sender]) -> dict[str, list[Any]]:
-    ids = list(map(itemgetter(0), senders))
-    return {name: list(map(itemgetter(index), ids)) for index, name in enumerate(("sender", "guest", "role"))}
+    return {name: list(map(itemgetter(index), senders)) for index, name in enumerate(("sender", "guest", "role"))}
 
 
 def _digests(senders: list[_Sender], times: list[int], names: list[_Name], content: list[bytes]) -> list[int]:
     """Hash the canonical JSON of [sender, time, name, content] for each row."""
-    rows = zip(map(itemgetter(1), senders), times, map(itemgetter(1), names), content, strict=True)
+    rows = zip(map(itemgetter(3), senders), times, map(itemgetter(1), names), content, strict=True)
     return list(map(xxh3_64_intdigest, map(b"[%b,%d,%b,{%b}]".__mod__, rows)))
 
 
 def _as_members(values: Properties) -> bytes:
     return b"," + canonical(values)[1:-1] if values else b""
+
+
+def _number_members(name: str, numbers: bytes) -> list[bytes]:
+    """Make a member of each of these JSON numbers, which commas separate. A null gives nothing."""
+    start = b"," + canonical(name) + b":"
+    return (start + numbers.replace(b",", b"\n" + start)).replace(start + b"null", b"").split(b"\n")
 
 
 def _are_plain_ids(cells: Sequence[Any]) -> bool:

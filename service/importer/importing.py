@@ -36,25 +36,33 @@ _ROWS_AT_ONCE = 10_000
 _QUARTER_HOUR = 15 * MINUTE  # Every time zone's midnight is on a quarter of an hour.
 _ERASED = "The player has been erased, and this row is from before that."
 
-# The staged rows, less the links between spellings that need no commit. A row whose id is a row's number has the
-# time joined to it, unless it is a copy of a live event that had that number as its own id.
-_ARRIVING = f"""
-    CREATE OR REPLACE TEMP VIEW arriving AS
-    SELECT staged.* REPLACE (coalesce(live.id, staged.id) AS id)
-    FROM staged LEFT JOIN numbered_live_events AS live
-        ON live.sender = coalesce(staged.player_id, staged.guest_id) AND live.name = staged.name
-            AND live.id_with_time = staged.id
-    WHERE staged.type <> 'link' OR NOT starts_with(staged.id, '{SPELLING_LINK}')
-        OR staged.id NOT IN (FROM needless_links)"""
+# A row's number is an id only together with its time, as "7@TIME". But a copy of that row may have come live, or in a
+# later part of the table, where its number was taken as a plain id. There is one row here for each such copy.
+_OTHER_IDS = """
+    CREATE OR REPLACE TEMP TABLE other_ids AS
+    WITH stored AS NOT MATERIALIZED (SELECT coalesce(player_id, guest_id) AS sender, name, epoch_us(time) AS time, id FROM events WHERE source <> 'import-1.x'),
+    with_time AS (FROM stored WHERE $has_plain_ids AND contains(id, '@') AND regexp_full_match(id, '[0-9]+@[0-9]+')),
+    plain AS (
+        FROM stored
+        UNION ALL
+        SELECT sender, name, time, id FROM parts WHERE (sender, name, id || '@' || time) NOT IN (SELECT (sender, name, id) FROM with_time)
+    )
+    SELECT sender, name, time, split_part(id, '@', 1) AS staged_id, id FROM with_time
+    UNION
+    SELECT sender, name, time, id || '@' || time, id FROM plain WHERE $has_numbered_rows AND regexp_full_match(id, '[0-9]{1,9}')"""
 
-_NUMBERED_LIVE_EVENTS = """
-    CREATE OR REPLACE TEMP TABLE numbered_live_events AS
-    SELECT DISTINCT coalesce(player_id, guest_id) AS sender, name, id, id || '@' || epoch_us(time) AS id_with_time
-    FROM events WHERE $wanted AND source = 'live' AND regexp_full_match(id, '[0-9]{1,9}')"""
+# The staged rows under the ids that their copies have, less the links between spellings that need no commit.
+_ARRIVING = """
+    CREATE OR REPLACE TEMP VIEW arriving AS
+    SELECT staged.* REPLACE (coalesce(other.id, staged.id) AS id)
+    FROM staged LEFT JOIN other_ids AS other
+        ON other.sender = coalesce(staged.player_id, staged.guest_id) AND other.name = staged.name
+            AND other.time = epoch_us(staged.time) AND other.staged_id = staged.id
+    WHERE staged.type <> 'link' OR staged.id NOT IN (FROM needless_links)"""
 
 # The rows of the files with the keys by which tombstones find them. An id without any tombstone has the key 0.
 _KEYED_ROWS = """(
-    SELECT file, line, id, type, make_timestamptz(time) AS time,
+    SELECT file, line, id, type, role = 'unknown' AS maybe_guest, make_timestamptz(time) AS time,
         if(role = 'guest', NULL, coalesce(senders.key, 0)) AS player_key,
         if(role = 'guest', senders.twin_key, guests.twin_key) AS twin_key
     FROM file_rows
@@ -174,7 +182,9 @@ def archive_history(archive: Archive, game: Game, history: History, *, remove: R
     with archive.read(db) as reading:
         since = history.days[0].first - DAY if history.days else now()
         reading.attach_events("events", since=min(since, scalar(db, "SELECT min(time) FROM spellings") or since))
-        db.execute(_NUMBERED_LIVE_EVENTS, {"wanted": any(file.is_numbered for file in history.files)})
+        has_numbered_rows = any(file.is_numbered for file in history.files)
+        has_plain_ids = scalar(db, "SELECT count(*) > 0 FROM (FROM parts WHERE try_cast(id AS INTEGER) >= 0 LIMIT 1)")
+        db.execute(_OTHER_IDS, {"has_numbered_rows": has_numbered_rows, "has_plain_ids": has_plain_ids})
         db.execute("CREATE OR REPLACE TEMP TABLE needless_links (id VARCHAR)")
         if tombstones:
             _list_erased_rows(history, tombstones)

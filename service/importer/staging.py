@@ -9,6 +9,7 @@ import glob
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,7 +28,10 @@ from service.importer.tables import BadRow
 SPELLING_LINK = "spelling-"
 """The start of the id of a link between two spellings of one id, which has no row in the files."""
 
-_PART_BYTES = 32 * 2**20
+_PART_BYTES = 48 * 2**20
+_QUICK_PARQUET = "FORMAT parquet, COMPRESSION lz4_raw, DICTIONARY_SIZE_LIMIT 1000, WRITE_BLOOM_FILTER false"
+_REPEATED_ROWS = 2**13
+_USUAL_VALUES = (None, False, "account", "event")
 _encode = msgspec.json.Encoder(order="sorted").encode
 
 # One row for each row that is the second or a later copy of another in its file.
@@ -96,6 +100,7 @@ _STAGED = """
     FROM file_rows"""
 
 _COLUMN_TYPES = {
+    "file": DataType.int32(),
     "line": DataType.int64(),
     "sender": DataType.string(),
     "guest": DataType.string(),
@@ -175,7 +180,9 @@ def staged_call(call: Call, line: int, now: int, content: Properties | None = No
     event = parse_event(canonical(sent), now)
     ids = PlayerIds(event.player_id, event.guest_id, event.role)
     if event.link:
-        return StagedRow(line, *ids, "link", None, event.time, None, link_digest(ids, event.time), b"")
+        return StagedRow(
+            line, *ids, "link", None, event.time, None, link_digest(ids.player, ids.guest, event.time), b""
+        )
     content = event.properties if content is None else content
     return StagedRow(
         line,
@@ -192,8 +199,8 @@ def staged_call(call: Call, line: int, now: int, content: Properties | None = No
     )
 
 
-def link_digest(ids: PlayerIds, time: int) -> int:
-    return xxh3_64_intdigest(canonical((ids.player, time, None, ids.guest)))
+def link_digest(account: str, guest: str | None, time: int) -> int:
+    return xxh3_64_intdigest(canonical((account, time, None, guest)))
 
 
 class Staging:
@@ -234,14 +241,29 @@ class Staging:
         db.execute(_STAGED)
 
     def _append(self, file: int, size: int, columns: dict[str, Sequence[Any]]) -> None:
-        arrays = {name: Array(columns[name], kind) for name, kind in _COLUMN_TYPES.items()}
-        arrays["file"] = Array([file] * size, DataType.int32())
+        arrays = {name: _array(name, columns[name]) for name in StagedRow._fields}
+        arrays["file"] = _array("file", [file] * size)
         arrays["number"] = Array(range(self._rows, self._rows + size), DataType.int64())
-        self._batches.append(batch := RecordBatch.from_pydict(arrays))
-        self._bytes += batch.nbytes
+        self._batches.append(RecordBatch.from_pydict(arrays))
+        self._bytes += sum(array.nbytes for array in arrays.values())
         self._rows += size
 
     def _write_part(self) -> None:
         path = self._folder / f"part-{self._rows:015}.parquet"
-        self._db.from_arrow(Table.from_batches(self._batches)).write_parquet(str(path))
+        self._db.register("batches", Table.from_batches(self._batches))
+        self._db.execute(f"COPY batches TO ? ({_QUICK_PARQUET})", [str(path)])
+        self._db.unregister("batches")
         self._batches, self._bytes = [], 0
+
+
+def _array(name: str, values: Sequence[Any]) -> Array:
+    """Convert a column for DuckDB. Most columns of most files hold one value throughout, and need no converting."""
+    size = len(values)
+    if 0 < size <= _REPEATED_ROWS and values[0] in _USUAL_VALUES and values.count(values[0]) == size:
+        return _repeated(name, values[0]).slice(0, size)
+    return Array(values, _COLUMN_TYPES[name])
+
+
+@lru_cache(maxsize=64)
+def _repeated(name: str, value: Any) -> Array:
+    return Array([value] * _REPEATED_ROWS, _COLUMN_TYPES[name])

@@ -5,16 +5,18 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time
 from functools import lru_cache
 from itertools import repeat
-from operator import attrgetter, floordiv, mul, sub
+from operator import mul
 from typing import Any
 from zoneinfo import ZoneInfo
 
+from arro3.core import Array, DataType
+
 from schemas.columns import NAMED_TIME_FORMATS, Columns
 from schemas.problems import BadInput
-from schemas.times import DAY, DOTNET_TICKS, SECOND, from_datetime, parse_time, to_datetime
+from schemas.times import DAY, DOTNET_TICKS, MINUTE, SECOND, from_datetime, parse_time, to_datetime
 
 # dateutil reads the day and the clock, apart so that each can be remembered. The patterns keep from it what it
 # misreads: it completes half a date from today's, takes 1.2.3 for a date, and UTC+1 for an hour behind UTC.
@@ -26,11 +28,14 @@ _WRITTEN = re.compile(
 _EITHER_ORDER = re.compile(r"(?:[A-Z]+,? )?(\d\d?)([-/. ]) ?(\d\d?)[-/., ] ?(?:\d\d){1,2}\.?")
 _ONE_ORDER = re.compile(r"(?:[A-Z]+,? )?\d{4}(\W+\d\d?){2}\.?|(?=.*[A-Z]{3})\D*\d+\D+\d{1,4}\.?")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?", re.ASCII)
+_ZEROS = str.maketrans("123456789", "0" * 9)
 _COMPACT = re.compile(r"(20\d\d[01]\d[0-3]\d)[ T]?(\d{4}(?:\d\d)?Z?)?")
 _EXACT_EXPONENT = re.compile(r"\d\.\d{7,}E\+?\d+")
 _GROUPED = re.compile(r"\d{1,3}([,. ])\d{3}(\1\d{3}){2,}")
 _EPOCH_UNITS = {10: SECOND, 13: 1000, 16: 1}
-_MICROSECOND = timedelta(microseconds=1)
+_FEW_TIMES = 64
+_QUARTER_HOUR = 15 * MINUTE
+_TIMESTAMP = DataType.timestamp("us")
 _EXCEL_1970 = 25_569
 _UNSTATED = datetime(1, 1, 1)  # noqa: DTZ001
 
@@ -76,9 +81,12 @@ class TimeReader:
     def read_all(self, values: Sequence[Any]) -> list[int]:
         """Return the instant of each value, or 0 for one that is not a time."""
         if self.format in (None, "day-first", "month-first"):
-            with suppress(ValueError, TypeError):
+            with suppress(ValueError, TypeError, OverflowError):
                 if times := _epochs(values) or self._iso_times(values):
                     return times
+            if len(values) > _FEW_TIMES:  # One odd value should not slow down all the others.
+                middle = len(values) // 2
+                return self.read_all(values[:middle]) + self.read_all(values[middle:])
         return list(map(self._read_or_zero, values))
 
     def _read_or_zero(self, value: Any) -> int:
@@ -88,15 +96,31 @@ class TimeReader:
             return 0
 
     def _iso_times(self, values: Sequence[Any]) -> list[int] | None:
-        if not all(map(_ISO.fullmatch, values)):
+        """Return the instants if all values are in ISO 8601, and either all or none of them state a zone."""
+        if not values or not _ISO.fullmatch(values[0]):
             return None
-        moments = list(map(datetime.fromisoformat, values))
-        zones, start = set(map(attrgetter("tzinfo"), moments)), to_datetime(0)
-        if zones == {None} and self._zone is UTC:
-            self.zoneless, start = True, start.replace(tzinfo=None)
-        elif None in zones:
-            return list(map(self._instant, moments))
-        return list(map(floordiv, map(sub, moments, repeat(start)), repeat(_MICROSECOND)))
+        # Times that differ only in their digits have the same form, so each form is checked once.
+        forms = [_ISO.fullmatch(form) for form in set("\n".join(values).translate(_ZEROS).split("\n"))]
+        zoned = {bool(form[3]) for form in forms if form}
+        if not all(forms) or len(zoned) > 1:
+            return None
+        if not all(form and form[1] for form in forms):  # Arrow reads no time without its seconds.
+            values = [datetime.fromisoformat(value).isoformat() for value in values]
+        times: list[int] = Array(values, DataType.string()).cast(_TIMESTAMP).cast(DataType.int64()).to_pylist()
+        if None in times:
+            return None
+        if zoned == {True}:
+            return times
+        self.zoneless = True
+        return times if self._zone is UTC else self._from_local(times)
+
+    def _from_local(self, times: list[int]) -> list[int]:
+        """Turn local times into instants. A zone's offset changes only on a quarter of an hour."""
+        offsets = {}
+        for quarter, count in Counter(local // _QUARTER_HOUR for local in times).items():
+            start = quarter * _QUARTER_HOUR
+            offsets[quarter] = self._instant(to_datetime(start).replace(tzinfo=None), count) - start
+        return [local + offsets[local // _QUARTER_HOUR] for local in times]
 
     def describe(self) -> list[str]:
         """Return notes on what was assumed about the times that have been read."""
@@ -108,12 +132,12 @@ class TimeReader:
             )
         return notes
 
-    def _instant(self, moment: datetime) -> int:
+    def _instant(self, moment: datetime, count: int = 1) -> int:
         if moment.tzinfo is None:
             self.zoneless = True
             moment = moment.replace(tzinfo=self._zone)
             if self._zone is not UTC and (after := from_datetime(moment.replace(fold=1))) != from_datetime(moment):
-                self._doubtful["repeats" if after > from_datetime(moment) else "skips"] += 1
+                self._doubtful["repeats" if after > from_datetime(moment) else "skips"] += count
         return from_datetime(moment)
 
     def _unusual(self, text: str) -> int:
@@ -156,11 +180,10 @@ class TimeReader:
 
 def _epochs(values: Sequence[Any]) -> list[int] | None:
     """Return the instants if all values are whole numbers in one unit."""
-    if set(map(type, values)) == {int}:
-        numbers = values
-    elif "".join(values).isdecimal() and len(set(map(len, values))) == 1 and len(values[0]) in _EPOCH_UNITS:
+    numbers = values if set(map(type, values)) == {int} else None
+    if numbers is None and all(values) and "".join(values).isdecimal():
         numbers = list(map(int, values))
-    else:
+    if not numbers:
         return None
     digits = len(str(max(numbers)))
     if digits not in _EPOCH_UNITS or min(numbers) < 10 ** (digits - 1):

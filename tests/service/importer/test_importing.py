@@ -1,14 +1,12 @@
-"""How an import moves the clock, and what it does to a store that already has history."""
+"""What an import reports, how it moves the watermark, and what it does to a store that already has history."""
 
 import pytest
-from service.importer.rebuild import rebuild
 
 from consumers.runtime.wall_clock import now
-from schemas.game import parse_game
 from schemas.times import DAY, format_time
 from service.importer.history import read_history
-from service.importer.importing import import_history
-from tests.support.pipeline import at, event
+from service.importer.importing import import_history, load_events
+from tests.support.pipeline import at, event, guest_event, link
 
 
 @pytest.fixture
@@ -19,10 +17,9 @@ def load(tmp_path):
             "player_id,time\n" + "".join(f"{player},{start + round(days * DAY)}\n" for player, days in rows)
         )
         with read_history([path], pipeline.game, now()) as history:
-            report, rejected = import_history(pipeline.system, history)
-            pipeline.follow()
+            report = import_history(pipeline.system, history)
             assert report.rows == report.applied + report.duplicate + report.rejected + report.skipped
-            return report, list(rejected())
+            return report, list(history.rejections())
 
     return load
 
@@ -35,7 +32,7 @@ def test_two_sessions_59_days_apart_are_no_evidence_that_the_feed_worked_between
     pipeline = make_pipeline()
     report, _ = load(pipeline, ("recent", -1), ("old", -60), start=now())
     assert [(each["state"], each["risk"]) for each in map(pipeline.risk, ("old", "recent"))] == [("active", None)] * 2
-    assert ([gap.cause for gap in report.gaps], pipeline.lessons()) == (["silence"], [])
+    assert ([gap.cause for gap in report.gaps], pipeline.labels()) == (["silence"], [])
 
 
 def test_identical_rows_are_two_events_and_still_two_after_an_overlapping_file(make_pipeline, load):
@@ -53,11 +50,11 @@ def test_older_history_gives_what_one_import_would_and_the_report_counts_its_own
     report, _ = load(in_parts, *old)
     assert (report.applied, report.duplicate, report.rejected, report.rebuilt) == (32, 1, 0, True)
     load(at_once, *{*old, *recent, ("live", 44), ("live", 2)})
-    for part in ("players", "lessons", "clock", "days", "learned", "counters"):
+    for part in ("players", "labels", "intervals", "clock", "days", "learned"):
         assert in_parts.dump()[part] == at_once.dump()[part]
 
 
-def test_rows_of_an_erased_player_are_listed_and_never_reach_the_log(make_pipeline, load, tmp_path):
+def test_rows_of_an_erased_player_are_listed_and_never_reach_the_archive(make_pipeline, load):
     pipeline = make_pipeline()
     load(pipeline, ("forget-me", 20), *daily("a", range(20, 40)))
     pipeline.erase("forget-me", 40).work()
@@ -65,7 +62,9 @@ def test_rows_of_an_erased_player_are_listed_and_never_reach_the_log(make_pipeli
     assert ([(row.line, row.code) for row in rejected], report.applied) == ([(3, "erased")], 1)
     assert "1 rows were left out" in " ".join(report.notes)
     assert pipeline.player("forget-me") is None
-    assert not any(b"forget-me" in path.read_bytes() for path in (tmp_path / pipeline.game.name).iterdir())
+    assert (report.rejected_by_reason, pipeline.totals().rejected["erased"]) == ({"erased": 1}, 1)
+    with pipeline.system.archive.read() as reading:
+        assert reading.db.execute("FROM events WHERE player_id = 'forget-me'").fetchall() == []
 
 
 def test_stragglers_are_counted_and_reported_but_the_clock_does_not_follow_them(make_pipeline, load):
@@ -76,11 +75,22 @@ def test_stragglers_are_counted_and_reported_but_the_clock_does_not_follow_them(
     assert pipeline.risk("p299")["state"] == "active"
 
 
-def test_a_tick_from_the_clock_that_an_import_replaced_is_ignored(make_pipeline, load):
+def test_each_outcome_is_counted_and_the_store_agrees(make_pipeline, load):
     pipeline = make_pipeline()
     load(pipeline, ("a", 0))
-    pipeline.epoch = 0
-    assert pipeline.send(event("a", 1)).tick(50).work().totals().clock == at(0)
+    report, rejected = load(pipeline, ("a", 0), ("a", 1), ("b", 1), ("null", 1))
+    assert (report.applied, report.duplicate, report.rejected_by_reason) == (2, 1, {"placeholder_player": 1})
+    assert [(row.line, row.text[:5]) for row in rejected] == [(5, "null,")]
+    assert dict(pipeline.totals().counts) == {"received": 5, "applied": 3, "duplicate": 1, "rejected": 1}
+
+
+def test_events_are_loaded_as_they_would_be_sent_in_any_order(make_pipeline):
+    events = [guest_event("g", 1, level="007"), link("g", "ada", 2), event("ada", 3, duration=60), event("bo", 3, id=7)]
+    sent, loaded = make_pipeline().send(*events).work().rebuild(), make_pipeline()
+    report = load_events(loaded.system, [*reversed(events), event("bo", 3, id=7), {"name": "x"}])
+    assert (report.applied, report.duplicate, report.rejected_by_reason) == (4, 1, {"missing_field": 1})
+    assert loaded.dump()["players"] == sent.dump()["players"]
+    assert loaded.player("g").events == 2
 
 
 def test_a_second_import_counts_nothing_twice_in_a_game_where_nothing_settles(make_pipeline, load):
@@ -92,6 +102,4 @@ def test_a_rebuild_under_a_shorter_churn_after_keeps_history_that_came_late(make
     pipeline = make_pipeline()
     load(pipeline, *daily("a", range(30, 36)), ("b", 30))
     load(pipeline, *daily("a", range(30)))
-    shorter = parse_game(f'name = "{pipeline.game.name}"\nchurn_after = "3d"')
-    rebuild(shorter, pipeline.store.server, pipeline.log, shards=None, force=False, progress=lambda *_: None)
-    assert pipeline.follow().player("a").events == 36
+    assert pipeline.rebuild('churn_after = "3d"').player("a").events == 36

@@ -3,20 +3,21 @@ import json
 import threading
 
 import pytest
-from service.importer.rebuild import rebuild
 
-from consumers.store.namespace import read_identity
-from schemas.game import parse_game
+from consumers.runtime.wall_clock import now
+from schemas.problems import Problem
 from service import simulate
+from service.importer.history import read_history
+from service.importer.importing import rebuild_from_files
+from tests.service.importer.reading import json_lines, save
 from tests.support.needs import eventually
-from tests.support.pipeline import Pipeline, at, event
+from tests.support.pipeline import Pipeline, at, event, guest_event
 from tests.support.processes import onemore, onemore_json
-
-pytestmark = pytest.mark.slow
 
 ADDED = '[features.hints]\nevent = "hint_shown"\nper_session = true\n'
 
 
+@pytest.mark.slow
 def test_a_rebuild_that_adds_a_feature_equals_a_fresh_import(redis, tmp_path):
     history = tmp_path / "history.jsonl"
     history.write_text("\n".join(map(json.dumps, simulate.events("puzzle", 300, at(0), at(40), 1))))
@@ -31,16 +32,17 @@ def test_a_rebuild_that_adds_a_feature_equals_a_fresh_import(redis, tmp_path):
     run("rebuild", "rebuilt", puzzle + ADDED)
     run("import", "fresh", puzzle + ADDED, history)
 
-    logs = tmp_path / "onemore-data" / "logs"
+    data = tmp_path / "onemore-data"
     with (
-        Pipeline("rebuilt", puzzle + ADDED, redis.url, logs / "rebuilt") as rebuilt,
-        Pipeline("fresh", puzzle + ADDED, redis.url, logs / "fresh") as fresh,
+        Pipeline("rebuilt", puzzle + ADDED, redis.url, data) as rebuilt,
+        Pipeline("fresh", puzzle + ADDED, redis.url, data) as fresh,
     ):
         assert rebuilt.dump() == fresh.dump()
         assert len(rebuilt.dump()["players"]) == 300
     assert redis.client.keys("om:rebuilt:1:*") == []
 
 
+@pytest.mark.slow
 def test_events_and_queries_go_on_during_a_rebuild_and_none_is_lost(serve, tmp_path):
     service = serve("--data", tmp_path / "data")
     service.publish({"player_id": "a", "name": "hint_shown"})
@@ -67,27 +69,50 @@ def test_events_and_queries_go_on_during_a_rebuild_and_none_is_lost(serve, tmp_p
     assert eventually(lambda: service.read("/v1/risk")["players"], "a ranking of the new state")
 
 
+def interrupt(done, whole):
+    raise KeyboardInterrupt
+
+
 def test_an_interrupted_rebuild_leaves_the_old_state_serving_and_the_next_one_starts_afresh(make_pipeline):
     pipeline = make_pipeline().send(event("a", 0, "hint_shown", x=1)).tick(9).work().train()
-    before, server, name = pipeline.dump(), pipeline.store.server, pipeline.game.name
-
-    def interrupt(done, total):
-        if done == total:
-            raise KeyboardInterrupt
-
-    other = parse_game(f'name = "{name}"\nfeatures.x = {{ max = "x" }}')
+    before, identity = pipeline.dump(), pipeline.store.identity
     with pytest.raises(KeyboardInterrupt):
-        rebuild(other, server, pipeline.log, shards=None, force=False, progress=interrupt)
-    assert read_identity(server, name) == pipeline.store.identity
-    assert pipeline.dump() == before
+        pipeline.rebuild('features.x = { max = "x" }', progress=interrupt)
+    assert (pipeline.store.identity, pipeline.dump()) == (identity, before)
 
-    rebuild(
-        parse_game(f'name = "{name}"\n{ADDED}'),
-        server,
-        pipeline.log,
-        shards=None,
-        force=False,
-        progress=lambda *_: None,
-    )
-    pipeline.store = pipeline.namespace.refresh()
+    pipeline.rebuild(ADDED)
     assert pipeline.store.rules.features.read(pipeline.player("a").aggregates, 1) == [1]
+
+
+def from_files(pipeline, folder, days, **options):
+    path = save(folder, json_lines(*(event("a", day) for day in days)))
+    with read_history([path], pipeline.game, now(), until=at(10) - 1) as history:
+        return rebuild_from_files(pipeline.system, history, cut=at(10), **options)
+
+
+def test_files_take_the_place_of_the_events_before_the_cut_and_links_stand(make_pipeline, tmp_path):
+    pipeline = make_pipeline().send(event("a", 1, guest_id="g"), event("a", 2), guest_event("g", 11)).work()
+    pipeline.send(event("a", 2.5))  # The archiver has not read this one yet.
+    from_files(pipeline, tmp_path, [0, 1, 2, 3, 12])
+    assert (pipeline.player("a").events, pipeline.player("g").id) == (5, "a")
+
+
+def test_files_that_lack_a_day_of_the_store_need_force(make_pipeline, tmp_path):
+    pipeline = make_pipeline().send(*(event("a", day) for day in range(4))).work()
+    with pytest.raises(Problem, match=r"none on 2 of the days.*from 2024-01-01 to 2024-01-02.*--force"):
+        from_files(pipeline, tmp_path, [2, 3])
+    assert pipeline.rebuild().player("a").events == 4
+    from_files(pipeline, tmp_path, [2, 3], force=True)
+    assert pipeline.player("a").events == 2
+
+
+@pytest.mark.parametrize("step", ["consumers.archive.appending.Append._commit", "consumers.jobs.rebuild.switch"])
+def test_a_plain_rebuild_after_an_interrupted_one_from_files_doubles_nothing(
+    step, make_pipeline, tmp_path, monkeypatch
+):
+    pipeline = make_pipeline().send(*(event("a", day) for day in range(6))).work()
+    with monkeypatch.context() as patched:
+        patched.setattr(step, lambda *_: interrupt(0, 0))
+        with pytest.raises(KeyboardInterrupt):
+            from_files(pipeline, tmp_path, range(6))
+    assert pipeline.rebuild().player("a").events == 6

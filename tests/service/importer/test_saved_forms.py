@@ -212,7 +212,7 @@ def test_a_delta_table_is_read_without_its_deleted_rows(clean, tmp_path):
     assert read(table).events == read(tmp_path / "lake").events == clean
 
     part = next(table.rglob("*.parquet"))
-    with pytest.raises(BadInput, match="part of, a Delta table.*whole folder"):
+    with pytest.raises(BadInput, match=r"part of, a Delta table.*whole folder"):
         read(part)
     for part in table.rglob("*.parquet"):
         part.unlink()

@@ -16,15 +16,16 @@ def test_traits_reach_players_who_have_settled_and_are_no_play(make_pipeline, tm
 
     def load(text, now):
         with read_history([], pipeline.game, now, traits=[save(tmp_path, text)]) as history:
-            return import_history(pipeline.system, history)[0]
+            return import_history(pipeline.system, history)
 
     report = load(
         "User ID;Country;arm;staff\n007;DE;b;\nmoved;FR;a;\ntester;FR;a;TRUE\nabsent;FR;a;\nnull;FR;a;\n", NOW
     )
     assert (report.traits, report.rejected_by_reason, report.players) == (4, {"placeholder_player": 1}, 2)
-    assert report.rebuilt  # The tester had been learned from.
-    bond, moved = pipeline.follow().player("007"), pipeline.player("moved")
-    assert (bond.segments[0][1], bond.record.firsts[0][2], moved.segments[0][1]) == ("DE", "b", "IT")
+    bond, moved = pipeline.player("007"), pipeline.player("moved")
+    assert (bond.segments[0][1], moved.segments[0][1]) == ("DE", "IT")
+    with pipeline.history() as history:
+        assert history.db.execute("SELECT compare_0 FROM players ORDER BY ALL").fetchall() == [("a",), ("b",)]
     assert (bond.events, bond.first_seen, bond.last_seen) == (1, at(1), at(1))
 
     load("id,country\n007,AT\n", NOW + DAY)

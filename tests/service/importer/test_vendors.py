@@ -72,6 +72,21 @@ def test_mixpanel(export):
     assert (found.events[1]["properties"], found.history.players) == ({"level": 2}, 1)
 
 
+def test_a_distinct_id_is_an_account_only_where_the_export_says_so(export):
+    def mixpanel(second, **ids):
+        return {"event": "won", "properties": {"time": EPOCH + second, "$insert_id": f"i{second}"} | ids}
+
+    def roles(*rows):
+        return [row.role for row in export(*rows).rows]
+
+    account = mixpanel(2, distinct_id="c", **{"$user_id": "c"})
+    device, doubtful = mixpanel(0, distinct_id="$device:a"), mixpanel(1, distinct_id="b")
+    assert roles(device, doubtful, account) == ["guest", "unknown", "account"]
+    played = {"event": "won", "distinct_id": "a", "timestamp": AT, "uuid": "u1", "properties": {}}
+    login = {"event": "$identify", "distinct_id": "b", "timestamp": LATER, "uuid": "u2"}
+    assert roles(played, login | {"properties": {"$anon_distinct_id": "a"}}) == ["unknown", "account"]
+
+
 def test_mixpanels_pipeline_table(export):
     row = {"event_name": "won", "time": AT, "distinct_id": "ada", "insert_id": "i1", "properties": {"level": 2}}
     found = export(row, row | {"event_name": "$ae_session"})
