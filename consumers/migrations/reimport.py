@@ -113,7 +113,9 @@ def _add_replaced(db: Connection, rows: Sequence[_Row]) -> None:
 
 def _files_of_bare_dates(db: Connection, zone: str) -> set[int]:
     """Return the files whose events are all at one time of the local day, as those with dates alone are."""
-    query = "SELECT file FROM new_rows GROUP BY file HAVING count(DISTINCT timezone($zone, make_timestamptz(time - time % 1000000))::TIME) = 1"
+    query = f"""
+        SELECT file FROM (SELECT DISTINCT file, time - time % {MINUTE} AS minute FROM new_rows)
+        GROUP BY file HAVING count(DISTINCT timezone($zone, make_timestamptz(minute))::TIME) = 1"""
     return {file for (file,) in db.execute(query, {"zone": zone}).fetchall()}
 
 

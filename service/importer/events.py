@@ -290,7 +290,8 @@ class EventConverter(_ColumnConverter):
         names = self._field(block, self._name, [layout.name], _NO_NAME)
         ids = self._ids(block, times)
         properties, content = self._objects(block, with_content=None in ids)
-        columns = _sender_columns(senders) | {
+        columns: dict[str, Any] = {
+            **_sender_columns(senders),
             "type": self._field(block, _type_of, [("type",)]),
             "name": list(map(itemgetter(0), names)),
             "time": times,
@@ -303,9 +304,7 @@ class EventConverter(_ColumnConverter):
         }
         if "link" in columns["type"]:
             self._make_links(columns, senders, faults_of_links)
-        until = self._until
-        is_cut = until is not None and max(times, default=0) > until
-        later = {row for row, time in enumerate(times) if until is not None and time > until} if is_cut else set()
+        later = set() if self._until is None else {row for row, time in enumerate(times) if time > self._until}
         return self._converted(block, columns, later)
 
     def _make_links(self, columns: dict[str, list[Any]], senders: list[_Sender], faults: dict[int, Rejected]) -> None:
@@ -449,14 +448,15 @@ class TraitsConverter(_ColumnConverter):
         size, senders = len(block.lines), self._senders(block)
         traits, _ = self._objects(block, with_content=False)
         times = [self._time] * size
-        columns = _sender_columns(senders) | {
+        columns: dict[str, Any] = {
+            **_sender_columns(senders),
             "guest": [None] * size,
             "type": ["traits"] * size,
             "time": times,
             "digest": _digests(senders, times, [_NO_NAME] * size, traits),
             "members": traits,
         }
-        return self._converted(block, dict(columns), {row for row, members in enumerate(traits) if not members})
+        return self._converted(block, columns, {row for row, members in enumerate(traits) if not members})
 
     def _add_cell(self, key: str, cell: Any, properties: Properties, content: Properties) -> None:
         super()._add_cell(key, cell, properties, content)

@@ -157,10 +157,10 @@ class _Opener:
                 if is_data and (child.is_file() or (child.is_dir() and not child.is_symlink())):
                     yield from self.walk(child, top)
         elif path.is_file():
-            yield from self._open(name, partial(path.open, "rb"), 0, path)
+            yield from self._open(name, lambda: path.open("rb"), 0, path)
         else:  # A pipe can be read only once.
             with self._on_disk(name, stream, None) as copy:
-                yield from self._open(name, partial(copy.open, "rb"), 0, copy)
+                yield from self._open(name, lambda: copy.open("rb"), 0, copy)
 
     def _open(self, name: str, stream: Stream, depth: int, path: Path | None = None) -> Iterator[TextFile | BinaryFile]:
         """Open one file. `path` is where it lies on disk, unless it is inside a container."""

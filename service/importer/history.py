@@ -45,14 +45,16 @@ _NAMES_COMPARED = 5_000
 _BLOCK_EVENTS = 1_000
 
 # One row for each event, with a number for its player. A guest belongs to the first account that it is seen with,
-# unless it has guests itself. A guest and an account that only share their spelling are two players.
+# unless it has guests itself. An account never becomes a guest.
 _PLAY = f"""
     CREATE TEMP VIEW play AS
     WITH claims AS (SELECT guest, sender, min(time) AS time FROM file_rows WHERE guest IS NOT NULL GROUP BY ALL),
     links AS (SELECT guest, arg_min(sender, time) AS account FROM claims GROUP BY guest),
     chains AS (SELECT DISTINCT sender AS guest FROM claims)
-    SELECT hash(if(role = 'account' OR (role = 'unknown' AND chains.guest IS NOT NULL), sender, coalesce(account, sender)))
-            AS player,
+    SELECT hash(CASE
+            WHEN role = 'account' OR (role = 'unknown' AND chains.guest IS NOT NULL) THEN sender
+            ELSE coalesce(account, sender)
+        END) AS player,
         name, type, time, time - round(coalesce(duration, 0) * {SECOND})::BIGINT AS start
     FROM file_rows LEFT JOIN links ON sender = links.guest LEFT JOIN chains ON sender = chains.guest
     WHERE type IN ('event', 'session')"""

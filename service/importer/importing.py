@@ -40,24 +40,48 @@ _ERASED = "The player has been erased, and this row is from before that."
 # later part of the table, where its number was taken as a plain id. There is one row here for each such copy.
 _OTHER_IDS = """
     CREATE OR REPLACE TEMP TABLE other_ids AS
-    WITH stored AS NOT MATERIALIZED (SELECT coalesce(player_id, guest_id) AS sender, name, epoch_us(time) AS time, id FROM events WHERE source <> 'import-1.x'),
+    WITH stored AS NOT MATERIALIZED (
+        SELECT coalesce(player_id, guest_id) AS sender, name, epoch_us(time) AS time, id
+        FROM events WHERE source <> 'import-1.x'
+    ),
     with_time AS (FROM stored WHERE $has_plain_ids AND contains(id, '@') AND regexp_full_match(id, '[0-9]+@[0-9]+')),
     plain AS (
         FROM stored
         UNION ALL
-        SELECT sender, name, time, id FROM parts WHERE (sender, name, id || '@' || time) NOT IN (SELECT (sender, name, id) FROM with_time)
+        SELECT sender, name, time, id FROM parts
+        WHERE (sender, name, id || '@' || time) NOT IN (SELECT (sender, name, id) FROM with_time)
     )
     SELECT sender, name, time, split_part(id, '@', 1) AS staged_id, id FROM with_time
     UNION
-    SELECT sender, name, time, id || '@' || time, id FROM plain WHERE $has_numbered_rows AND regexp_full_match(id, '[0-9]{1,9}')"""
+    SELECT sender, name, time, id || '@' || time, id FROM plain
+    WHERE $has_numbered_rows AND regexp_full_match(id, '[0-9]{1,9}')"""
 
-# The staged rows under the ids that their copies have, less the links between spellings that need no commit.
+# One row for each guest's event in the files that the archive has under `player_id` with `maybe_guest`, as it has all
+# that release 1.x received. The rule for duplicates keeps the two roles apart, so it would miss these copies.
+_SENT_IN_DOUBT = f"""
+    CREATE OR REPLACE TEMP TABLE sent_in_doubt AS
+    SELECT DISTINCT guests.sender, guests.name, guests.time, guests.id
+    FROM (FROM file_rows WHERE role = 'guest' AND $has_guests) AS guests
+    SEMI JOIN (FROM events WHERE maybe_guest AND source <> 'import-1.x') AS stored
+        ON (stored.player_id, stored.name, stored.id) = (guests.sender, guests.name, guests.id)
+            AND epoch_us(stored.time) // {DAY} = guests.time // {DAY}"""
+
+# The staged rows under the ids and roles that their copies have, less the links between spellings that need no commit.
 _ARRIVING = """
     CREATE OR REPLACE TEMP VIEW arriving AS
-    SELECT staged.* REPLACE (coalesce(other.id, staged.id) AS id)
-    FROM staged LEFT JOIN other_ids AS other
-        ON other.sender = coalesce(staged.player_id, staged.guest_id) AND other.name = staged.name
+    SELECT staged.* REPLACE (
+        coalesce(other.id, staged.id) AS id,
+        coalesce(doubt.sender, player_id) AS player_id,
+        if(doubt.sender IS NULL, guest_id, NULL) AS guest_id,
+        maybe_guest OR doubt.sender IS NOT NULL AS maybe_guest
+    )
+    FROM staged
+    LEFT JOIN other_ids AS other
+        ON other.sender = coalesce(player_id, guest_id) AND other.name = staged.name
             AND other.time = epoch_us(staged.time) AND other.staged_id = staged.id
+    LEFT JOIN sent_in_doubt AS doubt
+        ON doubt.sender = if(player_id IS NULL, guest_id, NULL) AND doubt.name = staged.name
+            AND doubt.time = epoch_us(staged.time) AND doubt.id = staged.id
     WHERE staged.type <> 'link' OR staged.id NOT IN (FROM needless_links)"""
 
 # The rows of the files with the keys by which tombstones find them. An id without any tombstone has the key 0.
@@ -182,9 +206,7 @@ def archive_history(archive: Archive, game: Game, history: History, *, remove: R
     with archive.read(db) as reading:
         since = history.days[0].first - DAY if history.days else now()
         reading.attach_events("events", since=min(since, scalar(db, "SELECT min(time) FROM spellings") or since))
-        has_numbered_rows = any(file.is_numbered for file in history.files)
-        has_plain_ids = scalar(db, "SELECT count(*) > 0 FROM (FROM parts WHERE try_cast(id AS INTEGER) >= 0 LIMIT 1)")
-        db.execute(_OTHER_IDS, {"has_numbered_rows": has_numbered_rows, "has_plain_ids": has_plain_ids})
+        _find_disguised_copies(history)
         db.execute("CREATE OR REPLACE TEMP TABLE needless_links (id VARCHAR)")
         if tombstones:
             _list_erased_rows(history, tombstones)
@@ -213,6 +235,19 @@ def archive_history(archive: Archive, game: Game, history: History, *, remove: R
             f"{added.replaced:,} rows had been imported by an earlier release, and replaced what it made of them."
         )
     return report
+
+
+def _find_disguised_copies(history: History) -> None:
+    """Look for the copies that have another id or role in the archive. Most files can have none, and scan nothing."""
+    db = history.db
+
+    def has_row(condition: str) -> bool:
+        return bool(scalar(db, f"SELECT count(*) FROM (FROM parts WHERE {condition} LIMIT 1)"))
+
+    has_numbered_rows = any(file.is_numbered for file in history.files)
+    has_plain_ids = has_row("try_cast(id AS INTEGER) >= 0")
+    db.execute(_OTHER_IDS, {"has_numbered_rows": has_numbered_rows, "has_plain_ids": has_plain_ids})
+    db.execute(_SENT_IN_DOUBT, {"has_guests": has_row("role = 'guest'")})
 
 
 def _list_erased_rows(history: History, tombstones: Sequence[Tombstone]) -> None:

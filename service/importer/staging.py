@@ -241,7 +241,7 @@ class Staging:
         db.execute(_STAGED)
 
     def _append(self, file: int, size: int, columns: dict[str, Sequence[Any]]) -> None:
-        arrays = {name: _array(name, columns[name]) for name in StagedRow._fields}
+        arrays: dict[str, Any] = {name: _array(name, columns[name]) for name in StagedRow._fields}
         arrays["file"] = _array("file", [file] * size)
         arrays["number"] = Array(range(self._rows, self._rows + size), DataType.int64())
         self._batches.append(RecordBatch.from_pydict(arrays))

@@ -9,7 +9,7 @@ from datetime import UTC, date, datetime, time
 from functools import lru_cache
 from itertools import repeat
 from operator import mul
-from typing import Any
+from typing import Any, cast
 from zoneinfo import ZoneInfo
 
 from arro3.core import Array, DataType
@@ -106,7 +106,8 @@ class TimeReader:
             return None
         if not all(form and form[1] for form in forms):  # Arrow reads no time without its seconds.
             values = [datetime.fromisoformat(value).isoformat() for value in values]
-        times: list[int] = Array(values, DataType.string()).cast(_TIMESTAMP).cast(DataType.int64()).to_pylist()
+        instants = Array(values, DataType.string()).cast(_TIMESTAMP).cast(DataType.int64())
+        times = cast("list[int]", instants.to_pylist())
         if None in times:
             return None
         if zoned == {True}:

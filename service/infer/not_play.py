@@ -24,15 +24,19 @@ _FASTEST_HOUR = 1_000
 # One row for each sender who plays too long without a rest or too fast, with whether the first came before the second.
 _BOTS = f"""
     WITH events AS (
-        SELECT sender, time, coalesce(time - lag(time) OVER (PARTITION BY sender ORDER BY time) >= {_REST}, true) AS wakes
+        SELECT sender, time, time - lag(time, 1, 0) OVER (PARTITION BY sender ORDER BY time) >= {_REST} AS wakes
         FROM parts WHERE name IS NOT NULL AND NOT list_contains($ignored::TEXT[], name)
     ),
-    awake AS (SELECT sender, time, max(time) FILTER (wakes) OVER (PARTITION BY sender ORDER BY time) AS woke FROM events),
+    awake AS (
+        SELECT sender, time, max(time) FILTER (wakes) OVER (PARTITION BY sender ORDER BY time) AS woke FROM events
+    ),
     hours AS (
-        SELECT sender, min(time) AS time, count(*) > $fastest AS is_fast, bool_or(time - woke >= {_LONGEST_WAKE}) AS is_restless
+        SELECT sender, min(time) AS time, count(*) > $fastest AS is_fast,
+            max(time - woke) >= {_LONGEST_WAKE} AS is_restless
         FROM awake GROUP BY sender, time // {HOUR}
     )
-    SELECT sender, arg_min(is_restless, time) FROM hours WHERE is_fast OR is_restless GROUP BY sender ORDER BY min(time), sender"""
+    SELECT sender, arg_min(is_restless, time) FROM hours WHERE is_fast OR is_restless
+    GROUP BY sender ORDER BY min(time), sender"""
 
 
 def find_messages(sample: PlayerSample) -> list[str]:

@@ -46,6 +46,12 @@ def test_a_numbered_row_is_a_copy_of_the_live_event_that_had_its_number(make_pip
     assert load(pipeline, *numbered(range(3), 1)).player("p").events == 4
 
 
+def test_a_guests_row_is_a_copy_of_the_live_event_that_did_not_say_it_was_a_guests(make_pipeline, load):
+    pipeline = make_pipeline().send(event("g", 0.5, "won", id="a", maybe_guest=True))
+    rows = [{"user_id": "", "guest_id": "g", "event": "won", "id": each, "time": at(0.5)} for each in "ab"]
+    assert load(pipeline, *rows).player("g").events == 2
+
+
 def test_a_warehouses_row_and_the_raw_exports_count_once(make_pipeline, load):
     pipeline = load(make_pipeline(), AMPLITUDE | {"EVENT_TIME": at(0.5)})
     assert (
