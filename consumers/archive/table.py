@@ -122,9 +122,12 @@ class Table:
 
     def scan(self, files: Iterable[DataFile]) -> str:
         """Return an SQL table expression for the rows of these files."""
+        files = list(files)
         addresses = ", ".join(quoted(_without_wildcards(self.address(file))) for file in files)
         if addresses:
-            return f"read_parquet([{addresses}], hive_partitioning = false)"
+            # DuckDB would guess the size from the first file. After a small one, it builds joins on the large side.
+            rows = sum(file.rows for file in files)
+            return f"read_parquet([{addresses}], hive_partitioning = false, explicit_cardinality = {rows})"
         return no_rows(self.layout.columns)
 
     def address(self, file: DataFile) -> str:
@@ -135,10 +138,15 @@ class Table:
         if not self.layout.partition_by:
             return self.write(db, f"FROM {relation}", ())
         keys = ", ".join(f"{identifier(column)}::VARCHAR" for column in self.layout.partition_by)
+        # Comparing each column in its own type lets DuckDB skip the row groups of other partitions.
+        in_partition = " AND ".join(
+            f"{identifier(column)} = $values[{place}]::{self.layout.columns[column]}"
+            for place, column in enumerate(self.layout.partition_by, 1)
+        )
         with temporary(db, f"FROM {relation}") as rows:
             files = []
             for (values,) in db.execute(f"SELECT DISTINCT [{keys}] FROM {rows}").fetchall():
-                files += self.write(db, f"FROM {rows} WHERE [{keys}] = $values", tuple(values), {"values": values})
+                files += self.write(db, f"FROM {rows} WHERE {in_partition}", tuple(values), {"values": values})
             return files
 
     def write(

@@ -25,7 +25,7 @@ the STREAMED events of one instant are another. So are the TRAITS of one instant
 whatever arrives later. Links and ignored events are NOT_PLAY, and matter only for identity and exclusion.
 """
 
-_STEP_BITS = limits.STEPS.bit_length()
+STEP_BITS = limits.STEPS.bit_length()
 _MOST_ATTEMPTS = 2**32 - 1
 LARGEST_SUM = 2**62
 """A sum that would outgrow 64 bits sticks here, as it does in a stored player."""
@@ -279,7 +279,7 @@ class PartColumns:
             attempts = f"CASE WHEN {given} THEN least(coalesce({total}, 0), {_MOST_ATTEMPTS}) ELSE 1 END"
             self._count_unusable(key, f"{attempted} AND {step} IS NOT NULL AND {given} AND {total} IS NULL")
         completed = "false" if progress.completed is None else compiler.matches(progress, progress.completed)
-        packed = f"((({attempts}) << {_STEP_BITS}) + {step}) * 2 + {completed}::TINYINT"
+        packed = f"((({attempts}) << {STEP_BITS}) + {step}) * 2 + {completed}::TINYINT"
         attempt = self._measure(f"CASE WHEN {attempted} THEN {packed} END")
         self._add_list("steps", "BIGINT", attempt, f"{attempt} IS NOT NULL")
 
@@ -288,8 +288,8 @@ class PartColumns:
 
 
 STEP_FIELDS = f"""
-    ((attempt >> 1) & {2**_STEP_BITS - 1})::INTEGER AS step,
-    attempt >> {_STEP_BITS + 1} AS attempts,
+    ((attempt >> 1) & {2**STEP_BITS - 1})::INTEGER AS step,
+    attempt >> {STEP_BITS + 1} AS attempts,
     attempt & 1 = 1 AS completed"""
 """A select list that unpacks `attempt`, an entry of the column `steps`."""
 

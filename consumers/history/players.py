@@ -5,8 +5,10 @@ from collections.abc import Iterator, Sequence
 from itertools import starmap
 from typing import Any
 
+import msgspec
 import numpy as np
 
+from consumers.history.baseline import Veteran, read_veterans
 from consumers.history.columns import LARGEST_SUM, STREAMED
 from consumers.history.features import AggregateColumns
 from consumers.history.sessions import Chunk, SessionColumns, select_parts
@@ -26,7 +28,7 @@ _IDS = f"""
     CREATE TEMP TABLE IF NOT EXISTS ids AS
     WITH as_players AS (
         SELECT player_key AS key, any_value(player_id) AS id, bool_or(maybe_guest IS NOT TRUE) AS is_account
-        FROM events WHERE player_key IS NOT NULL GROUP BY player_key
+        FROM sent_ids WHERE player_key IS NOT NULL GROUP BY player_key
     ), as_guests AS (
         SELECT guest_key AS key, twin_key, any_value(guest_id) AS id,
             bool_and(type = 'link' AND guest_key <> player_key) AS is_only_linked
@@ -51,6 +53,10 @@ def build_players(history: History, chunk: Chunk, sessions: SessionColumns, fold
     `sessions` is what `read_sessions` gave for the chunk. Excluded players are among the results, and each account is
     preceded by the aliases of its guests. Tombstones are left to the caller, who sets `Player.erased`.
     """
+    of_baseline = "UNION ALL SELECT key, id, true FROM baseline" if history.baseline else ""
+    history.db.execute(
+        f"CREATE OR REPLACE TEMP VIEW sent_ids AS SELECT player_key, player_id, maybe_guest FROM events {of_baseline}"
+    )
     history.db.execute(_IDS)
     select_parts(history, chunk)
     guests = _linked_guests(history, chunk)
@@ -70,11 +76,15 @@ def recent_event_ids(history: History, since: int) -> Iterator[tuple[str, Role, 
     The connection must not be used for anything else until the last one has been taken.
     """
     history.reading.attach_events("recent_events", since=since + 1)
-    history.db.execute("""
+    history.db.execute(f"""
         SELECT coalesce(player_id, guest_id),
             CASE WHEN player_id IS NULL THEN 'guest' WHEN maybe_guest THEN 'unknown' ELSE 'account' END,
             coalesce(name, ''), id, epoch_us(time)
         FROM recent_events WHERE id IS NOT NULL
+        -- The sender of an event from before there were roles may now retry it as a guest.
+        UNION ALL
+        SELECT player_id, 'guest', coalesce(name, ''), id, epoch_us(time)
+        FROM recent_events WHERE id IS NOT NULL AND maybe_guest AND batch <= {history.progress.roleless}
     """)
     while rows := history.db.fetchmany(_ROWS_AT_ONCE):
         yield from rows
@@ -103,16 +113,20 @@ class _Folding:
         self._sessions = sessions
         self._ends: list[int] = sessions.end.tolist()
 
-    def fill(self, key: int, player: Player) -> None:
+    def fill(self, key: int, player: Player, veteran: Veteran | None) -> None:
         """Set the player's sessions. What depends on them is set too, from the thresholds that the player has."""
         start, split, end = self._spans.get(key, (0, 0, 0))
         player.open = list(starmap(Session, self._sessions.records[split:end].tolist()))
-        if split == start:
+        before = player.past = veteran.past if veteran else player.past
+        if split > start:
+            player.past = SessionStats(*self._sessions.pasts[split - 1].tolist())
+        if not (past := player.past).sessions:
             return
-        past = player.past = SessionStats(*self._sessions.pasts[split - 1].tolist())
         for node, reached in enumerate(player.reached[: len(player.activated_in)]):
-            if 0 < reached <= past.end:
-                player.activated_in[node] = bisect_left(self._ends, reached, start, split) - start + 1
+            if veteran and 0 < reached <= before.end:
+                player.activated_in[node] = veteran.activated_in[node] or before.sessions
+            elif 0 < reached <= past.end:
+                player.activated_in[node] = before.sessions + bisect_left(self._ends, reached, start, split) - start + 1
         for progress in player.progress:
             folded = bisect_right(progress, past.end, 1)
             progress[:folded] = [folded - 1]
@@ -124,17 +138,21 @@ def _own_records(history: History, chunk: Chunk, folding: _Folding) -> Iterator[
     excluded = db.execute(
         "SELECT player, id, sent_as FROM excluded_players JOIN ids ON key = player WHERE player BETWEEN ? AND ?", chunk
     ).fetchall()
-    values = _value_histories(history)
+    values, veterans = _value_histories(history), read_veterans(history)
+    for key, veteran in veterans.items():
+        if veteran.older_value:
+            values.setdefault(key, ValueHistory()).total += veteran.older_value
     rows = db.execute(_players_sql(history)).fetchall()
 
     for key, player_id, sent_as in excluded:
         player = rules.new_player(player_id)
         player.sent_as, player.excluded = SentAs(sent_as), True
         yield key, player
-    for key, player_id, sent_as, events, first_seen, last_seen, earliest, times, texts, *cells in rows:
+    for key, player_id, sent_as, events, first_seen, last_seen, lists, cells in rows:
+        earliest, times, texts = msgspec.json.decode(lists).values()
         player = Player(
             player_id,
-            AggregateColumns.read(*cells),
+            AggregateColumns.read(cells),
             reached=[matches[0] if matches else 0 for matches in earliest],
             progress=[],
             activated_in=[0] * rules.nodes,
@@ -146,7 +164,7 @@ def _own_records(history: History, chunk: Chunk, folding: _Folding) -> Iterator[
             value=values.get(key),
         )
         _count_matches(player, earliest, rules.counted)
-        folding.fill(key, player)
+        folding.fill(key, player, veterans.get(key))
         yield key, player
 
 
@@ -176,7 +194,7 @@ def _players_sql(history: History) -> str:
             SELECT player, sum(events)::BIGINT AS events,
                 coalesce(min(CASE WHEN kind <= {STREAMED} THEN first_time END), 0) AS first_seen,
                 coalesce(max(CASE WHEN kind <= {STREAMED} THEN last_time END), 0) AS last_seen,
-                [{", ".join(earliest)}] AS earliest, [{times}] AS times, [{texts}] AS texts,
+                to_json({{'earliest': [{", ".join(earliest)}], 'times': [{times}], 'texts': [{texts}]}}) AS lists,
                 {AggregateColumns(layout).sql}
             FROM chosen_parts GROUP BY player
         )

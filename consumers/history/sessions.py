@@ -1,13 +1,15 @@
 """Reads sessions as arrays, each with the player's past as it stood when the session ended."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import astuple
 from numpy.typing import NDArray
 
+from consumers.history.baseline import Veteran, read_veterans
 from consumers.history.columns import SUMMARY, reached_sql
 from consumers.history.views import SIGNALS, History, amounts_sql, sessions_sql
 from consumers.models.arrays import Bools, Floats, Ints
@@ -101,11 +103,20 @@ def select_parts(history: History, players: Selection) -> None:
     if isinstance(players, Chunk) and history.chosen == players:
         return
     history.chosen = None
-    condition = selecting(history, players)
-    history.db.execute(f"""
-        CREATE OR REPLACE TEMP TABLE chosen_parts AS
-        SELECT * EXCLUDE (hour_ends) FROM all_parts WHERE {condition}
-    """)
+    db, condition = history.db, selecting(history, players)
+    columns = f"* EXCLUDE (hour_ends{', steps' if history.game.progress else ''})"
+    query = f"SELECT {columns} FROM all_parts WHERE {condition}"
+    if history.has_aliases and isinstance(players, Chunk) and players != (0, _KEYS - 1):
+        # Files are ordered by the key that was sent, so a chunk reads only its share of them. Guests' parts lie
+        # elsewhere. They are sorted by account once, or every chunk would have to read all the files.
+        db.execute(f"""
+            CREATE TEMP TABLE IF NOT EXISTS moved_parts AS
+            SELECT {columns} FROM all_parts WHERE player <> key ORDER BY player
+        """)
+        query = f"""
+            SELECT {columns} FROM all_parts WHERE key BETWEEN {players.low} AND {players.high} AND player = key
+            UNION ALL FROM moved_parts WHERE {condition}"""
+    db.execute(f"CREATE OR REPLACE TEMP TABLE chosen_parts AS {query}")
     history.chosen = players if isinstance(players, Chunk) else None
 
 
@@ -121,18 +132,25 @@ def read_sessions(history: History, players: Selection) -> SessionColumns:
         SELECT player, last_day, {_RECORD} FROM chosen_sessions ORDER BY player, {_RECORD}
     """).fetchnumpy()
     player, last_day, *fields = (np.asarray(column, np.int64) for column in found.values())
+    veterans = read_veterans(history)
+    folded = _folded_pasts(veterans, player)
+    if veterans:
+        # A late event among the baseline's folded sessions makes no session, just as in the worker.
+        later = fields[1] > folded[:, _END]
+        player, last_day, folded, *fields = (column[later] for column in (player, last_day, folded, *fields))
     sessions = Session(*fields)  # type: ignore[arg-type]
     is_first = np.diff(player, prepend=-1) != 0
     end = fields[1]
 
     next_first = np.where(np.roll(is_first, -1), NEVER, np.roll(fields[0], -1))
     after, finished = _thresholds_reached(history, player, end)
+    at_first = _thresholds_reached(history, player, folded[:, _END])[0] if veterans else 0
     return SessionColumns(
         player=player,
         records=np.column_stack(fields),
-        pasts=_pasts(sessions, is_first, game.churn_after),
+        pasts=_pasts(sessions, is_first, SessionStats(*folded.T), game.churn_after),
         next_first=next_first,
-        before=np.where(is_first, 0, np.roll(after, 1)),
+        before=np.where(is_first, at_first, np.roll(after, 1)),
         after=after,
         finished=finished,
         value=_values(history, player, end, last_day),
@@ -140,8 +158,21 @@ def read_sessions(history: History, players: Selection) -> SessionColumns:
     )
 
 
-def _pasts(sessions: Any, is_first: Bools, churn_after: int) -> Ints:
-    """Apply `SessionStats.then` to all sessions at once. `sessions` is a `Session` whose fields are arrays."""
+def _folded_pasts(veterans: Mapping[int, Veteran], player: Ints) -> Ints:
+    """Return, for each session, the fields of its player's past in the baseline. They are zeros if there is none."""
+    nothing = astuple(SessionStats())
+    if not veterans:
+        return np.broadcast_to(np.array(nothing), (len(player), len(nothing)))
+    players, rows = np.unique(player, return_inverse=True)
+    pasts = [astuple(veterans[key].past) if key in veterans else nothing for key in players.tolist()]
+    return np.array(pasts, np.int64).reshape(-1, len(nothing))[rows]
+
+
+def _pasts(sessions: Any, is_first: Bools, folded: Any, churn_after: int) -> Ints:
+    """Apply `SessionStats.then` to all sessions at once, starting from each player's `folded` past.
+
+    `sessions` is a `Session` and `folded` a `SessionStats`, whose fields are arrays with an entry for each session.
+    """
     places = np.arange(len(is_first))
     opening = np.maximum.accumulate(np.where(is_first, places, 0))
 
@@ -151,23 +182,25 @@ def _pasts(sessions: Any, is_first: Bools, churn_after: int) -> Ints:
         return np.asarray(totals - (totals - amounts)[opening])
 
     first, end = sessions.first, sessions.end
-    previous_end = np.where(is_first, end, np.roll(end, 1))
+    is_new = is_first & (folded.sessions == 0)
+    previous_end = np.where(is_new, end, np.where(is_first, folded.end, np.roll(end, 1)))
     silence = np.maximum(first - previous_end, 0)
     number = places - opening + 1
-    fast, medium, slow = _decayed_counts(number, (previous_end - end) / churn_after).T
+    initial = np.column_stack([each[is_first] for each in (folded.fast, folded.medium, folded.slow)])
+    fast, medium, slow = _decayed_counts(number, (previous_end - end) / churn_after, initial).T
     fields = {
-        "sessions": number,
-        "start": first[opening],
+        "sessions": folded.sessions + number,
+        "start": np.where(folded.sessions, folded.start, first[opening]),
         "end": end,
         "size": sessions.size,
-        "days": running(is_first | (end // DAY > previous_end // DAY)),
+        "days": folded.days + running(is_new | (end // DAY > previous_end // DAY)),
         "gap": silence // SECOND,
-        "idle": running(silence // SECOND),
-        "lapses": running(silence >= churn_after),
+        "idle": folded.idle + running(silence // SECOND),
+        "lapses": folded.lapses + running(silence >= churn_after),
         "fast": fast,
         "medium": medium,
         "slow": slow,
-        "events": running(sessions.size),
+        "events": folded.events + running(sessions.size),
         "length": (end - first + sessions.lead) // SECOND,
         "names": np.bitwise_count(sessions.names),
         "score": sessions.score // np.maximum(sessions.scores, 1),
@@ -177,13 +210,15 @@ def _pasts(sessions: Any, is_first: Bools, churn_after: int) -> Ints:
     return np.column_stack([fields[name] for name in SessionStats.__struct_fields__])
 
 
-def _decayed_counts(number: Ints, fading: Floats) -> Ints:
+def _decayed_counts(number: Ints, fading: Floats, initial: Ints) -> Ints:
     """Return N rows of the three decayed counts, where count = 1000 + round(previous count · exp(rate · fading)).
 
     The rounding makes this a true recurrence. So the loop goes by session number, and takes all players at once.
+    `initial` has the counts of each player before their first session here.
     """
     factors = np.exp(np.column_stack([fading * 7, fading, fading / 4]))
     counts = np.full((len(number), 3), 1000.0)
+    counts[number == 1] += np.rint(initial * factors[number == 1])
     by_number = np.argsort(number, kind="stable")
     ends = np.cumsum(np.bincount(number)).tolist()
     for low, high in pairwise(ends[1:]):

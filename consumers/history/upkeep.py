@@ -8,7 +8,8 @@ never stale, and the table only makes it fast.
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from consumers.archive import Archive, Conflict, Reading, Table
+from consumers.archive import Archive, Conflict, Progress, Reading, Table
+from consumers.history.baseline import find_baseline
 from consumers.history.days import day_sql
 from consumers.history.parts import PartBuilder
 from consumers.history.views import History
@@ -35,13 +36,18 @@ def open_history(archive: Archive, game: Game) -> Iterator[History]:
     """Give the latest version of the archive as views under this definition. It writes nothing to the archive."""
     rules = Rules(game)
     builder = PartBuilder(rules)
-    with _read_parts(archive, archive.find_table(_table_name(game)), builder, game) as parts:
+    table = archive.find_table(_table_name(game, archive.progress()))
+    with _read_parts(archive, table, builder, game) as parts:
         columns = ", ".join(builder.schema)
         sources = [f"SELECT {columns} FROM stored_parts WHERE NOT ({parts.stale})"] if parts.has_table else []
         if parts.is_behind or not sources:
             parts.compute_fresh()
             sources.append("FROM fresh_parts")
-        yield History(parts.reading, rules, builder, " UNION ALL ".join(sources))
+        sent_parts = " UNION ALL ".join(sources)
+        if baseline := find_baseline(archive, parts.reading.progress, game):
+            baseline.attach(parts.reading)
+            sent_parts = f"({sent_parts}) UNION ALL BY NAME ({baseline.parts_sql(builder.schema)})"
+        yield History(parts.reading, rules, builder, sent_parts, baseline)
 
 
 def update_parts(archive: Archive, game: Game) -> bool:
@@ -50,17 +56,18 @@ def update_parts(archive: Archive, game: Game) -> bool:
     It is cheap when nothing has changed. Call it soon after an erasure, because only this removes the player's parts
     from the files. It also drops the tables of definitions that are no longer in use.
     """
-    builder, name = PartBuilder(Rules(game)), _table_name(game)
+    builder, name = PartBuilder(Rules(game)), _table_name(game, archive.progress())
     _drop_abandoned(archive, name)
     schema = builder.schema | {"period": "INTEGER", "batch": "BIGINT"}
-    table = archive.table(name, schema, partition_by=("period",))
+    # With each player's parts side by side, grouping by player takes a third of the time.
+    table = archive.table(name, schema, partition_by=("period",), order_by="key, first_time")
     covered = table.transactions()
     if (covered.get("batch", 0), covered.get("erasure", 0)) == (archive.progress().batch, archive.last_erasure()):
         return False
     while True:
         try:
             with _read_parts(archive, table, builder, game) as parts:
-                if parts.is_behind:
+                if parts.is_behind and parts.has_table:
                     parts.store(table)
                 return True
         except Conflict:
@@ -91,13 +98,15 @@ class _Parts:
         self._builder.create_table(db, "fresh_parts")
         if not self.reading.progress.batch:
             return
-        self.reading.attach_events("new_events", after_batch=batch)
+        in_baseline = self.reading.progress.baseline or 0
+        self.reading.attach_events("new_events", after_batch=max(batch, in_baseline))
         source = "new_events"
         if span := self._span_to_recompute():
             outdated = self._outdated("coalesce(player_key, twin_key)", day_sql("epoch_us(time)", self._zone))
             source = f"""(
                 FROM new_events UNION ALL FROM events
-                WHERE batch <= {batch} AND time BETWEEN make_timestamptz({span[0]}) AND make_timestamptz({span[1]})
+                WHERE batch > {in_baseline} AND batch <= {batch}
+                    AND time BETWEEN make_timestamptz({span[0]}) AND make_timestamptz({span[1]})
                     AND ({outdated})
             )"""
         self._builder.add_events(db, "fresh_parts", source)
@@ -174,12 +183,14 @@ def _read_parts(archive: Archive, table: Table | None, builder: PartBuilder, gam
     """Open a reading of `events` that is at least as new as the table, which may be updated in between."""
     for _ in range(_READINGS):
         with archive.read() as reading:
-            parts = _Parts(reading, table, builder, game)
+            # An import may have replaced the baseline since the table was chosen.
+            is_current = table is not None and table.name == _table_name(game, reading.progress)
+            parts = _Parts(reading, table if is_current else None, builder, game)
             if not parts.is_ahead:
                 yield parts
                 return
     raise Problem(
-        f"The table {_table_name(game)} at {archive.location} covers events that the archive does not have. Its "
+        f"The table {table and table.name} at {archive.location} covers events that the archive does not have. Its "
         "folders were probably copied at different times. Stop Onemore and delete that table's folder, and it will be "
         "computed again."
     )
@@ -197,5 +208,6 @@ def _drop_abandoned(archive: Archive, own: str) -> None:
                 archive.drop_table(name)
 
 
-def _table_name(game: Game) -> str:
-    return f"{_PREFIX}{_LAYOUT}_{game.fingerprint()}"
+def _table_name(game: Game, progress: Progress) -> str:
+    """Parts on top of a baseline lack the events that it covers, so they have a table of their own."""
+    return f"{_PREFIX}{_LAYOUT}_{game.fingerprint()}{'' if progress.baseline is None else '_after_baseline'}"

@@ -22,6 +22,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from consumers.archive import Reading
+from consumers.history.baseline import Baseline
 from consumers.history.columns import STEP_FIELDS, STREAMED, SUMMARY, PartColumns, reached_sql
 from consumers.history.days import day_sql
 from consumers.history.links import STANDING_LINKS
@@ -72,18 +73,22 @@ _NO_GUESTS = """
 class History:
     """One version of the archive under one definition. `open_history` makes it, and one thread uses it."""
 
-    def __init__(self, reading: Reading, rules: Rules, builder: PartBuilder, sent_parts: str) -> None:
+    def __init__(
+        self, reading: Reading, rules: Rules, builder: PartBuilder, sent_parts: str, baseline: Baseline | None = None
+    ) -> None:
         self.reading = reading
         self.db = reading.db
         self.progress = reading.progress
         self.rules = rules
         self.game = rules.game
         self.builder = builder
+        self.baseline = baseline
+        """If there is one, its players are among the parts, which then have the further columns that it describes."""
         self.chosen: tuple[int, int] | None = None
         """The chunk whose parts are in the table `chosen_parts`. See `sessions.select_parts`."""
 
         self.db.execute(f"CREATE TEMP VIEW sent_parts AS {sent_parts}")
-        self._has_aliases = self._create_aliases()
+        self.has_aliases = self._create_aliases()
         self._has_exclusions = self._create_exclusions()
         for name, query in self._views().items():
             self.db.execute(f"CREATE TEMP VIEW {name} AS {query}")
@@ -108,7 +113,7 @@ class History:
         return f"FROM ({query}) ANTI JOIN excluded_players USING (player)" if self._has_exclusions else query
 
     def _with_player(self, rows: str, key: str, sender: str) -> str:
-        if not self._has_aliases:
+        if not self.has_aliases:
             return f"SELECT {key} AS player, * FROM {rows}"
         return f"""
             SELECT coalesce(aliases.player, {key}) AS player, sent.*
@@ -143,7 +148,7 @@ class History:
             "parts": f"SELECT *, kind <= {SUMMARY} AS is_session FROM all_parts WHERE kind <= {STREAMED}",
             "sessions": sessions_sql("all_parts", game, layout),
             "session_starts": session_starts_sql("parts", game),
-            "players": _players_sql(game, layout),
+            "players": _players_sql(game, layout, has_baseline=bool(self.baseline)),
             "amounts": amounts_sql("all_parts", game),
             "steps": f"SELECT player, {STEP_FIELDS} FROM (SELECT player, {attempts} AS attempt FROM all_parts)",
             "hours": f"""
@@ -189,7 +194,7 @@ def session_starts_sql(parts: str, game: Game) -> str:
     if game.by_summaries:
         return f"SELECT player, first_time, day FROM {parts} WHERE is_session"
     return f"""
-        SELECT player, first_time, day FROM {parts}
+        SELECT player, first_time, day FROM {parts} WHERE is_session
         WINDOW in_order AS (PARTITION BY player ORDER BY first_time)
         QUALIFY coalesce(
             min(start_time) OVER (in_order ROWS BETWEEN CURRENT ROW AND UNBOUNDED FOLLOWING)
@@ -199,7 +204,7 @@ def session_starts_sql(parts: str, game: Game) -> str:
         )"""
 
 
-def _players_sql(game: Game, layout: PartColumns) -> str:
+def _players_sql(game: Game, layout: PartColumns, *, has_baseline: bool) -> str:
     def over_play(aggregate: str, column: str, last_kind: int = STREAMED) -> str:
         return f"{aggregate}(CASE WHEN kind <= {last_kind} THEN {column} END)"
 
@@ -213,7 +218,7 @@ def _players_sql(game: Game, layout: PartColumns) -> str:
         f"{over_play('min', 'day')} AS first_day",
         f"{over_play('max', 'day')} AS last_day",
         "sum(events)::BIGINT AS events",
-        f"{over_play('max', 'last_time', SUMMARY)} AS last_end",
+        f"greatest({over_play('max', 'last_time', SUMMARY)}{', max(folded_end)' * has_baseline}) AS last_end",
         f"{reached(nodes) if game.finished else 'NULL::BIGINT'} AS finished_at",
         *(f"{reached(node)} AS reached_{node}" for node in range(nodes)),
         *(layout.merged_sql(name) for name in layout.named("segment_", "compare_")),

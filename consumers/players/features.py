@@ -62,6 +62,10 @@ class Features:
     def read(self, aggregates: Aggregates, sessions: int) -> list[float | None]:
         return [reading(aggregates, sessions) for reading in self._readings]
 
+    def place_of(self, cell: Cell) -> int:
+        """Return the place here of a cell that another set of features has too."""
+        return self._cells[cell.kind, self._conditions.mask(cell.rule, cell.also), cell.property]
+
     def additions(self, met: int) -> Additions | None:
         """For an event that meets these conditions; None if it adds nothing."""
         cells = [(kind, mask, key, cell) for (kind, mask, key), cell in self._cells.items() if met & mask == mask]
