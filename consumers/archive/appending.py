@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from consumers.archive.delta import DataFile, LostRace, Snapshot, State
-from consumers.archive.duplicates import SENDER, find_copies, searched_days
+from consumers.archive.duplicates import SENDER, find_copies, find_guests_copies, searched_days
 from consumers.archive.engine import Connection, Parameters, load, scalar
 from consumers.archive.errors import Conflict
 from consumers.archive.events import (
@@ -54,6 +54,7 @@ class Removal(NamedTuple):
 
     where: str
     parameters: Parameters | None = None
+    replaces_baseline: bool = False
 
 
 class Accounts(NamedTuple):
@@ -96,7 +97,7 @@ class Append:
             self._check_fence(self._events.log.latest())
             self._stage(relation)
             self._removal = removal
-            self._rewrite = Rewrite(self._events, self._db, *(removal or Removal("false")))
+            self._rewrite = Rewrite(self._events, self._db, *(removal or Removal("false"))[:2])
             self._wait_for_turn()
             base = self._events.log.latest()
             self._prepare(base)
@@ -222,12 +223,19 @@ class Append:
         found = 0
         spans = _searched_spans(self._days)
         scans = []
+        searched: list[DataFile] = []
         for first, last in spans:
             if near := [file for file in files if file.may_hold("time", first * DAY, (last + 1) * DAY - 1)]:
+                searched += near
                 scans.append(f"FROM {self._events.scan(near)} WHERE {_on_days(first, last)}")
         if not spans or (only_near_files and not scans):
             return 0
         kept = f"({' UNION ALL '.join(scans)})" if scans else self._events.scan([])
+        roleless = progress_of(self._events.log.latest()).roleless
+        if roleless and any(file.may_hold("batch", 0, roleless) for file in searched):
+            earlier = f"(FROM {kept} WHERE batch <= {roleless})"
+            found += find_guests_copies(self._db, rows, earlier, self._horizon, self._copies)
+            rows = f"(FROM {rows} ANTI JOIN {self._copies} USING (ordinal))"
         # Copies have the same sender, so a large import is searched a share of its senders at a time.
         shares = 1 + sum(day.rows for day in self._days) // (_ROWS_SEARCHED_AT_ONCE)
         for share in range(shares):
@@ -273,6 +281,7 @@ class Append:
             unknown_fields=capped(Counter(before.unknown_fields) + self._unknown_fields),
             replaced=before.replaced + replaced,
             removals=removals,
+            baseline=None if self._removal and self._removal.replaces_baseline else before.baseline,
         )
         state = State(
             {f"onemore.log.{partition}": offset for partition, offset in progress.positions.items()},

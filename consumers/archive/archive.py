@@ -7,8 +7,10 @@ from pathlib import Path
 from threading import Lock
 from typing import Any, Self
 
+import msgspec
+
 from consumers.archive.appending import Accounts, Added, Append, Removal
-from consumers.archive.delta import DeltaLog, Layout
+from consumers.archive.delta import DeltaLog, Layout, LostRace
 from consumers.archive.documents import DOCUMENTS, Documents
 from consumers.archive.engine import Connection, connect, identifier, load, no_rows, scalar
 from consumers.archive.errors import Conflict, NoArchive
@@ -135,11 +137,22 @@ class Archive:
         passed are added to those of `Progress`.
 
         The archiver passes as `since` the progress that it started from, and gets `Conflict` if another archiver has
-        moved on. Its `log`, `positions` and `ticked` replace the old ones. A commit without `since` is an import. It may
-        `remove` older rows, and its own rows are then not taken for copies of those.
+        moved on. Its `log`, `positions` and `ticked` replace the old ones.
+
+        A commit without `since` is an import. It may `remove` older rows, and its own are then no copies of those.
         """
         accounts = Accounts(since, log, positions, ticked, rejected or {}, duplicate)
         return Append(self._events, self._erasures, db, horizon, accounts).run(relation, remove)
+
+    def amend_progress(self, change: Callable[[Progress], Progress]) -> None:
+        """Commit a change to `Progress` without any rows. An upgrade sets the counts of the older store with it."""
+        with guarded(self.storage):
+            while True:
+                base = self._events.log.latest()
+                details = msgspec.to_builtins(change(progress_of(base)), str_keys=True)
+                with suppress(LostRace):
+                    self._events.log.commit(base, msgspec.structs.replace(base.state, details=details))
+                    return
 
     def add_links(self, links: Iterable[Link], *, after: int | None = None) -> int:
         """Add the links that the table does not have yet, in order, and return their number.

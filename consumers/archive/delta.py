@@ -88,6 +88,7 @@ class DeltaLog:
         self._storage = storage
         self._name = name
         self._lock = RLock()
+        self._checked = -1
         self._delta = self._load()
         self._snapshot: Snapshot | None = None
         metadata = self._delta.metadata()
@@ -266,6 +267,7 @@ class DeltaLog:
         from deltalake import DeltaTable
         from deltalake.exceptions import DeltaError
 
+        self._checked = -1
         try:
             return DeltaTable(self._storage.address(self._name), storage_options=self._storage.delta_options)
         except (DeltaError, OSError) as error:
@@ -279,6 +281,9 @@ class DeltaLog:
         if not numbered:
             return
         checkpoints = [int(found[1]) for found in numbered.values() if found[2] == "checkpoint.parquet"]
+        first = min(int(found[1]) for found in numbered.values())
+        if first and not checkpoints:
+            raise damaged(self._storage.address(_checkpoint_path(self._name, first)), "it is missing") from error
         for version in range(max(checkpoints, default=0), max(int(found[1]) for found in numbered.values()) + 1):
             self._commit_info(version)
         if checkpoints and re.search("parquet|checkpoint", str(error), re.IGNORECASE):
@@ -289,8 +294,16 @@ class DeltaLog:
         version = self._delta.version()
         if self._has_commit(version + 2) and not self._has_commit(version + 1):
             raise damaged(self._storage.address(_commit_path(self._name, version + 1)), "it is missing")
+        # The library passes over a commit whose file is empty, so each commit is read here once.
+        infos = {}
+        for each in range(version, self._checked, -1):
+            infos[each] = self._commit_info(each)
+            if self._checked < 0 and self._storage.exists(_checkpoint_path(self._name, each)):
+                break
+        self._checked = version
         # Commits of other Delta clients, such as Spark's OPTIMIZE, carry no state of ours.
-        ours = next(info for each in range(version, -1, -1) if "onemore" in (info := self._commit_info(each)))
+        newest_first = (infos.get(each) or self._commit_info(each) for each in range(version, -1, -1))
+        ours = next(info for info in newest_first if "onemore" in info)
         return Snapshot(version, self._files(), msgspec.convert(ours["onemore"], State))
 
     def _files(self) -> tuple[DataFile, ...]:

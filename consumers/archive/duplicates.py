@@ -56,6 +56,21 @@ def find_copies(db: Connection, new: str, kept: str, horizon: int, into: str) ->
             return int(scalar(db, f"INSERT INTO {into} SELECT ordinal FROM {cases} WHERE verdict = 'copy'"))
 
 
+def find_guests_copies(db: Connection, new: str, roleless: str, horizon: int, into: str) -> int:
+    """As `find_copies`, for a guest's retries of events that were kept with the guest's id as their `player_id`."""
+    first_day, last_day = searched_days(horizon)
+    copies = f"""
+        SELECT ordinal FROM (
+            SELECT ordinal, guest_key, name, id, {first_day} AS first_day, {last_day} AS last_day
+            FROM {new} WHERE player_key IS NULL AND id IS NOT NULL
+        ) AS retry
+        SEMI JOIN (SELECT player_key, name, id, {DAY_OF_EVENT} AS day FROM {roleless}) AS sent
+            ON sent.player_key = retry.guest_key AND sent.name = retry.name AND sent.id = retry.id
+                AND sent.day BETWEEN first_day AND last_day
+    """
+    return int(scalar(db, f"INSERT INTO {into} {copies}"))
+
+
 def _decide(db: Connection, cases: str) -> None:
     """Give each open case its verdict. A copy is not remembered, so a verdict can depend on a chain of earlier ones."""
     # Of rows that search the same days from the same day, only the first can be kept.

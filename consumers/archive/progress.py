@@ -36,3 +36,7 @@ class Progress(msgspec.Struct, frozen=True):
     removals: tuple[RemovedSpan, ...] = ()
     purged: int = 0
     """No file holds a row that is covered by the erasures up to this sequence number."""
+    baseline: int | None = None
+    """If the archive has a baseline of players, it covers the rows of the batches up to this one."""
+    roleless: int = 0
+    """The rows of the batches up to this one were sent before a guest could be told from an account."""

@@ -69,7 +69,7 @@ def open_storage(location: str | Path, *folders: str) -> Storage:
     if location.startswith("s3://"):
         from consumers.archive.s3 import Bucket
 
-        return Bucket("/".join([location.rstrip("/"), *folders]))
+        return Bucket("s3://" + "/".join([location.removeprefix("s3://").rstrip("/"), *folders]))
     if "://" in location:
         raise BadInput(f"--archive: {location} is not supported. Give a local folder, or s3://BUCKET/PREFIX.")
     return Folder(Path(location, *folders).expanduser().absolute())

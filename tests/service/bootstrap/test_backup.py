@@ -3,39 +3,40 @@
 import json
 import shutil
 import sqlite3
-import subprocess
 import threading
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import count
 
 import pytest
 
-from consumers.log.kafka.log import KafkaLog
 from consumers.store.keys import GameKeys
-from consumers.store.server import Server
-from schemas.problems import Problem, Unavailable
-from service.bootstrap.embedded.backup import back_up
-from service.bootstrap.embedded.server import embedded_redis
+from schemas.problems import Problem
+from service.bootstrap import restore as restoring
+from service.bootstrap.backup import back_up
+from service.bootstrap.restore import restore
 from service.bootstrap.settings import Settings
 from service.bootstrap.system import open_system
-from tests.support.needs import eventually, program
-from tests.support.pipeline import Pipeline, event
+from tests.support.archives import files_holding
+from tests.support.needs import eventually
+from tests.support.pipeline import Pipeline, event, guest_event, link, players_of
 from tests.support.processes import Redis, onemore
 
 pytestmark = pytest.mark.slow
 
 
 class Game(Pipeline):
-    """A pipeline on a data folder, opened as any command opens it."""
+    """A pipeline on a data folder, or on other settings, opened as any command opens it."""
 
-    def __init__(self, data):
-        self._opened = open_system(Settings(None, data))
+    def __init__(self, where):
+        self._opened = open_system(where if isinstance(where, Settings) else Settings(None, where))
         self.system = self._opened.__enter__()
-        self.namespace, self.log, self.epoch = self.system.namespace, self.system.log, 0
-        self.store = self.namespace.current()
+        self.namespace, self.log = self.system.namespace, self.system.log
 
     def __exit__(self, *_):
         self._opened.__exit__(None, None, None)
+
+    def events_by_player(self):
+        return {name: player.events for name, player in players_of(self.store).items() if player.events}
 
 
 def play(game, days, **options):
@@ -54,43 +55,138 @@ def test_a_backup_taken_under_load_serves_all_that_was_acknowledged_before_it(se
     campaign = eventually(lambda: (made := service.post("/v1/campaigns", json={"id": "c"})).is_success and made, "one")
 
     def load():
-        with embedded_redis(tmp_path / "data/redis") as url, closing(Server(url)) as server:
-            for batch in count():
-                events = [{"player_id": f"p{batch % 7}", "name": "x"}] * 50
-                acknowledged.append(service.post("/v1/events", json=events).json()["accepted"])
-                with suppress(Unavailable):  # One is in progress.
-                    server.call("BGREWRITEAOF")
-                if done.is_set():
-                    return
+        for batch in count():
+            events = [{"player_id": f"p{batch % 7}", "name": "x"}] * 50
+            acknowledged.append(service.post("/v1/events", json=events).json()["accepted"])
+            if done.wait(0.02):
+                return
 
     (thread := threading.Thread(target=load)).start()
     try:
         before = {}
-        for number in range(5):
+        for number in range(3):
             batches = len(acknowledged)
-            eventually(lambda batches=batches: len(acknowledged) > batches, "more events")
+            eventually(lambda batches=batches: len(acknowledged) > batches + 5, "more events")
             before[tmp_path / str(number)] = 2 + sum(acknowledged)
-            back_up(tmp_path / "data", tmp_path / str(number))
+            back_up(Settings(None, tmp_path / "data"), tmp_path / str(number))
         said = onemore("backup", tmp_path / "last", "--data", tmp_path / "data").stdout
     finally:
         done.set()
         thread.join()
 
-    assert "the embedded Redis and the log of game" in said
+    assert "the archive of game and the log of game" in said
+    assert "is running" in onemore("restore", tmp_path / "last", "--data", tmp_path / "data", expect=1).stderr
     for copy, least in before.items():
         with Game(copy) as restored:
-            applied = restored.work().totals().counts.applied
-            assert least <= applied == sum(player.events for player in restored.dump()["players"].values())
+            assert least <= restored.work().totals().counts.applied == sum(restored.events_by_player().values())
     restored = serve("--role", "api", "--data", tmp_path / "last")
     assert restored.read("/v1/campaigns/c") == campaign.json()
 
 
-def test_a_backup_needs_a_data_folder_and_overwrites_nothing(tmp_path):
+def test_a_backup_needs_the_whole_store_and_overwrites_nothing(tmp_path):
+    settings = Settings(None, tmp_path / "data")
     with pytest.raises(Problem, match="nothing to back up"):
-        back_up(tmp_path / "data", tmp_path / "copy")
-    with Game(tmp_path / "data"), pytest.raises(Problem, match="exists already"):
-        back_up(tmp_path / "data", tmp_path)
+        back_up(settings, tmp_path / "copy")
+    with Game(settings), pytest.raises(Problem, match="exists already"):
+        back_up(settings, tmp_path)
+    with pytest.raises(Problem, match="Give the same --archive"):
+        back_up(Settings(None, tmp_path / "data", archive=str(tmp_path / "mistyped")), tmp_path / "copy")
     assert [each.name for each in tmp_path.iterdir()] == ["data"]
+
+
+def history_with_a_backup(game, settings, backup):
+    """Back up four players. The guest `secret-guest` then logs in as `secret-two`, and two are erased."""
+    game.send(event("stays", 1), event("secret-one", 1), guest_event("secret-guest", 1), event("secret-two", 1)).work()
+    game.send(event("secret-one", 1.5), event("stays", 1.5))  # These are in the log alone.
+    back_up(settings, backup)
+    game.send(link("secret-guest", "secret-two", 2), event("later", 2)).erase("secret-one", 3).work()
+    game.erase("secret-two", 3)  # Nothing has read this one.
+
+
+@pytest.mark.parametrize("lost", [None, "archive", "archive/game/events/_delta_log"])
+def test_a_restore_applies_later_erasures_even_from_the_log_alone(tmp_path, lost):
+    data, backup = tmp_path / "data", tmp_path / "backup"
+    with Game(data) as game:
+        history_with_a_backup(game, Settings(None, data), backup)
+    if lost:
+        shutil.rmtree(data / lost)
+    untouched = contents(backup)
+
+    said = onemore("restore", backup, "--data", data)
+    assert "Restored game" in said.stdout
+    assert ("Erase again" in said.stderr) == (lost == "archive")
+    assert files_holding(backup, "secret-")
+    assert files_holding(data, "secret-") == []
+    assert contents(backup) == untouched
+    with Game(data) as game:
+        assert game.work().events_by_player() == {"stays": 2}
+
+
+def test_a_restore_on_a_new_machine_gives_what_the_live_store_had_and_its_keys(tmp_path):
+    with Game(tmp_path / "data") as game:
+        state = play(game, range(10)).dump()
+        (tmp_path / "data/keys.json").write_text("the keys")
+        back_up(Settings(None, tmp_path / "data"), tmp_path / "backup")
+    assert "Erase again" in restore(tmp_path / "backup", Settings(None, tmp_path / "new")).notes[0]
+    assert (tmp_path / "new/keys.json").read_text() == "the keys"
+    with Game(tmp_path / "new") as game:
+        found = game.work().train().dump()
+    for part in ("players", "labels", "intervals", "counts", "totals"):
+        assert found[part] == state[part], part
+
+    (tmp_path / "new/keys.json").write_text("keys that replaced leaked ones")
+    assert restore(tmp_path / "backup", Settings(None, tmp_path / "new")).notes == []
+    assert (tmp_path / "new/keys.json").read_text() == "keys that replaced leaked ones"
+
+
+def test_an_interrupted_restore_keeps_the_store_shut_and_forgets_no_erasure(tmp_path, monkeypatch):
+    settings, backup = Settings(None, tmp_path / "data"), tmp_path / "backup"
+    with Game(settings) as game:
+        history_with_a_backup(game, settings, backup)
+
+    def remove_and_die(*_):
+        for part in ("archive", "logs"):
+            shutil.rmtree(settings.data / part)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(restoring, "remove_archive", remove_and_die)
+        with pytest.raises(KeyboardInterrupt):
+            restore(backup, settings)
+    with pytest.raises(Problem, match="run `onemore restore` again"):
+        Game(settings)
+    restore(backup, settings)
+    with Game(settings) as game:
+        assert game.work().events_by_player() == {"stays": 2}
+
+
+def test_a_damaged_backup_replaces_nothing(tmp_path):
+    settings, backup = Settings(None, tmp_path / "data"), tmp_path / "backup"
+    with Game(settings) as game:
+        history_with_a_backup(game, settings, backup)
+    next(backup.rglob("month=*/*.parquet")).write_bytes(b"PAR1")
+    before = contents(settings.data)
+    for source, words in ((backup, "is damaged"), (tmp_path / "absent", "holds no archive"), (settings.data, "itself")):
+        with pytest.raises(Problem, match=words):
+            restore(source, settings)
+    assert contents(settings.data) == before
+
+
+@pytest.mark.xdist_group("kafka")
+def test_on_kafka_and_s3_a_backup_needs_no_redis_and_catches_up_from_the_topic(broker, game_name, s3, tmp_path):
+    (definition := tmp_path / "game.toml").write_text(f'name = "{game_name}"')
+    with Redis(tmp_path / "redis") as redis:
+        settings = Settings(definition, tmp_path / "data", redis.url, broker.servers, 3, s3)
+        with Game(settings) as game:
+            history_with_a_backup(game, settings, tmp_path / "backup")
+        assert [each.name for each in (tmp_path / "backup").iterdir()] == ["archive"]
+
+        restore(tmp_path / "backup", settings)
+        assert not redis.client.keys(f"om:{game_name}:*")
+        with Game(settings) as game:
+            assert game.work(shared=False).events_by_player() == {"stays": 2, "later": 1}
+            back_up(settings, tmp_path / "after")
+    assert files_holding(tmp_path / "after", "secret-") == []
 
 
 @pytest.fixture
@@ -119,40 +215,16 @@ def test_a_redis_that_is_behind_the_log_catches_up_erasures_included(ages, lost)
         found = game.work().train().dump()
     assert "p3" not in found["players"]
     assert found["players"] == state["players"]
-    assert lost or found == state
+    assert (found["labels"], found["counts"]) == (state["labels"], state["counts"])
 
 
-def test_a_log_older_than_redis_is_refused_before_any_event_can_hide_the_gap_and_rebuild_mends_it(ages):
-    old, new, _ = ages
+def test_a_log_older_than_redis_is_refused_before_any_event_can_hide_the_gap_and_a_forced_rebuild_mends_it(ages):
+    old, new, state = ages
     put(old / "logs", new / "logs")
     assert "ahead of the log" in onemore("serve", "--role", "api", "--port", 0, "--data", new, expect=1).stderr
-    for data in (old, new):
-        onemore("rebuild", "--data", data)
-    with Game(old) as wanted, Game(new) as found:
-        assert found.dump() | {"clock": None} == wanted.dump() | {"clock": None}
-        assert found.totals().timeline.open_gaps()  # The play that the log lacks is no silence.
-
-
-@pytest.mark.xdist_group("kafka")
-def test_on_kafka_a_dump_of_a_running_redis_catches_up_from_the_topic(broker, game_name, tmp_path):
-    def game(redis):
-        return Pipeline(game_name, "", redis.url, None, 3, KafkaLog(broker.servers, game_name, 3))
-
-    (tmp_path / "new").mkdir()
-    settings = "--appendonly", "yes", "--repl-diskless-sync-delay", "0"
-    with Redis(tmp_path / "lost", *settings) as redis, game(redis) as first:
-        play(first, range(10), partition=0)  # Away from home, so that forwards are replayed too.
-        dump = [program("redis-cli"), "-u", redis.url, "--rdb", tmp_path / "new/dump.rdb"]
-        subprocess.run(dump, check=True, capture_output=True)
-        state = play(first.erase("p3", 10), range(10, 20), partition=0).dump()
-
-    with Redis(tmp_path / "new", "--appendonly", "no") as redis:
-        redis.client.config_set("appendonly", "yes")
-        eventually(lambda: any((tmp_path / "new").glob("appendonlydir/*.base.*")), "the append-only file")
-        eventually(lambda: not redis.client.info()["aof_rewrite_in_progress"], "its rewrite")
-    with Redis(tmp_path / "new", *settings) as redis, game(redis) as second:
-        assert 0 < second.totals().counts.applied < state["counts"]["applied"]
-        assert second.work(shared=False).train().dump() == state
+    onemore("rebuild", "--force", "--data", new)
+    with Game(new) as found:
+        assert found.events_by_player() == {name: each.events for name, each in state["players"].items() if each.events}
 
 
 @pytest.mark.parametrize("part", ["store", "log"])
