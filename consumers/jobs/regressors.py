@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 PREDICTIONS = 20_000
 """The most players whose features one pass reads, and the most predictions that it makes. The others wait."""
 _REST = 15
-"""After a pass, the predictor rests this many times as long as the pass took."""
+"""After a pass, the predictor rests this many times as long as its thread computed."""
 _SHORTEST_REST, _LONGEST_REST = 1, 600
 
 _Work = TypeVar("_Work")
@@ -55,12 +55,13 @@ class SessionsPredictor:
         self._rest_until = 0.0
 
     def step(self) -> bool:
-        began = time.monotonic()
-        if began >= self._rest_until:
-            self._rest_until = began + _SHORTEST_REST
-            if self.update():
-                spent = time.monotonic() - began
-                self._rest_until = time.monotonic() + min(max(_REST * spent, _SHORTEST_REST), _LONGEST_REST)
+        if time.monotonic() >= self._rest_until:
+            began = time.thread_time()
+            try:
+                self.update()
+            finally:
+                rest = _REST * (time.thread_time() - began)
+                self._rest_until = time.monotonic() + min(max(rest, _SHORTEST_REST), _LONGEST_REST)
         return False
 
     def update(self) -> bool:

@@ -101,3 +101,7 @@ def withdraw_worker(server: Server, keys: GameKeys) -> None:
 
 def is_worker_running(server: Server, keys: GameKeys) -> bool:
     return bool(server.call("EXISTS", keys.working))
+
+
+def is_trainer_running(server: Server, keys: GameKeys) -> bool:
+    return bool(server.call("EXISTS", keys.lease("trainer")))

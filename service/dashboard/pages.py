@@ -5,10 +5,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
 
-from consumers.destinations.settings import DestinationSettings
+from consumers.messaging.destinations.settings import DestinationSettings
 from consumers.store.archived import read_rejections
-from consumers.store.campaigns import list_campaigns, read_campaign
-from consumers.store.lease import Lease
+from consumers.store.experiments import list_campaigns, read_campaign
+from consumers.store.lease import is_trainer_running
 from service.dashboard.campaigns import CampaignForm, preview
 from service.dashboard.counts import add_count_pages, first_questions
 from service.dashboard.files import text_of
@@ -47,7 +47,7 @@ def page_routes(states: GameStateCache, keys: Keys, destinations: DestinationSet
         html = render(
             template,
             status=status.status(game_state),
-            trainer_running=bool(Lease(store.server, store.keys, "trainer").holder()),
+            trainer_running=is_trainer_running(store.server, store.keys),
             game=store.game,
             guarded=bool(keys),
             mistakes=mistakes,

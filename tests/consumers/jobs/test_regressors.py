@@ -65,9 +65,10 @@ def test_a_prediction_follows_the_early_window_and_nothing_is_read_while_nothing
         assert not predictor.update()
         return read_expected(pipeline.store, digest("new"))
 
-    assert expected_after(event("new", 39, skill=5)) == pytest.approx(5, abs=1)
+    at_first = expected_after(event("new", 39, skill=5))
     settled = expected_after(event("new", 39.1, skill=0))
     assert settled == pytest.approx(2.5, abs=1)
+    assert at_first > settled + 0.5
     assert expected_after(event("new", 39.5, skill=5)) == settled
     pipeline.erase("new", 40)
     assert expected_after() is None

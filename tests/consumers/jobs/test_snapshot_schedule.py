@@ -72,7 +72,7 @@ def test_snapshots_follow_the_clock_and_a_failed_one_harms_nothing(make_pipeline
 @pytest.mark.parametrize("rebuilt", ["before", "after"])
 def test_a_snapshot_that_overlaps_a_rebuild_has_every_player_and_the_models(make_pipeline, monkeypatch, rebuilt):
     pipeline = make_pipeline('activations.a = { event = "a" }')
-    pipeline.send(*(event(f"p{n}", day, "ab"[n % 2]) for n in range(150) for day in (1, 2))).tick(20).work().train()
+    pipeline.send(*(event(f"p{n}", n / 4, "ab"[n % 2]) for n in range(80))).work().rebuild()
     calm, rebuilds = take_snapshot(pipeline.system, "calm", Scope()), [pipeline.rebuild]
 
     def read_beside_a_rebuild(store):
@@ -86,7 +86,8 @@ def test_a_snapshot_that_overlaps_a_rebuild_has_every_player_and_the_models(make
     monkeypatch.setattr("consumers.jobs.snapshots.read_learned", read_beside_a_rebuild)
     take_snapshot(pipeline.system, "overlapping", Scope())
     latest = read_snapshot(pipeline.system.archive, "latest")
-    assert (latest.id, latest.counts.players, latest.network.sessions) == ("overlapping", 150, 300)
+    assert (latest.id, latest.counts.players, latest.network) == ("overlapping", 80, calm.network)
+    assert latest.network.sessions > 40
     assert (latest.as_of, latest.counts, latest.populations) == (calm.as_of, calm.counts, calm.populations)
 
 

@@ -62,7 +62,7 @@ def test_without_its_archive_a_process_explains_itself_and_still_serves_risk(gam
             reply = astray.get(path)
             assert (reply.status_code, "--archive" in reply.text) == (503, True), path
         player = plays.player.iloc[-1]
-        assert astray.read(f"/v1/players/{player}/risk")["risk"] is not None
+        assert astray.read(f"/v1/risk/{player}")["risk"] is not None
         assert astray.read(f"/v1/players/{player}")["sessions"]
         assert astray.read("/v1/overview")["events_by_hour"] == []
         assert "Activity and retention cannot be shown" in astray.get("/").text
