@@ -62,13 +62,14 @@ def test_no_command_lets_the_text_of_a_history_start_a_line(tmp_path):
         for player in range(60)
         for day in range(player % 20 + 1)
     ]
-    (tmp_path / "plays.jsonl").write_text("\n".join(map(json.dumps, events)))
-    proposed = onemore("init", "plays.jsonl", cwd=tmp_path)
+    history = f"{FORGED}.jsonl"
+    (tmp_path / history).write_text("\n".join(map(json.dumps, events)))
+    proposed = onemore("init", history, cwd=tmp_path)
     assert_nothing_forged(proposed)
     assert tomllib.loads(proposed.stdout)
 
     (tmp_path / "game.toml").write_text(f'description = {json.dumps(FORGED)}\nsegments = ["platform"]\n')
-    for command in (["import", "plays.jsonl"], ["snapshot", "--segment", f"platform:{FORGED}"], ["status"]):
+    for command in (["import", history], ["snapshot", "--segment", f"platform:{FORGED}"], ["status"]):
         done = onemore(*command, cwd=tmp_path)
         assert "FORGED" in done.stdout + done.stderr
         assert_nothing_forged(done)
