@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 _DEMO_PLAYERS, _DEMO_DAYS = 4_000, 60
 
 
-class Role(StrEnum):
+class ServiceRole(StrEnum):
     api = "api"
     worker = "worker"
     trainer = "trainer"
@@ -37,7 +37,7 @@ AdminKey = Annotated[list[str] | None, option("admin-key", "A key that opens eve
 
 
 def serve(
-    role: Annotated[list[Role] | None, option("role", "Run only this role; may be repeated.")] = None,
+    role: Annotated[list[ServiceRole] | None, option("role", "Run only this role; may be repeated.")] = None,
     host: Host = "127.0.0.1",
     port: Port = 8000,
     game: GameFile = None,
@@ -80,7 +80,7 @@ def serve(
     from service.server.tls import tls_context
     from service.web.cors import parse_origin
 
-    roles = role or list(Role)
+    roles = role or list(ServiceRole)
     settings = Settings(game, data, redis, kafka, shards)
     keys = _given_keys(ingest_key, read_key, campaign_key, admin_key)
     keyless = no_keys and not keys
@@ -95,13 +95,13 @@ def serve(
         open_system(settings) as system,
     ):
         if not keyless:
-            keys = complete_keys(keys, settings, system, serves_api=Role.api in roles)
+            keys = complete_keys(keys, settings, system, serves_api=ServiceRole.api in roles)
 
         def started(_: "Loops") -> None:
             address = serving.address_of(listener, tls)
             say(f"Onemore serves {system.namespace.current().game.name} ({', '.join(roles)}) at {address}")
             # Any output but a terminal may be a log, which more people read than may sign in.
-            if Role.api in roles and keys.readers and sys.stdout.isatty():
+            if ServiceRole.api in roles and keys.readers and sys.stdout.isatty():
                 with suppress(Unavailable):  # A full Redis must not keep the service from answering.
                     say(f"Sign in with this link, which works once: {serving.sign_in_link(system, keys, address)}")
 
@@ -175,7 +175,7 @@ def demo(
                 "Stop with Ctrl-C.",
             )
 
-        serving.serve(system, listener, list(Role), keys, 10 * SECOND, started, destinations=crm.destinations)
+        serving.serve(system, listener, list(ServiceRole), keys, 10 * SECOND, started, destinations=crm.destinations)
 
 
 def _given_keys(

@@ -22,7 +22,7 @@ from consumers.worker.erasure import Target, remove_from_log
 from schemas.problems import Rejected
 
 
-class _Id(NamedTuple):
+class _ErasedId(NamedTuple):
     """One of a player's ids, as an erasure names it."""
 
     place: PlayerKey
@@ -39,12 +39,12 @@ def cut_after_erasures(live: Store, log: Log) -> dict[int, OffsetRange]:
     if live.identity.log != log.identity:
         return ranges
     read = {partition: state.position for partition, state in read_states(live, range(live.shards)).items()}
-    logged: set[tuple[_Id, int]] = set()
-    gone: set[_Id] = set()
+    logged: set[tuple[_ErasedId, int]] = set()
+    gone: set[_ErasedId] = set()
     while True:
         unread = {each: OffsetRange(max(at, ranges[each].start), ranges[each].end) for each, at in read.items()}
         found = sorted(_erasures(log, unread), key=lambda each: each[2].time)
-        logged |= {(_Id((partition, each.player), each.guest), each.time) for partition, _, each in found}
+        logged |= {(_ErasedId((partition, each.player), each.guest), each.time) for partition, _, each in found}
         missing = []
         for partition, _, erasure in found:
             # Once an earlier erasure has taken an id, the links that the store has for it are out of date.
@@ -54,7 +54,7 @@ def cut_after_erasures(live: Store, log: Log) -> dict[int, OffsetRange]:
             missing += [
                 Entry(shard, encode(Erasure(key, erasure.time, done=done, guest=guest)), kind="erasure")
                 for (shard, key), guest in ids
-                if (_Id((shard, key), guest), erasure.time) not in logged
+                if (_ErasedId((shard, key), guest), erasure.time) not in logged
             ]
         log.append(missing)
         for partition, record, erasure in found:  # The live generation may never get to them.
@@ -74,7 +74,7 @@ def _erasures(log: Log, ranges: Mapping[int, OffsetRange]) -> Iterator[tuple[int
                 yield batch.partition, record, erasure
 
 
-def _ids_of(live: Store, place: PlayerKey, erasure: Erasure) -> list[_Id]:
+def _ids_of(live: Store, place: PlayerKey, erasure: Erasure) -> list[_ErasedId]:
     """All that the erasure has yet to reach, with any guest whose link is on its way."""
 
     at = partial(key_at, live)
@@ -84,13 +84,13 @@ def _ids_of(live: Store, place: PlayerKey, erasure: Erasure) -> list[_Id]:
 
     [namesakes] = read_namesakes(live, [place])
     player = Target.of(erasure, *namesakes).player
-    account = own = _Id(place, erasure.guest)
+    account = own = _ErasedId(place, erasure.guest)
     if player and player.account:
-        account = _Id(at(player.account), False)
+        account = _ErasedId(at(player.account), False)
         [player] = read_stored(live, [account.place])
     asked = list(map(at, links.held(player))) if player else []
     stored = [twin if links.is_account(plain) else plain for plain, twin in read_namesakes(live, asked)]
     guests = [each for each, guest in zip(asked, stored, strict=True) if belongs(guest)]
     guests = [each for each in (*guests, *map(at, erasure.pending)) if each != place or account == own]
-    ids = dict.fromkeys([own, account, *(_Id(each, True) for each in guests)])
+    ids = dict.fromkeys([own, account, *(_ErasedId(each, True) for each in guests)])
     return [each for each in ids if each.qualified not in erasure.done]

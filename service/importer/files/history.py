@@ -232,6 +232,6 @@ def _link_spellings(history: History, spool: Spool, path: Path) -> None:
                 history.added += 1
     history.notes += [
         f"{count:,} ids, such as {examples[how]}, are {how}. Each was linked to its other spelling, unless both have "
-        "guests of their own. Send each id in one spelling."
+        "guests of their own or it is already stored as an account. Send each id in one spelling."
         for how, count in counts.items()
     ]

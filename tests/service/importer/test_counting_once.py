@@ -75,7 +75,7 @@ def whom(pipeline, *ids):
 
 def test_a_uuid_in_two_letter_cases_is_one_player_who_answers_to_both(make_pipeline, load):
     both, capitals, guest = UUIDS
-    pipeline = make_pipeline().send(event(both.upper(), 0.4)).work()
+    pipeline = make_pipeline().send(event(both.upper(), 0.4, maybe_guest=True)).work()
     ids = [(both.upper(), ""), (both, ""), (capitals.upper(), ""), ("", guest), ("ada", guest.upper())]
     load(pipeline, *({"user_id": user, "device_id": device, "time": at(0.5)} for user, device in ids))
     assert whom(pipeline, both, both.upper(), capitals.upper(), guest) == [(both, 3)] * 2 + [
