@@ -20,5 +20,5 @@ def letter_case_notes(store: Store) -> list[str]:
         return []
     return [
         f"{len(split)} of {len(ids)} recent players' UUIDs are also stored in another letter case, as other players. "
-        "Send each id in one letter case, and join the two spellings with a link."
+        "Send each id in one letter case. To join their play so far, run `onemore rebuild FILE…` with a whole export."
     ]

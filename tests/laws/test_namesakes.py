@@ -184,6 +184,15 @@ def test_a_rebuild_from_an_export_parts_accounts_that_were_merged_before_the_upg
         assert events_of(rebuilt(pipeline, history=history, cut=at(3))) == {"17": 1, "ann": 2}
 
 
+def test_a_rebuild_from_an_export_joins_a_uuid_that_was_sent_live_in_two_letter_cases(make_pipeline, tmp_path):
+    uuid = "4f3f2898-69e3-5a0d-820a-c4e87987dbce"
+    rows = [event(uuid, 0), event(uuid.upper(), 1)]
+    pipeline = make_pipeline(shards=2).send(*rows).work()
+    assert len(events_of(pipeline)) == 2
+    with read_history([save(tmp_path, json_lines(*rows))], pipeline.game, now()) as history:
+        assert events_of(rebuilt(pipeline, history=history, cut=at(3))) == {uuid: 2}
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_a_player_of_a_released_store_can_be_linked_as_a_guest(serve, tmp_path, version):
     with tarfile.open(HERE / f"format-{version}.tar.xz") as archive:
