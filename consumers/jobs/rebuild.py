@@ -20,6 +20,7 @@ from consumers.jobs.archiver import Archiver, accept_loss
 from consumers.jobs.learning import OnProgress, learn_history
 from consumers.jobs.ranker import Ranker
 from consumers.jobs.system import System, record_identity, record_learned, recorded_identity, recorded_learned
+from consumers.messaging.ledger import restore_ledger
 from consumers.models.learned import Learned
 from consumers.players.timeline import GameTimeline
 from consumers.runtime.wall_clock import now
@@ -109,11 +110,19 @@ def build_generation(
         recorded = None if relearn else _reusable_models(archive, previous, identity)
         if previous and recorded:
             identity = replace(identity, batch=previous.batch, late=previous.late, built_at=previous.built_at)
+        if history.baseline and (losses := history.baseline.losses()):
+            logger.warning(
+                "The play from before the upgrade is kept only as totals, under the definition of that time. So these "
+                "follow only from later play: %s. To apply them to all of it, run `onemore rebuild FILE… --cut TIME` "
+                "with an export of the history.",
+                "; ".join(losses),
+            )
         store = Store(server, identity, game)
         learned = _fill(store, history, _watermark(clock, history.progress, earlier), recorded, earlier, progress)
 
     # 3. Apply what the log has gained since that version, and rank the players.
     mirror_progress(server, store.keys, archive.progress)
+    restore_ledger(store, archive)
     _catch_up(system, store)
 
     # 4. Switch. The archive comes first: if this process dies between the two, the trainer sees that Redis trails it.

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from consumers.archive import Archive
 from consumers.jobs.runner import JobProcess
 from consumers.jobs.system import System, WrongArchive, record_identity, recorded_identity
+from consumers.messaging.ledger import restore_ledger
 from consumers.runtime.wall_clock import now
 from consumers.store.lease import is_rebuilding
 from consumers.store.models import has_models
@@ -42,6 +43,8 @@ class Upkeep:
         seen, self._cause = self._cause, why_rebuild(self._system)
         if self._cause and seen:
             self._running = JobProcess(self._system.wiring, _restore_job, None)
+        elif not self._cause:
+            restore_ledger(namespace.current(), self._system.archive)
         return False
 
     def close(self) -> None:

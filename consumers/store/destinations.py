@@ -1,4 +1,7 @@
-"""Why a destination is not being sent to. Redis keeps this, so that it outlasts a restart and the API can show it."""
+"""Why a destination is not being sent to. Redis keeps this, so that it outlasts a restart and the API can show it.
+
+The ledger also records a disabled destination in the archive, so that it outlasts Redis.
+"""
 
 from typing import Literal
 
@@ -6,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from consumers.store.namespace import Store
+from consumers.store.server import Command
 from schemas.times import format_time
 
 
@@ -46,12 +50,14 @@ def read_stoppage(store: Store, name: str) -> Stoppage | None:
     return msgspec.json.decode(stored, type=Stoppage) if stored else None
 
 
-def save_stoppage(store: Store, name: str, stoppage: Stoppage) -> None:
-    store.server.call("HSET", store.keys.stoppages, name, msgspec.json.encode(stoppage))
+def stopping(store: Store, name: str, stoppage: Stoppage | None) -> Command:
+    """Return the command that stores a destination's stoppage, or ends it."""
+    key = store.keys.stoppages
+    return ("HSET", key, name, msgspec.json.encode(stoppage)) if stoppage else ("HDEL", key, name)
 
 
-def clear_stoppage(store: Store, name: str) -> None:
-    store.server.call("HDEL", store.keys.stoppages, name)
+def save_stoppage(store: Store, name: str, stoppage: Stoppage | None) -> None:
+    store.server.call(*stopping(store, name, stoppage))
 
 
 def is_disabled(store: Store, name: str) -> bool:

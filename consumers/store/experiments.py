@@ -1,41 +1,117 @@
-"""Who has entered each experiment, which is a campaign or a trigger, and what became of them. A rebuild keeps it.
+"""Redis's copy of the experiments, which are campaigns and triggers, and of their members' windows.
 
+The archive has the record, and only `consumers.messaging.ledger` writes this copy. It belongs to no generation.
 Members are named by digest, so that erasing a player takes the id out of every experiment.
 """
 
+import hashlib
 import secrets
 import struct
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import chain, count
-from typing import NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
-from consumers.log.partitioning import DIGEST_BYTES
-from consumers.models.experiments.results import MemberOutcome
+from consumers.log.partitioning import digest, digest_in, twin_digest
+from consumers.players.links import LinkState, is_account, linked
 from consumers.players.player import Player
-from consumers.runtime.wall_clock import now
+from consumers.players.timeline import NEVER
 from consumers.store.fence import Conflict, split, swap
-from consumers.store.keys import ExperimentKeys
-from consumers.store.namespace import Store
-from consumers.store.players import digests_of
+from consumers.store.lease import SECONDS
+from consumers.store.namespace import Store, StoreLost
+from consumers.store.players import PlayerKey, read_accounts, read_stored
 from consumers.store.server import Command
+from schemas import limits
 from schemas.answers import Reason
-from schemas.campaign import Results
-from schemas.times import SECOND
+from schemas.campaign import Campaign, Results
+from schemas.events import TWIN_PREFIX
+from schemas.parts import Part
+from schemas.times import parse_time
+from schemas.trigger import TriggerPlan
 
-_BATCH = 2_048
 _READ_AT_ONCE = 16
-_HELD_FOR = 30 * SECOND
 _WINDOW = struct.Struct("<qq?")
-_SESSION = struct.Struct(f"<{DIGEST_BYTES}sq")
+_READ_IF_WHOLE = """
+if string.sub(redis.call('GET', KEYS[1]) or '?', 1, 1) == '?' then return {} end
+return {redis.call(ARGV[1], KEYS[2], unpack(ARGV, 2))}"""
+_SAVE_IF_RUNNING = """#!lua
+if redis.call('ZSCORE', KEYS[1], ARGV[1]) then redis.call('HSET', KEYS[2], ARGV[1], ARGV[2]) end"""
+
+
+class StoredCampaign(Part):
+    """An experiment that enrolled its members once."""
+
+    campaign: Campaign
+    """As it was made, until it has its final result."""
+
+    @property
+    def name(self) -> str:
+        return self.campaign.id
+
+    @property
+    def created(self) -> int:
+        return parse_time(self.campaign.created_at)
+
+    @property
+    def closes(self) -> int:
+        return parse_time(self.campaign.ends)
+
+    @property
+    def is_running(self) -> bool:
+        return self.campaign.status != "final"
+
+
+class EntryCounts(Part):
+    treated: int = 0
+    """This and the next count first entries."""
+    holdout: int = 0
+    day: int = 0
+    """The latest day with an entry, in the game's time zone."""
+    that_day: int = 0
+
+    def on(self, day: int) -> int:
+        return self.that_day if day == self.day else 0
+
+
+class StoredTrigger(Part):
+    """An experiment that enrols its members continuously."""
+
+    plan: TriggerPlan
+    created: int
+    key: str
+    """The key of the hashes that give groups and message ids."""
+    paused: bool = False
+    counts: EntryCounts = EntryCounts()
+    closes: int = 0
+    """The end of its latest window."""
+
+    @property
+    def name(self) -> str:
+        """The name of both the experiment and its outbox."""
+        return f"trigger/{self.plan.id}"
+
+    @property
+    def is_running(self) -> bool:
+        return True
+
+    def treats(self, player: bytes) -> bool:
+        return int.from_bytes(self._hash(b"group", player)) >= self.plan.holdout * 2**128
+
+    def message_id(self, player: bytes, session_start: int) -> str:
+        return "msg_" + self._hash(b"message", player + session_start.to_bytes(8)).hex()
+
+    def _hash(self, purpose: bytes, data: bytes) -> bytes:
+        return hashlib.blake2b(data, digest_size=16, key=self.key.encode(), person=purpose).digest()
+
+
+Experiment = StoredCampaign | StoredTrigger
 
 
 class Entrant(Struct, array_like=True, gc=False):
-    """A player as they entered."""
+    """A player as they entered. This is a stored format, so a new field goes at the end and has a default."""
 
     shard: int
     player: bytes
@@ -46,11 +122,31 @@ class Entrant(Struct, array_like=True, gc=False):
     segments: dict[str, str] = msgspec.field(default_factory=dict)
     reasons: list[Reason] = msgspec.field(default_factory=list)
     repeat: bool = False
-    """They have entered before. That opens a window, and only the first entry is kept and measured."""
+    """They have entered before. That opens a window, but only the first entry is listed and measured."""
+    guest: bool = False
+    """They were a guest under the plain id, which an account with the same spelling may take from them later."""
+    settled: tuple[bool, float | None, float] | None = None
+    """An outcome that an upgrade brought along: whether they returned, their value, and the share that gaps hid."""
+
+    @property
+    def member(self) -> bytes:
+        """The digest that goes on naming this player, whoever takes their spelling."""
+        return twin_digest(self.player) if self.guest else self.player
 
     @property
     def value_at_risk(self) -> float | None:
         return None if self.risk is None or self.value is None else round(self.risk * self.value, 6)
+
+
+class Enrolment(NamedTuple):
+    """Players who entered an experiment together."""
+
+    name: str
+    opens: int
+    closes: int
+    made: int
+    """On the wall clock. A player who has been erased since then is no member, even if they came back."""
+    entrants: Sequence[Entrant]
 
 
 class Window(NamedTuple):
@@ -59,165 +155,227 @@ class Window(NamedTuple):
     treated: bool
 
 
-class Enrolment(Struct, array_like=True):
-    """Some who entered together."""
+class Measurement(Part):
+    """An experiment's latest results. They follow from the archive, so only Redis keeps them."""
 
-    opens: int
-    closes: int
-    made: int
-    """On the wall clock. A player who was erased since then is no member, even if they came back."""
-    packed: bytes
-
-    def entrants(self) -> list[Entrant]:
-        return _decode_entrants(zlib.decompress(self.packed))
-
-
-class Measurement(Struct):
-    """How far an experiment has been measured."""
-
-    token: str
-    """Tells it from an earlier experiment of the same name."""
-    since: int
-    """No window that is still to be measured opens before this."""
-    final: int = 0
-    """How many enrolments have their outcomes for good."""
-    inputs: list[int] = msgspec.field(default_factory=list)
-    results: bytes = b""
-
-    def read_results(self) -> Results | None:
-        return Results.model_validate_json(self.results) if self.results else None
+    created: int
+    """It tells the experiment from an earlier one of the same name."""
+    inputs: str
+    """A hash of what the results depend on, apart from the watermark."""
+    next_closing: int = NEVER
+    """When the watermark will bring in more members."""
+    results: Results | None
 
 
-_encode = msgspec.msgpack.Encoder().encode
-_decode_entrants = msgspec.msgpack.Decoder(list[Entrant]).decode
-_decode_enrolment = msgspec.msgpack.Decoder(Enrolment).decode
-_decode_outcomes = msgspec.msgpack.Decoder(list[MemberOutcome]).decode
-_decode_measurement = msgspec.msgpack.Decoder(Measurement).decode
+class DispatcherStatus(Struct):
+    destinations: list[str]
+    hold: str | None
 
 
-class Ledger:
-    """Enters players, unless anyone else has since it was opened. So what was read of the windows still holds."""
+class Cache:
+    """Writes the copy, on top of the state that it had when this was made. Every write raises Conflict otherwise.
+
+    The stamp names the archive's commit that the copy equals, and ends in a random token. All of these keys share a
+    hash tag, so Redis loses the stamp, or takes it back, whenever it loses any write to them.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._token: bytes = store.server.call("GET", store.keys.entries_token) or b""
-        self._reserved_by_another = now() < int(self._token.partition(b" ")[0] or 0)
+        self._stamp: bytes = store.server.call("GET", store.keys.ledger) or b""
 
-    def reserve(self) -> None:
-        """Keep others out until the next commit or for some seconds, so that a long list is not overtaken for ever."""
-        self.commit([], now() + _HELD_FOR)
+    @property
+    def version(self) -> str:
+        return self._stamp.decode().rpartition(" ")[0]
 
-    def enter(
-        self, name: str, entrants: Sequence[Entrant], opens: int, closes: int, also: Iterable[Command] = ()
-    ) -> None:
-        """One commit, which begins with `also`. Raises Conflict."""
-        self.commit([*also, *entering(self._store, name, entrants, opens, closes, now())])
-
-    def commit(self, commands: Sequence[Command], reserved_until: int = 0) -> None:
-        """Raises Conflict."""
-        token = f"{reserved_until} {secrets.token_hex(12)}".encode()
-        server, key = self._store.server, self._store.keys.entries_token
-        if self._reserved_by_another or not swap(server, key, self._token, token, commands):
+    def check(self) -> None:
+        if self._store.server.call("GET", self._store.keys.ledger) != self._stamp:
             raise Conflict
-        self._token = token
+
+    def clear(self) -> None:
+        """Delete the copy. Readers are refused until it is stamped again."""
+        self.stamp("?")
+        keys = self._store.keys
+        found = set(self._store.server.scan(keys.messaging + "*")) - {keys.ledger.encode()}
+        self.write(split(["UNLINK"], list(found)))
+
+    def write(self, commands: Iterable[Command]) -> None:
+        """Run the commands one by one, so that Redis can answer others in between."""
+        for command in commands:
+            self._swap(self._stamp, [command])
+
+    def stamp(self, version: str) -> None:
+        self._swap(f"{version} {secrets.token_hex(8)}".encode(), [])
+
+    def _swap(self, stamp: bytes, commands: Sequence[Command]) -> None:
+        if not swap(self._store.server, self._store.keys.ledger, self._stamp, stamp, commands):
+            raise Conflict
+        self._stamp = stamp
 
 
-def entering(
-    store: Store, name: str, entrants: Sequence[Entrant], opens: int, closes: int, made: int
-) -> Iterator[Command]:
-    keys, first = ExperimentKeys(store.keys, name), [each for each in entrants if not each.repeat]
-    yield "ZADD", store.keys.running, "GT", closes, name
-    yield "SET", keys.measurement, _encode(Measurement(secrets.token_hex(6), opens)), "NX"
-    for start in range(0, len(first), _BATCH):
-        packed = zlib.compress(_encode(first[start : start + _BATCH]))
-        yield "RPUSH", keys.entries, _encode(Enrolment(opens, closes, made, packed))
-    fields = [part for each in entrants for part in (each.player, _WINDOW.pack(opens, closes, each.treated))]
-    yield from split(["HSET", keys.windows], fields)
+def saving(store: Store, experiment: Experiment) -> Iterator[Command]:
+    yield "HSET", _hash_of(store, experiment), experiment.name, experiment.model_dump_json()
+    if experiment.is_running:
+        yield "ZADD", store.keys.running, experiment.closes, experiment.name
+    else:
+        yield from _closing(store, experiment.name)
 
 
-def closing(store: Store, name: str) -> list[Command]:
-    """For one that takes nobody more and whose result is final. Only its entries stay."""
-    keys = ExperimentKeys(store.keys, name)
-    return [("ZREM", store.keys.running, name), ("UNLINK", keys.windows, keys.measurement, keys.outcomes, keys.settled)]
+def deleting(store: Store, experiment: Experiment) -> Iterator[Command]:
+    yield "HDEL", _hash_of(store, experiment), experiment.name
+    yield from _closing(store, experiment.name)
 
 
-def dropping(store: Store, name: str) -> list[Command]:
-    return [*closing(store, name), ("UNLINK", ExperimentKeys(store.keys, name).entries)]
+def opening_windows(store: Store, name: str, members: Iterable[tuple[bytes, int, int, bool]]) -> Iterator[Command]:
+    """Each member is a digest, followed by the fields of a `Window`."""
+    fields = [part for member, *window in members for part in (member, _WINDOW.pack(*window))]
+    return split(["HSET", store.keys.windows(name)], fields)
 
 
-def drop(store: Store, name: str, also: Iterable[Command] = ()) -> None:
-    """It changes the ledger's token, so that an entry which was on its way cannot bring the experiment back."""
-    key, commands = store.keys.entries_token, [*also, *dropping(store, name)]
-    token = f"0 {secrets.token_hex(12)}".encode()
-    while not swap(store.server, key, store.server.call("GET", key) or b"", token, commands):
-        pass
+def read_campaign(store: Store, campaign_id: str) -> Campaign | None:
+    """Return a campaign with its latest result."""
+    stored = read_stored_campaign(store, campaign_id)
+    return _with_results(store, [stored])[0] if stored else None
+
+
+def read_stored_campaign(store: Store, campaign_id: str) -> StoredCampaign | None:
+    stored = _read(store, "HGET", store.keys.campaigns, campaign_id)
+    return StoredCampaign.model_validate_json(stored) if stored else None
+
+
+def campaign_ids(store: Store) -> list[str]:
+    return [each.decode() for each in _read(store, "HKEYS", store.keys.campaigns)]
+
+
+def list_campaigns(store: Store) -> list[Campaign]:
+    """Return all campaigns with their latest results, newest first."""
+    stored = map(StoredCampaign.model_validate_json, _read(store, "HVALS", store.keys.campaigns))
+    return _with_results(store, sorted(stored, key=lambda each: each.created, reverse=True))
+
+
+def read_trigger(store: Store, trigger_id: str) -> StoredTrigger | None:
+    stored = _read(store, "HGET", store.keys.triggers, f"trigger/{trigger_id}")
+    return _decode_trigger(stored) if stored else None
+
+
+def list_triggers(store: Store) -> list[StoredTrigger]:
+    """Return all triggers, oldest first."""
+    return sorted(map(_decode_trigger, _read(store, "HVALS", store.keys.triggers)), key=lambda each: each.created)
 
 
 def running(store: Store) -> dict[str, int]:
-    """Each experiment that has not been closed, with the end of its latest window."""
-    stored = store.server.call("ZRANGE", store.keys.running, 0, -1, "WITHSCORES")
+    """Return the name of each experiment that has no final result, with the end of its latest window."""
+    stored = _read(store, "ZRANGE", store.keys.running, 0, -1, "WITHSCORES")
     return {name.decode(): int(float(closes)) for name, closes in zip(stored[::2], stored[1::2], strict=True)}
 
 
+def member_digests(player: Player) -> list[bytes]:
+    """Return every `Entrant.member` under which this player may have entered."""
+    own = digest(player.id)
+    digests = [own] if is_account(player) or player.id.startswith(TWIN_PREFIX) else [own, twin_digest(own)]
+    for guest in linked(player):
+        digests.append(twin_digest(digest_in(guest)))
+        if player.guests[guest] == LinkState.LINKED:
+            digests.append(digest_in(guest))
+    return digests
+
+
+def read_members(store: Store, entered: Sequence[tuple[PlayerKey, bool]]) -> list[Player | None]:
+    """Return the player that each has become. Each is a place, and whether a guest was stored there at entry."""
+    guests = [place for place, guest in entered if guest]
+    taken = {place for place, found in zip(guests, read_stored(store, guests), strict=True) if is_account(found)}
+    places = [(place[0], twin_digest(place[1])) if guest and place in taken else place for place, guest in entered]
+    return [found[1] if found else None for found in read_accounts(store, places)]
+
+
 def windows(store: Store, name: str, players: Sequence[Player]) -> list[list[Window]]:
-    """For each player, the latest window of each of their ids that has entered."""
-    digests = [digests_of(player) for player in players]
+    """For each player, return the latest window of each of their ids that has entered."""
+    digests = [member_digests(player) for player in players]
     if not digests:
         return []
-    stored = iter(store.server.call("HMGET", ExperimentKeys(store.keys, name).windows, *chain.from_iterable(digests)))
+    stored = iter(store.server.call("HMGET", store.keys.windows(name), *chain.from_iterable(digests)))
     return [[_window(found) for _ in theirs if (found := next(stored))] for theirs in digests]
 
 
 def open_windows(store: Store, players: Sequence[Player], at: int) -> list[dict[str, Window]]:
-    """For each player, the experiments in which their window has not closed by then."""
+    """For each player, return the experiments in which their window has not closed by then."""
     found: list[dict[str, Window]] = [{} for _ in players]
-    owned = [(theirs, digest) for theirs, player in zip(found, players, strict=True) for digest in digests_of(player)]
+    owned = [(theirs, each) for theirs, player in zip(found, players, strict=True) for each in member_digests(player)]
     names = [name for name, closes in running(store).items() if closes > at and owned]
-    digests = [digest for _, digest in owned]
+    digests = [each for _, each in owned]
     for start in range(0, len(names), _READ_AT_ONCE):
         some = names[start : start + _READ_AT_ONCE]
-        replies = store.server.calls([("HMGET", ExperimentKeys(store.keys, name).windows, *digests) for name in some])
+        replies = store.server.calls([("HMGET", store.keys.windows(name), *digests) for name in some])
         for name, reply in zip(some, replies, strict=True):
             for (theirs, _), stored in zip(owned, reply, strict=True):
                 if stored and (window := _window(stored)).closes > at:
-                    theirs[name] = window
+                    # Of two linked ids, one that is held out prevails.
+                    theirs[name] = theirs.get(name, window) if window.treated else window
     return found
 
 
-def enrolments(store: Store, name: str, start: int = 0) -> Iterator[Enrolment]:
-    """In the order of entry."""
-    key = ExperimentKeys(store.keys, name).entries
-    for at in count(start, _READ_AT_ONCE):
-        stored = store.server.call("LRANGE", key, at, at + _READ_AT_ONCE - 1)
-        yield from map(_decode_enrolment, stored)
-        if len(stored) < _READ_AT_ONCE:
-            return
+def read_measurements(store: Store, experiments: Sequence[Experiment]) -> list[Measurement | None]:
+    names = [each.name for each in experiments]
+    stored = store.server.call("HMGET", store.keys.measurements, *names) if names else []
+    found = [Measurement.model_validate_json(each) if each else None for each in stored]
+    return [
+        measurement if measurement and measurement.created == experiment.created else None
+        for experiment, measurement in zip(experiments, found, strict=True)
+    ]
 
 
-def read_measurement(store: Store, name: str) -> Measurement | None:
-    stored = store.server.call("GET", ExperimentKeys(store.keys, name).measurement)
-    return _decode_measurement(stored) if stored else None
+def read_results(store: Store, experiment: Experiment) -> Results | None:
+    """Return the results as they were last measured. There are none until a window has closed."""
+    [measurement] = read_measurements(store, [experiment])
+    return measurement.results if measurement else None
 
 
-def read_results(store: Store, name: str) -> Results | None:
-    """As last measured. None until a window has closed."""
-    measurement = read_measurement(store, name)
-    return measurement.read_results() if measurement else None
+def count_measurements(store: Store) -> int:
+    return int(_read(store, "HLEN", store.keys.measurements))
 
 
-def read_outcomes(store: Store, name: str) -> list[MemberOutcome]:
-    """Those that are final."""
-    stored = store.server.call("LRANGE", ExperimentKeys(store.keys, name).outcomes, 0, -1)
-    return [outcome for packed in stored for outcome in _decode_outcomes(zlib.decompress(packed))]
+def save_measurement(store: Store, name: str, measurement: Measurement) -> None:
+    keys = store.keys
+    store.server.call("EVAL", _SAVE_IF_RUNNING, 2, keys.running, keys.measurements, name, measurement.model_dump_json())
 
 
-def save_measurement(store: Store, name: str, old: Measurement, new: Measurement, final: list[MemberOutcome]) -> bool:
-    """With the outcomes that have become final. Nothing changes if another process has got there first."""
-    keys = ExperimentKeys(store.keys, name)
-    commands: list[Command] = [("ZREMRANGEBYSCORE", keys.settled, "-inf", new.since)]
-    if final:
-        commands.append(("RPUSH", keys.outcomes, zlib.compress(_encode(final))))
-    return swap(store.server, keys.measurement, _encode(old), _encode(new), commands)
+def announce_dispatcher(store: Store, status: DispatcherStatus) -> None:
+    store.server.call("SET", store.keys.dispatcher, msgspec.json.encode(status), "EX", SECONDS)
+
+
+def read_dispatcher(store: Store) -> DispatcherStatus | None:
+    stored = store.server.call("GET", store.keys.dispatcher)
+    return msgspec.json.decode(stored, type=DispatcherStatus) if stored else None
+
+
+def _read(store: Store, command: str, key: str, *arguments: str | int) -> Any:
+    """Raises StoreLost while the copy is missing or half restored, so that nobody takes it for an empty one."""
+    reply = store.server.call("EVAL", _READ_IF_WHOLE, 2, store.keys.ledger, key, command, *arguments)
+    if not reply:
+        raise StoreLost("the campaigns and triggers")
+    return reply[0]
+
+
+def _with_results(store: Store, stored: Sequence[StoredCampaign]) -> list[Campaign]:
+    return [
+        each.campaign.model_copy(update=dict(measurement.results) | {"status": "provisional"})
+        if each.is_running and measurement and measurement.results
+        else each.campaign
+        for each, measurement in zip(stored, read_measurements(store, stored), strict=True)
+    ]
+
+
+def _hash_of(store: Store, experiment: Experiment) -> str:
+    return store.keys.triggers if isinstance(experiment, StoredTrigger) else store.keys.campaigns
+
+
+def _closing(store: Store, name: str) -> list[Command]:
+    keys = store.keys
+    return [("ZREM", keys.running, name), ("HDEL", keys.measurements, name), ("UNLINK", keys.windows(name))]
+
+
+@lru_cache(2 * limits.TRIGGERS)  # Couriers ask between any two rounds of messages.
+def _decode_trigger(stored: bytes) -> StoredTrigger:
+    return StoredTrigger.model_validate_json(stored)
 
 
 @lru_cache(maxsize=4_096)  # Those who entered together share two.

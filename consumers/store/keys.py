@@ -14,6 +14,8 @@ class GameKeys:
         self.prefix = f"om:{name}:"
         self.identity = self.prefix + "identity"
         """JSON: the format, the definition, the log and the live generation."""
+        self.upgrading = self.prefix + "upgrading"
+        """JSON, until an upgrade has finished: the identity that the store had in its older format."""
         self.working = self.prefix + "working"
         """Exists while some worker is running."""
         self.archived = self.prefix + "archived"
@@ -24,22 +26,30 @@ class GameKeys:
         """Hash: how many recent players' UUIDs were sampled, and how many of them are stored in two letter cases."""
         self.player_studies = self.prefix + "player_studies"
         """Hash: the id of the latest snapshot, and a copy of its network and player types."""
-        self.campaigns = self.prefix + "{c}:campaigns"
-        """Hash: id to JSON."""
-        self.running = self.prefix + "{c}:experiments"
+        self.messaging = self.prefix + "{c}:copy:"
+        """The prefix of the copy of the archive's experiments and messages, which is restored as a whole."""
+        self.ledger = self.messaging + "ledger"
+        """The stamp that says which of the archive's commits that copy equals."""
+        self.ledger_lease = self.prefix + "{c}:lease"
+        """Held by whoever writes that copy. It lies among the keys that the `api` role may write."""
+        self.campaigns = self.messaging + "campaigns"
+        """Hash: a name to the JSON of a `StoredCampaign`."""
+        self.triggers = self.messaging + "triggers"
+        """Hash: a name to the JSON of a `StoredTrigger`."""
+        self.running = self.messaging + "running"
         """Sorted set: the campaigns and triggers that are still measured, by the end of their latest window."""
-        self.entries_token = self.prefix + "{c}:token"
-        """Fences the entries of all experiments, and says until when it is reserved."""
-        self.triggers = self.prefix + "{c}:triggers"
-        """Hash: id to JSON."""
-        self.trigger_entries = self.prefix + "{c}:trigger_entries"
-        """Hash: a trigger's id to how many have entered it, in all and on its latest day."""
-        self.announced = self.prefix + "{c}:announced"
+        self.measurements = self.messaging + "measurements"
+        """Hash: an experiment's name to the JSON of its `Measurement`."""
+        self.announced = self.messaging + "announced"
         """Packed: the alarms and gaps that a message has been queued for."""
-        self.stoppages = self.prefix + "{c}:stoppages"
+        self.stoppages = self.messaging + "stoppages"
         """Hash: a destination's name to the JSON of its `Stoppage`."""
         self.dispatcher = self.prefix + "dispatcher"
         """JSON, while a dispatcher is running: the names of its destinations."""
+
+    def windows(self, experiment: str) -> str:
+        """Hash: a member's digest to their latest window and their group."""
+        return f"{self.messaging}windows:{experiment}"
 
     def lease(self, role: str) -> str:
         return f"{self.prefix}lease:{role}"
@@ -48,24 +58,9 @@ class GameKeys:
         return f"{self.prefix}{number}:"
 
 
-class ExperimentKeys:
-    def __init__(self, game: GameKeys, experiment: str) -> None:
-        prefix = f"{game.prefix}{{c}}:experiment:{experiment}:"
-        self.entries = prefix + "entries"
-        """List: packed `Enrolment`, in the order of entry."""
-        self.windows = prefix + "windows"
-        """Hash: a digest to that member's latest window and group."""
-        self.measurement = prefix + "measurement"
-        """Packed `Measurement`: how far it has been measured, and the results."""
-        self.outcomes = prefix + "outcomes"
-        """List: compressed lists of the `MemberOutcome` that are final."""
-        self.settled = prefix + "settled"
-        """Sorted set: the players and ends of settled sessions that may lie in a window, by the latest end."""
-
-
 class OutboxKeys:
     def __init__(self, game: GameKeys, outbox: str) -> None:
-        prefix = f"{game.prefix}{{c}}:outbox:{outbox}:"
+        prefix = f"{game.messaging}outbox:{outbox}:"
         self.messages = prefix + "messages"
         """Hash: id to a packed `QueuedMessage`."""
         self.due = prefix + "due"
@@ -76,6 +71,8 @@ class OutboxKeys:
         """Hash: a digest to the status of that player's latest message."""
         self.recent = prefix + "recent"
         """List: the latest attempts, newest first."""
+        self.unarchived = prefix + "unarchived"
+        """List: packed `Ended`, for the messages whose end the archive does not have yet."""
 
 
 class ShardKeys:

@@ -26,9 +26,9 @@ _RELEASE = "if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS
 class Lease:
     """A lock that runs out. The lease of a `task`, which ends by itself, is logged only for debugging."""
 
-    def __init__(self, server: Server, keys: GameKeys, job: str, *, task: bool = False) -> None:
+    def __init__(self, server: Server, keys: GameKeys, job: str, *, task: bool = False, key: str | None = None) -> None:
         self._server, self._job, self._held = server, job, False
-        self._key = keys.lease(job)
+        self._key = key or keys.lease(job)
         self._level = logging.DEBUG if task else logging.INFO
         self._holder = secrets.token_hex(8)
 

@@ -1,18 +1,20 @@
-"""Messages that wait for a destination: one outbox for each trigger, and one for alarms. A rebuild keeps them.
+"""Messages that wait for a destination: one outbox for each trigger, and one for alarms.
 
+The archive has each message before Redis does. How a message ended is recorded here first, and archived in batches.
 A message names its player by digest, so that erasing the player takes the id out of it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
+from consumers.store.experiments import read_members
 from consumers.store.fence import split
 from consumers.store.keys import OutboxKeys
 from consumers.store.namespace import Store
-from consumers.store.players import PlayerKey, read_players
+from consumers.store.players import PlayerKey
 from consumers.store.server import Command
 from schemas import limits
 from schemas.delivery import Deliveries, DeliveryRecord, MessageStatus
@@ -20,11 +22,10 @@ from schemas.times import format_time
 
 ALARMS = "alarms"
 """The name of that outbox."""
-_ANNOUNCEMENTS = 2_000
 
 # A message that is no longer waiting is left alone, so that a repeat counts nothing twice and revives nothing.
 _RECORD = """#!lua
-local messages, due, counts, statuses, recent = unpack(KEYS)
+local messages, due, counts, statuses, recent, unarchived = unpack(KEYS)
 for at = 2, #ARGV, 8 do
     local id, status, next_try, message, player, report, failure, time = unpack(ARGV, at, at + 7)
     if redis.call('HEXISTS', messages, id) == 1 then
@@ -35,6 +36,7 @@ for at = 2, #ARGV, 8 do
             redis.call('HDEL', messages, id)
             redis.call('ZREM', due, id)
             redis.call('HINCRBY', counts, status, 1)
+            redis.call('RPUSH', unarchived, message)
             if player ~= '' then redis.call('HSET', statuses, player, status) end
         end
         if failure ~= '' then
@@ -46,9 +48,13 @@ for at = 2, #ARGV, 8 do
 end
 redis.call('LTRIM', recent, 0, ARGV[1] - 1)"""
 _SUMMARY = "return {redis.call('HLEN', KEYS[1]), redis.call('HGETALL', KEYS[2]), redis.call('LRANGE', KEYS[3], 0, -1)}"
+_LOG = """
+return {redis.call('LRANGE', KEYS[1], 0, -1), redis.call('HGETALL', KEYS[2]), redis.call('LRANGE', KEYS[3], 0, -1)}"""
 
 
 class QueuedMessage(Struct, array_like=True, frozen=True):
+    """This is a stored format, so a new field goes at the end and has a default."""
+
     id: str
     type: str
     time: int
@@ -61,6 +67,18 @@ class QueuedMessage(Struct, array_like=True, frozen=True):
     last_seen: int = 0
     """Any later play is a return."""
     attempts: int = 0
+    guest: bool = False
+    """See `Entrant.guest`."""
+
+
+class Ended(Struct, array_like=True, frozen=True):
+    """How a message left its outbox."""
+
+    id: str
+    status: MessageStatus
+    queued: int
+    player: PlayerKey | None = None
+    guest: bool = False
 
 
 class Disposition(NamedTuple):
@@ -89,18 +107,30 @@ class Announcement(Struct, array_like=True, frozen=True):
         return same_kind and self.start <= other.end and other.start <= self.end
 
 
-class _Report(Struct, array_like=True):
+class Report(Struct, array_like=True):
+    """One of the latest attempts, which people read."""
+
     id: str
     time: int
     status: MessageStatus
     attempts: int
     player: PlayerKey | None
     detail: str | None
+    guest: bool = False
+
+
+class DeliveryLog(Struct):
+    """The messages of an outbox that have ended since it was last archived, and its figures at that same instant."""
+
+    ended: list[Ended]
+    counts: dict[str, str]
+    recent: list[Report]
 
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_message = msgspec.msgpack.Decoder(QueuedMessage).decode
-_decode_report = msgspec.msgpack.Decoder(_Report).decode
+_decode_ended = msgspec.msgpack.Decoder(Ended).decode
+_decode_report = msgspec.msgpack.Decoder(Report).decode
 
 
 class Outbox:
@@ -114,8 +144,28 @@ class Outbox:
         keys = self._keys
         yield from split(["HSET", keys.messages], [part for each in messages for part in (each.id, _encode(each))])
         yield from split(["ZADD", keys.due], [part for each in messages for part in (each.queued, each.id)])
-        players = [each.player[1] for each in messages if each.player]
-        yield from split(["HSET", keys.statuses], [part for player in players for part in (player, "pending")])
+        yield from self.setting_statuses((each.player[1], "pending") for each in messages if each.player)
+
+    def setting_statuses(self, statuses: Iterable[tuple[bytes, str]]) -> Iterator[Command]:
+        return split(["HSET", self._keys.statuses], [part for pair in statuses for part in pair])
+
+    def deleting(self) -> Command:
+        return "UNLINK", *self.keys
+
+    def has_unarchived(self) -> bool:
+        return bool(self._server.call("EXISTS", self._keys.unarchived))
+
+    def read_log(self) -> DeliveryLog:
+        keys = self._keys
+        ended, counts, recent = self._server.call("EVAL", _LOG, 3, keys.unarchived, keys.counts, keys.recent)
+        return DeliveryLog(list(map(_decode_ended, ended)), _texts(counts), list(map(_decode_report, recent)))
+
+    def forgetting(self, archived: DeliveryLog) -> Command:
+        return "LTRIM", self._keys.unarchived, len(archived.ended), -1
+
+    def restoring(self, archived: DeliveryLog) -> Iterator[Command]:
+        yield from split(["HSET", self._keys.counts], [part for pair in archived.counts.items() for part in pair])
+        yield from split(["RPUSH", self._keys.recent], list(map(_encode, archived.recent)))
 
     def room(self) -> int:
         return limits.OUTBOX - int(self._server.call("HLEN", self._keys.messages))
@@ -136,9 +186,10 @@ class Outbox:
         """Safe to repeat."""
         arguments: list[str | bytes | int] = []
         for message, status, next_try, error, reason in dispositions:
-            report = _Report(message.id, time, status, message.attempts, message.player, error or reason)
+            report = Report(message.id, time, status, message.attempts, message.player, error or reason, message.guest)
+            ended = Ended(message.id, status, message.queued, message.player, message.guest)
             arguments += [
-                *(message.id, status, next_try, _encode(message) if status == "pending" else ""),
+                *(message.id, status, next_try, _encode(message if status == "pending" else ended)),
                 message.player[1] if message.player else "",
                 _encode(report) if status != "pending" or error else "",
                 *(error or "", time),
@@ -154,12 +205,12 @@ class Outbox:
     def deliveries(self, *, recent: bool = True) -> Deliveries:
         keys = self._keys
         pending, flat, latest = self._server.call("EVAL", _SUMMARY, 3, keys.messages, keys.counts, keys.recent)
-        counts = {name.decode(): value.decode() for name, value in zip(flat[::2], flat[1::2], strict=True)}
+        counts = _texts(flat)
         if "last_error_at" in counts:
             counts["last_error_at"] = format_time(int(counts["last_error_at"]))
         reports = list(map(_decode_report, latest)) if recent else []
-        places = [each.player for each in reports if each.player]
-        players = dict(zip(places, read_players(self._store, places), strict=True))
+        entered = [(each.player, each.guest) for each in reports if each.player]
+        players = dict(zip(entered, read_members(self._store, entered), strict=True))
         records = [
             DeliveryRecord(
                 id=each.id,
@@ -167,7 +218,7 @@ class Outbox:
                 status=each.status,
                 attempts=each.attempts,
                 player_id=player.id
-                if each.player and (player := players[each.player]) and player.erased < each.time
+                if each.player and (player := players[each.player, each.guest]) and player.erased < each.time
                 else None,
                 detail=each.detail,
             )
@@ -182,4 +233,8 @@ def read_announced(store: Store) -> list[Announcement]:
 
 
 def announcing(store: Store, announced: list[Announcement]) -> Command:
-    return "SET", store.keys.announced, _encode(announced[-_ANNOUNCEMENTS:])
+    return "SET", store.keys.announced, _encode(announced)
+
+
+def _texts(flat: Sequence[bytes]) -> dict[str, str]:
+    return {name.decode(): value.decode() for name, value in zip(flat[::2], flat[1::2], strict=True)}

@@ -4,8 +4,11 @@ from contextlib import suppress
 
 from fastapi import APIRouter, Response
 
-from consumers.jobs.campaigns import follows, measure, preview_campaign, start_campaign
-from consumers.store.campaigns import TooManyCampaigns, campaign_ids, delete_campaign, list_campaigns, read_campaign
+from consumers.messaging.campaigns import TooManyCampaigns, follows, preview_campaign, start_campaign
+from consumers.messaging.enrolment import delete_experiment
+from consumers.messaging.results import measure
+from consumers.store.experiments import campaign_ids, list_campaigns, read_campaign
+from consumers.store.totals import read_totals
 from schemas.campaign import Campaign, CampaignPlan, CampaignPreview, Campaigns, Group, Members
 from schemas.problems import Unavailable
 from service.api.members import members_reply
@@ -38,7 +41,7 @@ def campaign_routes(states: GameStateCache) -> APIRouter:
         else:
             refuse_lookalike("campaign", plan.id, campaign_ids(store))
             try:
-                campaign = start_campaign(store, ranking_for(game_state, plan), plan)
+                campaign = start_campaign(store, states.system.archive, ranking_for(game_state, plan), plan)
             except TooManyCampaigns as full:
                 raise RequestError(409, "too_many_campaigns", str(full)) from None
         if not follows(campaign, plan):
@@ -56,17 +59,19 @@ def campaign_routes(states: GameStateCache) -> APIRouter:
     @router.get("/v1/campaigns/{campaign_id}", responses=errors(404, 422))
     def one_campaign(campaign_id: str) -> Campaign:
         store = states.latest.store
-        campaign = find_campaign(store, campaign_id)
-        if campaign.treated.players + campaign.holdout.players <= _MEASURED_ON_REQUEST:
-            with suppress(Unavailable):  # A full Redis cannot store a measurement, so the last one is served.
-                return measure(store, campaign)
-        return campaign
+        stored = find_campaign(store, campaign_id)
+        if stored.campaign.treated.players + stored.campaign.holdout.players <= _MEASURED_ON_REQUEST:
+            # If the archive is out of reach or Redis is full, the last measurement is served.
+            with suppress(Unavailable):
+                if stored.is_running and stored.closes <= read_totals(store).clock:
+                    measure(store, states.system.archive, [stored])
+        return read_campaign(store, campaign_id) or stored.campaign
 
     @router.delete("/v1/campaigns/{campaign_id}", status_code=204, responses=errors(404, 422))
     def remove_campaign(campaign_id: str) -> None:
         """With its groups and its result. Its players are free to enter others."""
         store = states.latest.store
-        delete_campaign(store, find_campaign(store, campaign_id).id)
+        delete_experiment(store, states.system.archive, find_campaign(store, campaign_id))
 
     @router.get("/v1/campaigns/{campaign_id}/players", response_model=Members, responses=PLAYERS | errors(404, 422))
     def campaign_players(
@@ -76,6 +81,6 @@ def campaign_routes(states: GameStateCache) -> APIRouter:
     ) -> Response:
         """In the plan's order, each as they were at entry. Contact the treated group only."""
         store = states.latest.store
-        return members_reply(store, find_campaign(store, campaign_id).id, group, format)
+        return members_reply(store, states.system.archive, find_campaign(store, campaign_id).name, group, format)
 
     return router

@@ -2,17 +2,21 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from fastapi import Response
 
-from consumers.jobs.experiments import members
+from consumers.messaging.enrolment import members
 from consumers.models.selection import CHUNK
+from consumers.players.player import Player
 from consumers.store.experiments import Entrant
 from consumers.store.namespace import Store
 from schemas.campaign import Group
 from service.api.replies import PlayersFormat, csv_reply, json_reply, lines_reply
 from service.reports.tables import CsvRows, reasons_cell
+
+if TYPE_CHECKING:
+    from consumers.archive import Archive
 
 MoreColumns = Callable[[list[Entrant]], Mapping[str, Sequence[object]]]
 
@@ -20,9 +24,9 @@ _COLUMNS = ("player_id", "risk", "value", "value_at_risk", "sessions")
 
 
 def members_reply(
-    store: Store, name: str, group: Group, form: PlayersFormat, extra: MoreColumns = lambda _: {}
+    store: Store, archive: "Archive", name: str, group: Group, form: PlayersFormat, extra: MoreColumns = lambda _: {}
 ) -> Response:
-    found = _members(store, name, group, extra)
+    found = _described(members(store, archive, name, group), extra)
     if form == "json":
         return json_reply({"players": list(found)})
     file = f"{name.rpartition('/')[2]}-{group}"
@@ -31,8 +35,7 @@ def members_reply(
     return csv_reply(_rows(found, store.game.segments, list(extra([]))), file)
 
 
-def _members(store: Store, name: str, group: Group, extra: MoreColumns) -> Iterator[dict[str, Any]]:
-    found = members(store, name, group)
+def _described(found: Iterator[tuple[Entrant, Player]], extra: MoreColumns) -> Iterator[dict[str, Any]]:
     while chunk := list(islice(found, CHUNK)):
         more = extra([entrant for entrant, _ in chunk])
         for at, (entrant, player) in enumerate(chunk):

@@ -3,9 +3,9 @@
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from consumers.store.destinations import is_disabled
+from consumers.store.experiments import list_triggers, read_dispatcher
 from consumers.store.namespace import Store
 from consumers.store.outbox import ALARMS, Outbox
-from consumers.store.triggers import list_triggers, read_dispatcher, read_entry_counts
 
 
 def trigger_metrics(store: Store) -> list[Metric]:
@@ -15,9 +15,8 @@ def trigger_metrics(store: Store) -> list[Metric]:
     errors = CounterMetricFamily("onemore_delivery_errors", "Attempts to deliver that failed.", labels=["outbox"])
     triggers, dispatcher = list_triggers(store), read_dispatcher(store)
     for trigger in triggers:
-        counts = read_entry_counts(store, trigger)
-        entries.add_metric([trigger.plan.id, "treated"], counts.treated)
-        entries.add_metric([trigger.plan.id, "holdout"], counts.holdout)
+        entries.add_metric([trigger.plan.id, "treated"], trigger.counts.treated)
+        entries.add_metric([trigger.plan.id, "holdout"], trigger.counts.holdout)
     for name in (ALARMS, *(trigger.name for trigger in triggers)):
         messages = Outbox(store, name).deliveries(recent=False)
         pending.add_metric([name], messages.pending)

@@ -5,13 +5,14 @@ import time
 
 from fastapi import APIRouter, Response
 
-from consumers.destinations import OutgoingMessage
-from consumers.destinations.settings import DestinationSettings
+from consumers.messaging.courier import set_stoppage
+from consumers.messaging.destinations import OutgoingMessage
+from consumers.messaging.destinations.settings import DestinationSettings
+from consumers.messaging.enrolment import delete_experiment
+from consumers.messaging.triggers import create_trigger, pause_trigger
 from consumers.runtime.wall_clock import now
-from consumers.store.destinations import clear_stoppage
-from consumers.store.experiments import Entrant
+from consumers.store.experiments import Entrant, list_triggers, read_trigger
 from consumers.store.outbox import Outbox
-from consumers.store.triggers import create_trigger, delete_trigger, list_triggers, pause_trigger, read_trigger
 from schemas import limits
 from schemas.campaign import Group
 from schemas.delivery import DestinationList, DestinationSummary, DestinationTest
@@ -45,7 +46,7 @@ def trigger_routes(states: GameStateCache, destinations: DestinationSettings) ->
                 raise BadInput("min_risk: it is above max_risk, so nobody could ever enter.")
             if plan.destination not in destinations.addresses:
                 raise BadInput(f"destination: it must be a name, given at start-up. {destinations.choices()}")
-            trigger = create_trigger(store, plan, now())
+            trigger = create_trigger(store, states.system.archive, plan, now())
         if trigger is None:
             raise RequestError(409, "too_many_triggers", f"There are {limits.TRIGGERS} triggers already. Delete one.")
         if dict(trigger.plan) != dict(plan):
@@ -66,14 +67,15 @@ def trigger_routes(states: GameStateCache, destinations: DestinationSettings) ->
     @router.patch("/v1/triggers/{trigger_id}", responses=errors(400, 404, 413, 422))
     def change_trigger(trigger_id: str, change: TriggerChange) -> Trigger:
         """Needs the admin key. While it is paused nobody enters, and its messages wait."""
-        if trigger := pause_trigger(states.latest.store, trigger_id, paused=change.paused):
+        if trigger := pause_trigger(states.latest.store, states.system.archive, trigger_id, paused=change.paused):
             return triggers.describe_trigger(states.latest, trigger)
         raise triggers.unknown_trigger()
 
     @router.delete("/v1/triggers/{trigger_id}", status_code=204, responses=errors(404, 422))
     def remove_trigger(trigger_id: str) -> None:
         """With its results and its waiting messages. Its players are free to enter others."""
-        delete_trigger(states.latest.store, triggers.find_trigger(states.latest.store, trigger_id))
+        store = states.latest.store
+        delete_experiment(store, states.system.archive, triggers.find_trigger(store, trigger_id))
 
     @router.get(
         "/v1/triggers/{trigger_id}/players", response_model=TriggerMembers, responses=PLAYERS | errors(404, 422)
@@ -90,7 +92,7 @@ def trigger_routes(states: GameStateCache, destinations: DestinationSettings) ->
         def statuses(entrants: list[Entrant]) -> dict[str, list[str | None]]:
             return {"message": Outbox(store, name).statuses([each.player for each in entrants])}
 
-        return members_reply(store, name, group, format, statuses)
+        return members_reply(store, states.system.archive, name, group, format, statuses)
 
     @router.get("/v1/destinations")
     def all_destinations() -> DestinationList:
@@ -104,7 +106,7 @@ def trigger_routes(states: GameStateCache, destinations: DestinationSettings) ->
     def enable_destination(name: str) -> DestinationSummary:
         """Needs the admin key. Sends to a destination again after a 410, or before a Retry-After delay is over."""
         check_destination(name)
-        clear_stoppage(states.latest.store, name)
+        set_stoppage(states.latest.store, states.system.archive, name, None)
         return triggers.describe_destination(states.latest.store, destinations, name)
 
     @router.post("/v1/destinations/{name}/test", responses=errors(404, 422))

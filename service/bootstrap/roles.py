@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from consumers.jobs.archiver import Archiver
 
 logger = logging.getLogger("onemore")
-_REST = 15
-"""A job that goes over all players waits this many times as long as it took."""
 _RANKED_A_SECOND = 20_000
 
 
@@ -40,6 +38,7 @@ def start_trainer(loops: Loops, system: System, tick_every: int | None) -> None:
     # These load the archive's libraries, which a process without this role may never need.
     from consumers.jobs.clock import Clock
     from consumers.jobs.letter_case import LetterCaseCheck
+    from consumers.jobs.measurement import Measurements
     from consumers.jobs.regressors import SessionsPredictor
     from consumers.jobs.snapshot_schedule import Schedule
     from consumers.jobs.upkeep import Upkeep
@@ -54,7 +53,7 @@ def start_trainer(loops: Loops, system: System, tick_every: int | None) -> None:
     loops.start("maintenance", leader.only(lambda: _maintain(system)), 5)
     loops.start("predictor", leader.only(SessionsPredictor(system).step), 1)
     loops.start("letter_case", leader.only(LetterCaseCheck(system).step), 5)
-    loops.start("measurement", leader.only(_Measurements(system).step), 0.5)
+    loops.start("measurement", leader.only(Measurements(system).step), 1)
     loops.start("scheduler", leader.only(schedule.step), 0.5, schedule.close)
     if system.embedded:
         loops.start("scrubber", _Scrubber(system).step, 1)
@@ -136,27 +135,6 @@ def _maintain(system: System) -> bool:
         update_parts(system.archive, system.namespace.current().game)
         system.archive.maintain(now())
     return False
-
-
-class _Measurements:
-    """Measures campaigns and triggers whenever the watermark has moved, as often as its share of the time allows."""
-
-    def __init__(self, system: System) -> None:
-        self._system = system
-        self._measured: object = None
-        self._rest_until = 0.0
-
-    def step(self) -> bool:
-        from consumers.jobs.campaigns import measure_all
-
-        store, began = self._system.namespace.current(), time.monotonic()
-        totals = read_totals(store)
-        if (moment := (store, totals.clock, totals.erasures)) == self._measured or began < self._rest_until:
-            return False
-        with timed("trainer", "measure"):
-            measure_all(self._system)
-        self._measured, self._rest_until = moment, began + min(_REST * (time.monotonic() - began), 60)
-        return True
 
 
 class PacedRanker:

@@ -86,7 +86,7 @@ def serve(
 
     Unless it is given keys, it makes them in the data folder. `onemore keys` prints them.
     """
-    from consumers.destinations.settings import DestinationSettings
+    from consumers.messaging.destinations.settings import DestinationSettings
     from service.bootstrap.settings import Settings
     from service.bootstrap.system import open_system
     from service.server import serving

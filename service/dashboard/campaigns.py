@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from consumers.jobs.campaigns import preview_campaign
+from consumers.messaging.campaigns import preview_campaign
 from schemas.campaign import CampaignPlan, CampaignPreview
 from schemas.times import DAY, SECOND, Span
 from service.dashboard.listing import ListForm, Listing

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
-from consumers.destinations.settings import DestinationSettings
+from consumers.messaging.destinations.settings import DestinationSettings
 from consumers.store.experiments import read_results
 from consumers.store.ranking import read_ranking
 from schemas.times import DAY, SECOND, Span
@@ -56,5 +56,5 @@ def add_trigger_pages(
     def trigger_page(trigger_id: str) -> Response:
         game_state = states.latest
         found = triggers.find_trigger(game_state.store, trigger_id)
-        results = read_results(game_state.store, found.name)
+        results = read_results(game_state.store, found)
         return page("trigger", trigger=triggers.describe_trigger(game_state, found), results=results)

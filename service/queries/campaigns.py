@@ -1,16 +1,16 @@
 """Finding a campaign, and the players whom a plan would choose from."""
 
-from consumers.store.campaigns import read_campaign
+from consumers.store.experiments import StoredCampaign, read_stored_campaign
 from consumers.store.namespace import Store
 from consumers.store.ranking import Ranking, read_ranking
-from schemas.campaign import Campaign, CampaignPlan
+from schemas.campaign import CampaignPlan
 from schemas.filters import check_filters
 from service.queries.game_state import GameState
 from service.web.errors import RequestError
 
 
-def find_campaign(store: Store, campaign_id: str) -> Campaign:
-    if campaign := read_campaign(store, campaign_id):
+def find_campaign(store: Store, campaign_id: str) -> StoredCampaign:
+    if campaign := read_stored_campaign(store, campaign_id):
         return campaign
     raise RequestError(404, "unknown_campaign", "There is no campaign with this id. GET /v1/campaigns lists them.")
 

@@ -3,7 +3,7 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from consumers.jobs.experiments import in_global_holdout
+from consumers.messaging.enrolment import in_global_holdout
 from consumers.models.network.outlook import describe_player, next_activations
 from consumers.models.network.sdbn import Network
 from consumers.players.player import Player

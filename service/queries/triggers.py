@@ -1,23 +1,21 @@
 """Answers about triggers and destinations."""
 
-from consumers.destinations.settings import DestinationSettings
-from consumers.jobs.triggers.entry import obstacle
-from consumers.jobs.triggers.preview import preview_trigger
+from consumers.messaging.destinations.settings import DestinationSettings
+from consumers.messaging.preview import preview_trigger
+from consumers.messaging.triggers import obstacle
 from consumers.players.days import day_of
 from consumers.runtime.wall_clock import now
 from consumers.store.destinations import is_disabled, why_waiting
-from consumers.store.experiments import read_results
-from consumers.store.namespace import Store
-from consumers.store.outbox import ALARMS, Outbox
-from consumers.store.ranking import read_ranking
-from consumers.store.triggers import (
-    EntryCounts,
+from consumers.store.experiments import (
     StoredTrigger,
     list_triggers,
     read_dispatcher,
-    read_entry_counts,
+    read_results,
     read_trigger,
 )
+from consumers.store.namespace import Store
+from consumers.store.outbox import ALARMS, Outbox
+from consumers.store.ranking import read_ranking
 from schemas.campaign import GroupResult
 from schemas.delivery import DestinationSummary
 from schemas.filters import check_filters
@@ -43,7 +41,7 @@ def all_triggers(game_state: GameState) -> list[Trigger]:
 
 def describe_trigger(game_state: GameState, trigger: StoredTrigger) -> Trigger:
     store, plan = game_state.store, trigger.plan
-    counts, results = read_entry_counts(store, trigger), read_results(store, trigger.name)
+    counts, results = trigger.counts, read_results(store, trigger)
     parts = dict(results) if results else {}
     if not plan.holdout:
         parts["message"] = "Nobody is held out, so the lift cannot be measured."
@@ -60,7 +58,7 @@ def describe_trigger(game_state: GameState, trigger: StoredTrigger) -> Trigger:
         plan=plan,
         created_at=format_time(trigger.created),
         paused=trigger.paused,
-        waiting=None if trigger.paused else _waiting(game_state, trigger, counts),
+        waiting=None if trigger.paused else _waiting(game_state, trigger),
         status="provisional" if results else "too_early",
         entered_today=counts.on(day_of(now(), store.rules.timezone)),
         messages=Outbox(store, trigger.name).deliveries(),
@@ -91,7 +89,7 @@ def describe_destination(store: Store, settings: DestinationSettings, name: str)
     )
 
 
-def _waiting(game_state: GameState, trigger: StoredTrigger, counts: EntryCounts) -> str | None:
+def _waiting(game_state: GameState, trigger: StoredTrigger) -> str | None:
     dispatcher, destination = read_dispatcher(game_state.store), trigger.plan.destination
     if dispatcher is None or destination not in dispatcher.destinations:
         return f"No trainer is running with --destination {destination}=…, so nothing can be sent."
@@ -99,7 +97,7 @@ def _waiting(game_state: GameState, trigger: StoredTrigger, counts: EntryCounts)
         return f"Players have no risk yet. {game_state.scorer.needs}"
     store, moment = game_state.store, now()
     # Each cause has its own remedy, so none may hide another. A disabled destination is given by two of them.
-    causes = dispatcher.hold or obstacle(store, trigger, counts, moment), why_waiting(store, destination, moment)
+    causes = dispatcher.hold or obstacle(store, trigger, moment), why_waiting(store, destination, moment)
     return " ".join(dict.fromkeys(filter(None, causes))) or None
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from consumers.destinations.settings import NO_DESTINATIONS, DestinationSettings
+from consumers.messaging.destinations.settings import NO_DESTINATIONS, DestinationSettings
 from consumers.runtime.loops import Loops
 from service.api.analytics import analytics_routes
 from service.api.campaigns import campaign_routes

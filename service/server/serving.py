@@ -10,9 +10,9 @@ from importlib.metadata import version
 
 import uvicorn
 
-from consumers.destinations.settings import NO_DESTINATIONS, DestinationSettings
+from consumers.jobs.dispatcher import DispatcherProcess
 from consumers.jobs.system import System
-from consumers.jobs.triggers.process import DispatcherProcess
+from consumers.messaging.destinations.settings import NO_DESTINATIONS, DestinationSettings
 from consumers.runtime.loops import Loops
 from schemas.problems import BadInput, Problem
 from service.bootstrap.roles import start_trainer, start_worker

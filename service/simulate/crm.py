@@ -10,13 +10,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from consumers.destinations.settings import DestinationSettings
-from consumers.destinations.signing import SECRET_VARIABLE
 from consumers.jobs.system import System
-from consumers.jobs.triggers.courier import Courier
-from consumers.jobs.triggers.entry import TriggerEntry
-from consumers.jobs.triggers.gate import Gate, LogEnd
-from consumers.store.triggers import create_trigger
+from consumers.messaging.courier import Courier
+from consumers.messaging.destinations.settings import DestinationSettings
+from consumers.messaging.destinations.signing import SECRET_VARIABLE
+from consumers.messaging.gate import Gate, LogEnd
+from consumers.messaging.triggers import TriggerEntry, create_trigger
 from schemas.problems import Problem
 from schemas.times import DAY, parse_time
 from schemas.trigger import TriggerPlan
@@ -55,11 +54,11 @@ class Crm(ThreadingHTTPServer):
 
     def start_trigger(self, system: System, moment: int) -> None:
         """Makes it as of a moment in the history, and does what the dispatcher would have done then."""
-        gate, name = Gate(system.namespace, lambda: moment), PLAN.destination
+        gate, name = Gate(system.namespace, lambda: system.archive, lambda: moment), PLAN.destination
         gate.note(LogEnd(moment, system.log.offset_ranges()))
         if hold := gate.look().hold:
             raise Problem(f"The demo's trigger cannot start. {hold}")
-        create_trigger(system.namespace.current(), PLAN, moment)
+        create_trigger(system.namespace.current(), system.archive, PLAN, moment)
         TriggerEntry(gate, [name], PLAN.state).step()
         with closing(Courier(gate, name, self.destinations.open(name), alarms=False)) as courier:
             while courier.step():

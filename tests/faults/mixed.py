@@ -16,12 +16,12 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from consumers.jobs.ranker import Ranker
+from consumers.messaging.triggers import create_trigger
 from consumers.store.lease import Lease
 from consumers.store.models import next_tick, read_trainer_state
-from consumers.store.triggers import create_trigger
 from schemas.problems import Unavailable
 from schemas.trigger import TriggerPlan
-from service.importer.files.history import read_history
+from service.importer.history import read_history
 from service.importer.importing import import_history
 from service.simulate import events
 from tests.faults.proxy import Proxy, writes
@@ -78,9 +78,14 @@ class CalmRun(ExitStack):
         self.pipeline.follow()
 
     def run_trigger(self, act):
-        store = self.dispatch.store = self.pipeline.store
+        store = self.pipeline.store
         # Groups and message ids are keyed by the log, and the two runs have a topic each.
-        create_trigger(replace(store, identity=msgspec.structs.replace(store.identity, log="one")), PLAN, at(0))
+        create_trigger(
+            replace(store, identity=msgspec.structs.replace(store.identity, log="one")),
+            self.pipeline.system.archive,
+            PLAN,
+            at(0),
+        )
         Ranker(store).rank()
         self.dispatch.now = self.pipeline.totals().clock
         self.dispatch.enter().deliver().deliver(after=10)

@@ -21,6 +21,15 @@ WAVE = 24
 """Players for each trigger, before each fault."""
 
 
+@contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
 class Studio(ExitStack):
     """A game with a trigger for each destination, of the same name, and a receiver that refuses some first tries."""
 
@@ -122,13 +131,18 @@ class Studio(ExitStack):
         kept = journal.stat().st_size
         self.wave()
         self.settle()
-        with paused(self.running("worker").process):  # so that the test sees the loss before it is mended
+        # The trainer is paused so that the test sees the loss before it is mended.
+        trainer = self.running("trainer")
+        with paused(trainer.process), stopped(dispatcher_of(trainer)):
             self.redis.kill()
             os.truncate(journal, kept)
             self.redis.start()
-            [entries] = self.redis.client.keys("*trigger/hook*windows")
+            [entries] = self.redis.client.keys("*windows:trigger/hook")
             assert self.redis.client.hlen(entries) == (self.waves - 1) * WAVE
         self.settle()
+
+        with self.in_flight():
+            self.redis.client.flushall()
 
         with self.in_flight():
             onemore("rebuild", env=self.env, cwd=self.folder)

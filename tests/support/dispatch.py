@@ -2,15 +2,16 @@
 
 from contextlib import ExitStack
 
-from consumers.destinations.settings import DestinationSettings
-from consumers.jobs.experiments import members
 from consumers.jobs.ranker import Ranker
-from consumers.jobs.triggers.alerts import queue_alerts
-from consumers.jobs.triggers.courier import Courier
-from consumers.jobs.triggers.entry import TriggerEntry
-from consumers.jobs.triggers.gate import Gate, LogEnd
+from consumers.messaging.alerts import queue_alerts
+from consumers.messaging.courier import Courier, archive_deliveries, set_stoppage
+from consumers.messaging.destinations.settings import DestinationSettings
+from consumers.messaging.enrolment import delete_experiment, members
+from consumers.messaging.gate import Gate, LogEnd
+from consumers.messaging.results import measure_all
+from consumers.messaging.triggers import TriggerEntry, create_trigger, pause_trigger
+from consumers.store.experiments import read_results, read_trigger
 from consumers.store.outbox import Outbox
-from consumers.store.triggers import create_trigger, read_trigger
 from schemas.times import SECOND
 from schemas.trigger import TriggerPlan
 from tests.support.pipeline import at
@@ -20,10 +21,18 @@ from tests.support.receiver import SIGNED, Receiver
 class Dispatch(ExitStack):
     def __init__(self, pipeline, days):
         super().__init__()
-        self.pipeline, self.store, self.now = pipeline, pipeline.store, at(days)
+        self.pipeline, self.now = pipeline, at(days)
         self.receiver = self.enter_context(Receiver())
-        self.gate = Gate(pipeline.namespace, lambda: self.now)
+        self.gate = Gate(pipeline.namespace, lambda: self.archive, lambda: self.now)
         self.restart()
+
+    @property
+    def store(self):
+        return self.pipeline.store
+
+    @property
+    def archive(self):
+        return self.pipeline.system.archive
 
     def restart(self):
         """As a new process, which remembers nothing."""
@@ -34,7 +43,25 @@ class Dispatch(ExitStack):
 
     def make(self, name="winback", **plan):
         self.now += 1
-        return create_trigger(self.store, TriggerPlan(id=name, destination="crm", **plan), self.now)
+        return create_trigger(self.store, self.archive, TriggerPlan(id=name, destination="crm", **plan), self.now)
+
+    def pause(self, name="winback", paused=True):
+        pause_trigger(self.store, self.archive, name, paused=paused)
+
+    def delete(self, name="winback"):
+        delete_experiment(self.store, self.archive, read_trigger(self.store, name))
+
+    def enable(self):
+        set_stoppage(self.store, self.archive, "crm", None)
+
+    def record(self):
+        """Archive how the messages have ended."""
+        archive_deliveries(self.gate)
+        return self
+
+    def results(self, name="winback"):
+        measure_all(self.store, self.archive)
+        return read_results(self.store, read_trigger(self.store, name))
 
     def advance(self, days, *events, gaps=(), rank=True):
         """To that day, with these events and with somebody at play, who is in no list."""
@@ -49,7 +76,7 @@ class Dispatch(ExitStack):
         self._see_the_log()
         for entry in self.entries:
             entry.step()
-        queue_alerts(self.gate.look())
+        queue_alerts(self.gate)
         return self
 
     def deliver(self, after=0):
@@ -60,7 +87,7 @@ class Dispatch(ExitStack):
         return self
 
     def group(self, group, name="winback"):
-        return sorted(player.id for _, player in members(self.store, f"trigger/{name}", group))
+        return sorted(player.id for _, player in members(self.store, self.archive, f"trigger/{name}", group))
 
     def entered(self, name="winback"):
         return sorted(self.group("treated", name) + self.group("holdout", name))

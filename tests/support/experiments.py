@@ -24,8 +24,8 @@ def simulate(rng, players, holdout, lift):
     value = returned * (rng.random(players) < PAYING) * rng.lognormal(np.log(TYPICAL_SPEND), SPREAD, players)
     rows = zip(*(each.tolist() for each in (treated, returned, value, *people.values())), strict=True)
     outcomes = [
-        MemberOutcome(b"%d" % at, group, risk, sessions, {"platform": platform, "country": country}, back, spent)
-        for at, (group, back, spent, risk, sessions, platform, country) in enumerate(rows)
+        MemberOutcome(group, risk, sessions, {"platform": platform, "country": country}, back, spent)
+        for group, back, spent, risk, sessions, platform, country in rows
     ]
     true = float(np.mean(raised - alone))
     return outcomes, true, true * PAYING * TYPICAL_SPEND * np.exp(SPREAD**2 / 2)

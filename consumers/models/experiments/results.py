@@ -17,11 +17,9 @@ _SMALL_FOR_GROUPS = 0.15
 _MOSTLY_UNSEEN = 0.5
 
 
-class MemberOutcome(Struct, array_like=True, gc=False):
-    """A stored format."""
+class MemberOutcome(Struct, gc=False):
+    """What became of one member. Ids that have been linked are one member."""
 
-    player: bytes
-    """The digest of their account."""
     treated: bool
     risk: float | None
     sessions: int
@@ -35,8 +33,7 @@ class MemberOutcome(Struct, array_like=True, gc=False):
 
 
 def results_of(outcomes: Sequence[MemberOutcome], *, ongoing: bool = False) -> Results:
-    """Members who have become one player count once, by their first entry. A trigger's results are `ongoing`."""
-    outcomes = list({each.player: each for each in reversed(outcomes)}.values())
+    """Compare the two groups. A trigger's results are `ongoing`, which means that they are read again and again."""
     treated = np.array([each.treated for each in outcomes], bool)
     returned = np.array([each.returned for each in outcomes], bool)
     values = np.array([each.value for each in outcomes], float)

@@ -10,8 +10,8 @@ import sys
 import httpx
 import pytest
 
-from consumers.destinations import OutgoingMessage
-from consumers.destinations.signing import Signer
+from consumers.messaging.destinations import OutgoingMessage
+from consumers.messaging.destinations.signing import Signer
 from tests.faults.rig import metrics
 from tests.support.needs import ROOT, eventually
 from tests.support.processes import Service, free_port

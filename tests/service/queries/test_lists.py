@@ -5,10 +5,10 @@ import random
 import pandas as pd
 import pytest
 
-from consumers.jobs.campaigns import start_campaign
-from consumers.jobs.experiments import members
 from consumers.jobs.ranker import Ranker
 from consumers.jobs.snapshots import take_snapshot
+from consumers.messaging.campaigns import start_campaign
+from consumers.messaging.enrolment import members
 from schemas.campaign import CampaignPlan
 from schemas.filters import Filters
 from schemas.snapshot import Scope
@@ -125,8 +125,12 @@ def test_a_list_and_a_campaign_take_those_whom_a_plain_filter_does_in_order(play
     assert wanted.loc[found, sort].is_monotonic_decreasing
 
     store, plan = pipeline.store, CampaignPlan(id=f"{sort}{len(filters)}", sort=sort, limit=5, **filters)
-    start_campaign(store, Ranker(store).rank(), plan)
-    taken = {player.id for group in ("treated", "holdout") for _, player in members(store, plan.id, group)}
+    start_campaign(store, pipeline.system.archive, Ranker(store).rank(), plan)
+    taken = {
+        player.id
+        for group in ("treated", "holdout")
+        for _, player in members(store, pipeline.system.archive, plan.id, group)
+    }
     assert taken == set(found[:5])
 
 

@@ -13,7 +13,7 @@ from tests.support.experiments import shares
 def outcomes(treated, holdout, unseen=0.0):
     """Each group is given as those who returned, and all."""
     rows = [(group, n < back) for group, (back, size) in ((True, treated), (False, holdout)) for n in range(size)]
-    return [MemberOutcome(b"%d" % n, group, None, 1, {}, back, None, unseen) for n, (group, back) in enumerate(rows)]
+    return [MemberOutcome(group, None, 1, {}, back, None, unseen) for group, back in rows]
 
 
 def test_the_interval_is_that_of_newcombes_own_example():

@@ -12,10 +12,10 @@ import pytest
 from kafka import KafkaConsumer
 from standardwebhooks import Webhook
 
-from consumers.destinations import Attempt, OutgoingMessage
-from consumers.destinations.settings import DestinationSettings
-from consumers.destinations.signing import Signer
-from consumers.destinations.webhook import WebhookDestination
+from consumers.messaging.destinations import Attempt, OutgoingMessage
+from consumers.messaging.destinations.settings import DestinationSettings
+from consumers.messaging.destinations.signing import Signer
+from consumers.messaging.destinations.webhook import WebhookDestination
 from schemas.problems import BadInput
 from tests.support.pipeline import at
 from tests.support.receiver import OTHER_SECRET, SECRET, SIGNED, Receiver

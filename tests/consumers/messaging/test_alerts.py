@@ -44,7 +44,7 @@ def test_one_stray_event_in_an_outage_releases_no_message_and_the_clock_reports_
     dispatch.now = at(6)
     dispatch.pipeline.send(event("tester", 6)).work()
     assert dispatch.enter().entered() == []
-    assert Clock(dispatch.pipeline.namespace, dispatch.pipeline.log, 1, lambda: dispatch.now).step()
+    assert Clock(dispatch.pipeline.system, 1, lambda: dispatch.now).step()
     dispatch.pipeline.work()
     [gap] = sent(dispatch, "feed.gap")
     assert (gap["cause"], gap["to"], gap["from"][:10]) == ("silence", None, "2024-01-02")

@@ -2,13 +2,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from consumers.jobs.campaigns import follows, measure, measure_all, preview_campaign, start_campaign
-from consumers.jobs.experiments import members
 from consumers.jobs.ranker import Ranker
+from consumers.messaging.campaigns import TooManyCampaigns, follows, preview_campaign, start_campaign
+from consumers.messaging.enrolment import delete_experiment, members
+from consumers.messaging.results import measure_all
 from consumers.players.timeline import NEVER, Gap
 from consumers.runtime.wall_clock import now
-from consumers.store.campaigns import TooManyCampaigns, delete_campaign, list_campaigns, read_campaign
-from consumers.store.experiments import running
+from consumers.store.experiments import list_campaigns, read_campaign, read_stored_campaign, running
 from schemas import limits
 from schemas.campaign import CampaignPlan
 from schemas.problems import BadInput
@@ -21,12 +21,22 @@ VALUED = 'segments = ["platform"]\nvalue = { event = "buy", property = "usd" }\n
 def start(pipeline, name="c", opens=1, **plan):
     """On the game's clock, as if the test ran in 2024."""
     plan = CampaignPlan(id=name, **plan)
-    campaign = start_campaign(pipeline.store, Ranker(pipeline.store).rank(), plan, opens and at(opens))
+    campaign = start_campaign(
+        pipeline.store, pipeline.system.archive, Ranker(pipeline.store).rank(), plan, opens and at(opens)
+    )
     return campaign, *groups(pipeline, name)
 
 
 def groups(pipeline, name="c"):
-    return [[player.id for _, player in members(pipeline.store, name, group)] for group in ("treated", "holdout")]
+    return [
+        [player.id for _, player in members(pipeline.store, pipeline.system.archive, name, group)]
+        for group in ("treated", "holdout")
+    ]
+
+
+def measure(pipeline, name="c"):
+    measure_all(pipeline.store, pipeline.system.archive)
+    return read_campaign(pipeline.store, name)
 
 
 def populate(pipeline, players):
@@ -39,18 +49,17 @@ def link(guest, account, day):
 
 def test_a_planted_lift_is_found_once_the_window_has_passed(make_pipeline):
     pipeline = populate(make_pipeline(shards=2), 2000)
-    campaign, treated, holdout = start(pipeline, holdout=0.25)
+    _, treated, holdout = start(pipeline, holdout=0.25)
     assert (len(treated), len(holdout), len({*treated, *holdout})) == (1500, 500, 2000)
     assert 200 < sum(int(player[1:]) < 1000 for player in holdout) < 300
     pipeline.send(*(event(player, 3) for player in treated[:600] + holdout[:125])).tick(7.9).work()
-    early = measure(pipeline.store, campaign)
+    early = measure(pipeline)
     assert (early.status, early.lift, early.treated.return_rate) == ("too_early", None, None)
 
     pipeline.tick(8).work()
-    assert measure(pipeline.store, campaign).status == "provisional"
+    assert measure(pipeline).status == "provisional"
     pipeline.send(event(holdout[-1], 7.9), event(holdout[-2], 8.1)).tick(9).work()
-    measure_all(pipeline.store)
-    final = read_campaign(pipeline.store, "c")
+    final = measure(pipeline)
     assert (final.status, final.treated.returned, final.holdout.returned) == ("final", 600, 126)
     assert 0 < final.lift.low < 0.15 < final.lift.high
     assert "more often" in final.message
@@ -59,14 +68,12 @@ def test_a_planted_lift_is_found_once_the_window_has_passed(make_pipeline):
     assert groups(pipeline) == [treated, holdout]
 
 
-@pytest.mark.parametrize("trained", [False, True])
-def test_returns_are_counted_though_the_clock_has_jumped_far_past_them(make_pipeline, trained):
+def test_returns_are_counted_though_the_clock_has_jumped_far_past_them(make_pipeline):
     pipeline = populate(make_pipeline(), 10)
     _, treated, _ = start(pipeline, holdout=0.5)
     pipeline.send(event(treated[0], 2), *(event(player, day) for player in treated[:2] for day in (12, 25)))
     pipeline.tick(15).tick(40).work()
-    measure_all((pipeline.train() if trained else pipeline).store)
-    result = read_campaign(pipeline.store, "c")
+    result = measure(pipeline.train())
     assert (result.status, result.treated.returned, result.holdout.returned) == ("final", 1, 0)
     assert "No effect was detected" in result.message
 
@@ -74,16 +81,18 @@ def test_returns_are_counted_though_the_clock_has_jumped_far_past_them(make_pipe
 def test_value_counts_only_inside_the_window_and_members_keep_what_they_were_at_entry(make_pipeline):
     pipeline = make_pipeline(VALUED)
     pipeline.send(*(event(f"p{n}", 0.9, "buy", usd=n, platform="ios") for n in range(100))).tick(1).work()
-    campaign, treated, holdout = start(pipeline, holdout=0.5, sort="value", limit=60)
+    _, treated, holdout = start(pipeline, holdout=0.5, sort="value", limit=60)
     assert sorted(treated + holdout) == sorted(f"p{n}" for n in range(40, 100))
 
     bought = [event(player, 3, "buy", usd=9.99, platform="pc") for player in treated[:24] + holdout[:3]]
     edges = [event(treated[0], day, "buy", usd=500) for day in (0.99, 8.01)]
     pipeline.send(*bought, *edges, event(treated[1], 7.99, "buy", usd=-9.99)).tick(9).work()
-    final = measure(pipeline.store, campaign)
+    final = measure(pipeline)
     assert (final.treated.value_per_player, final.holdout.value_per_player) == (7.659, 0.999)
     assert 0 < final.value_lift.low < final.value_lift.value == 6.66
-    entered = [(each.value, each.segments) for each, _ in members(pipeline.store, "c", "treated")]
+    entered = [
+        (each.value, each.segments) for each, _ in members(pipeline.store, pipeline.system.archive, "c", "treated")
+    ]
     assert entered == [(int(player[1:]), {"platform": "ios"}) for player in treated]
 
 
@@ -95,38 +104,37 @@ def test_a_campaign_made_while_the_clock_lags_opens_when_it_is_made(make_pipelin
     assert before <= parse_time(campaign.starts) == parse_time(campaign.ends) - DAY <= now() + 1000
     assert "some may be back already" in campaign.message
     pipeline.send(event(treated[0], today - 1.5)).tick(today).work()
-    assert measure(pipeline.store, campaign).status == "too_early"
+    assert measure(pipeline).status == "too_early"
 
 
-def test_a_window_in_the_past_that_the_clock_jumps_over_moves_to_when_it_was_made(make_pipeline):
+def test_a_return_that_the_archiver_has_not_read_is_not_taken_for_an_absence(make_pipeline):
     pipeline = populate(make_pipeline(), 10)
-    campaign, *before = start(pipeline)
-    pipeline.tick((now() - START) / DAY + 1e-5).work()
-    moved = measure(pipeline.store, campaign)
-    assert (moved.status, moved.starts, groups(pipeline)) == ("too_early", campaign.created_at, before)
-    assert running(pipeline.store) == {"c": parse_time(moved.starts) + 7 * DAY}
+    _, treated, _ = start(pipeline)
+    assert measure(pipeline.send(event(treated[0], 7)).tick(10).apply()).status == "too_early"
+    final = measure(pipeline.work())
+    assert (final.status, final.treated.returned) == ("final", 1)
 
 
 def test_a_gap_over_the_window_gives_no_verdict_and_its_events_count_when_they_come(make_pipeline):
     pipeline, gap = populate(make_pipeline(), 200), Gap(at(2), at(7.6), final=True)
-    campaign, treated, holdout = start(pipeline, holdout=0.5)
-    assert measure(pipeline.tick(8.5, Gap(at(2))).work().store, campaign).status == "too_early"
-    blind = measure(pipeline.tick(12, gap).work().store, campaign)
+    _, treated, holdout = start(pipeline, holdout=0.5)
+    assert measure(pipeline.tick(8.5, Gap(at(2))).work()).status == "too_early"
+    blind = measure(pipeline.tick(12, gap).work())
     assert (blind.status, blind.lift, blind.gap_share) == ("provisional", None, 0.8)
     assert "Import the missing events" in blind.message
 
     pipeline.send(*(event(player, 4) for player in treated[:60] + holdout[:20])).tick(16, gap).work()
-    final = measure(pipeline.store, campaign)
+    final = measure(pipeline)
     assert (final.status, final.lift.value, final.verdict) == ("final", 0.4, "better")
 
 
-def test_a_return_counts_though_a_gap_of_its_segment_took_its_label(make_pipeline):
+def test_a_return_counts_in_a_window_that_a_gap_of_its_segment_partly_hides(make_pipeline):
     pipeline, gap = make_pipeline(VALUED), Gap(at(4.5), at(9), 0, "ios", final=True)
     pipeline.send(*(event(f"p{n}", 0, platform="ios" if n < 4 else "pc") for n in range(10))).tick(1).work()
-    campaign, *_ = start(pipeline, holdout=0.5)
+    start(pipeline, holdout=0.5)
     assert "platform:ios has a gap" in start(pipeline.tick(5, Gap(at(4.5), NEVER, 0, "ios")).work(), "d", 5)[0].message
     pipeline.send(event("p0", 3), event("p0", 12), event("p1", 12)).tick(30, gap).work()
-    final = measure(pipeline.train().store, campaign)
+    final = measure(pipeline.train())
     assert (final.status, final.treated.returned + final.holdout.returned, final.gap_share) == ("final", 1, 0.2)
 
 
@@ -142,7 +150,7 @@ def test_overlap_is_announced_or_left_out_until_the_other_window_closes_or_is_de
     with pytest.raises(BadInput, match="100 in another open window"):
         start(pipeline, "third", exclusive=True)
 
-    delete_campaign(pipeline.store, "second")
+    delete_experiment(pipeline.store, pipeline.system.archive, read_stored_campaign(pipeline.store, "second"))
     assert not list(pipeline.store.server.scan(f"{pipeline.store.keys.prefix}*second*"))
     third, *chosen = start(pipeline, "third", exclusive=True, window="1d")
     assert (third.overlap, third.left_out.in_open_windows) == (0, 40)
@@ -154,7 +162,9 @@ def test_exclusive_campaigns_made_at_once_share_nobody(make_pipeline):
     pipeline = populate(make_pipeline(), 400)
     ranking, plans = Ranker(pipeline.store).rank(), [CampaignPlan(id=n, exclusive=True, limit=100) for n in "abcdd"]
     with ThreadPoolExecutor(5) as pool:
-        made = list(pool.map(lambda plan: start_campaign(pipeline.store, ranking, plan), plans))
+        made = list(
+            pool.map(lambda plan: start_campaign(pipeline.store, pipeline.system.archive, ranking, plan), plans)
+        )
     assert made[3] == made[4]
     assert len({player for name in "abcd" for group in groups(pipeline, name) for player in group}) == 400
 
@@ -193,7 +203,7 @@ def test_a_studios_own_list_takes_any_id_of_a_player_in_any_state_and_is_not_kep
 
 def test_members_who_link_keep_their_group_and_those_of_opposite_groups_leave(make_pipeline):
     pipeline = populate(make_pipeline(shards=3), 20)
-    campaign, treated, holdout = start(pipeline, holdout=0.5)
+    _, treated, holdout = start(pipeline, holdout=0.5)
     links = [link(holdout[0], "new", 2), link(treated[0], treated[1], 2), link(treated[2], holdout[2], 2)]
     pipeline.send(*links).work().send(
         *(event(player, 3, maybe_guest=True) for player in ("new", treated[0], holdout[2]))
@@ -204,7 +214,7 @@ def test_members_who_link_keep_their_group_and_those_of_opposite_groups_leave(ma
     assert later.overlap == later.treated.players + later.holdout.players
 
     pipeline.tick(9).work()
-    final = measure(pipeline.store, campaign)
+    final = measure(pipeline)
     assert [(each.returned, each.players) for each in (final.treated, final.holdout)] == [(1, 7), (1, 9)]
 
 
@@ -215,7 +225,7 @@ def test_at_the_limit_the_oldest_final_campaign_goes_and_never_a_running_one(mak
     start(pipeline, "short", window="1h")
     with pytest.raises(TooManyCampaigns, match="2 campaigns are running"):
         start(pipeline, "next")
-    measure_all(pipeline.tick(3).work().store)
+    measure(pipeline.tick(3).work())
     start(pipeline, "next", opens=3)
     assert {each.id for each in list_campaigns(pipeline.store)} == {"long", "next"}
     assert groups(pipeline, "short") == [[], []]

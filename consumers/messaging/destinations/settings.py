@@ -7,8 +7,8 @@ from typing import Literal, Self
 
 from yarl import URL
 
-from consumers.destinations import Destination
-from consumers.destinations.signing import MAKE_A_SECRET, SECRET_VARIABLE, Signer
+from consumers.messaging.destinations import Destination
+from consumers.messaging.destinations.signing import MAKE_A_SECRET, SECRET_VARIABLE, Signer
 from schemas.campaign import ID_PATTERN
 from schemas.problems import BadInput
 
@@ -68,10 +68,10 @@ class DestinationSettings:
         """It connects at its first message."""
         address, signer = self.addresses[name], self._signer(name)
         if self.kafka and self.kind(name) == "kafka":
-            from consumers.destinations.topic import TopicDestination
+            from consumers.messaging.destinations.topic import TopicDestination
 
             return TopicDestination(self.kafka, address.removeprefix(_KAFKA), signer)
-        from consumers.destinations.webhook import WebhookDestination
+        from consumers.messaging.destinations.webhook import WebhookDestination
 
         return WebhookDestination(address, signer)
 

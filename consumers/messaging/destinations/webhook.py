@@ -12,8 +12,8 @@ from importlib.metadata import version
 
 import aiohttp
 
-from consumers.destinations import Attempt, OutgoingMessage, hash_address
-from consumers.destinations.signing import Signer
+from consumers.messaging.destinations import Attempt, OutgoingMessage, hash_address
+from consumers.messaging.destinations.signing import Signer
 from schemas import limits
 
 _READ_BYTES = 2**16

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from standardwebhooks import Webhook
 
-from consumers.destinations import OutgoingMessage
+from consumers.messaging.destinations import OutgoingMessage
 from schemas.problems import BadInput
 
 SECRET_VARIABLE = "ONEMORE_WEBHOOK_SECRET"

@@ -1,12 +1,11 @@
 from itertools import pairwise
 
-from consumers.jobs.experiments import in_global_holdout
 from consumers.log.partitioning import digest
-from consumers.store.destinations import clear_stoppage, why_waiting
+from consumers.messaging.enrolment import in_global_holdout
+from consumers.store.destinations import why_waiting
 from consumers.store.outbox import Outbox
-from consumers.store.triggers import pause_trigger
 from schemas.times import DAY, HOUR, SECOND
-from tests.consumers.jobs.triggers.conftest import GAME
+from tests.consumers.messaging.conftest import GAME
 from tests.support.needs import eventually
 from tests.support.pipeline import event, link
 
@@ -78,7 +77,7 @@ def test_a_410_disables_the_destination_through_a_restart_and_nobody_enters_unti
     assert "new" not in dispatch.entered()
     assert "410 Gone" in reason(dispatch)
 
-    clear_stoppage(dispatch.store, "crm")
+    dispatch.enable()
     assert dispatch.enter().deliver().counts() == {"failed": 1, "delivered": 100}
 
 
@@ -128,7 +127,7 @@ def test_a_dead_destination_is_tried_at_a_slow_pace_until_it_is_back(make_dispat
 def test_a_waiting_message_is_dropped_when_its_player_returns_or_is_erased_even_in_a_pause(make_dispatch):
     dispatch = make_dispatch(4)
     outbox = waiting(dispatch, lambda _: 200)
-    pause_trigger(dispatch.store, "winback", paused=True)
+    dispatch.pause()
     dispatch.pipeline.erase("p1", 1.05).erase("p2", 1.05)
     dispatch.advance(1.1, event("p0", 1.05), event("p2", 1.08)).deliver()
     assert dispatch.counts() == {"dropped": 3, "pending": 1}

@@ -1,23 +1,35 @@
-"""Delivers the outboxes of one destination, at least once: a message leaves its outbox only after the answer."""
+"""Delivers the outboxes of one destination, at least once: a message leaves its outbox only after the answer.
+
+Each message is reviewed against its player just before it is sent, and dropped if it is no longer wanted.
+"""
 
 import asyncio
 import logging
 import random
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
-from consumers.destinations import Attempt, Destination, OutgoingMessage
-from consumers.jobs.triggers.gate import FeedState, Gate
-from consumers.jobs.triggers.review import Reviewed, review
-from consumers.store.destinations import Stoppage, clear_stoppage, read_stoppage, save_stoppage
+from consumers.log.partitioning import digest
+from consumers.messaging.destinations import Attempt, Destination, OutgoingMessage
+from consumers.messaging.enrolment import in_global_holdout
+from consumers.messaging.gate import FeedState, Gate
+from consumers.messaging.ledger import Change, open_ledger
+from consumers.players.links import linked
+from consumers.players.player import Player
+from consumers.store.destinations import Stoppage, is_disabled, read_stoppage, save_stoppage
+from consumers.store.experiments import list_triggers, open_windows, read_members, windows
 from consumers.store.namespace import Store
 from consumers.store.outbox import ALARMS, Disposition, Outbox, QueuedMessage
-from consumers.store.triggers import list_triggers
 from schemas import limits
+from schemas.game import Game
 from schemas.problems import Unavailable
 from schemas.times import HOUR, SECOND
+
+if TYPE_CHECKING:
+    from consumers.archive import Archive
 
 logger = logging.getLogger("onemore")
 _FIRST_RETRY, _LONGEST_RETRY = 2 * SECOND, HOUR
@@ -25,6 +37,42 @@ _FAILURES_IN_A_ROW = 200
 """After so many the destination is taken for dead, and gets one round of attempts a second until one succeeds."""
 _SWEPT_A_SECOND = 250
 _STALE_PLAYER_WAIT = 30 * SECOND
+
+
+class Reviewed(NamedTuple):
+    message: QueuedMessage
+    ending: Disposition | None = None
+    """For one that must not be sent."""
+    player_id: str | None = None
+    stale: bool = False
+    """A gap hides whether its player has returned."""
+
+
+def archive_deliveries(gate: Gate) -> bool:
+    """Record in the archive how messages have ended. Until then, a loss of Redis would send them again."""
+
+    def unarchived() -> list[str]:
+        names = [ALARMS, *(trigger.name for trigger in list_triggers(store))]
+        return [name for name in names if Outbox(store, name).has_unarchived()]
+
+    store = gate.namespace.current()
+    if unarchived():
+        with open_ledger(store, gate.archive()) as ledger:
+            if logs := {name: Outbox(store, name).read_log() for name in unarchived()}:
+                ledger.commit(Change(delivered=logs))
+    return False
+
+
+def set_stoppage(store: Store, archive: "Archive", name: str, stoppage: Stoppage | None) -> None:
+    """Store or end a destination's stoppage. That it is disabled, or no longer so, is recorded in the archive."""
+    if stoppage and stoppage.kind != "disabled":
+        save_stoppage(store, name, stoppage)
+        return
+    with open_ledger(store, archive) as ledger:
+        if stoppage or is_disabled(store, name):
+            ledger.commit(Change(stoppages={name: stoppage}))
+        else:
+            save_stoppage(store, name, None)
 
 
 class Courier:
@@ -73,7 +121,7 @@ class Courier:
             return
         feed = self._gate.look()
         # A stale feed is what an alarm is there to tell of.
-        if feed.hold and name != ALARMS:
+        if not feed.restored or (feed.hold and name != ALARMS):
             return
         reviews = self._without_ended(feed, name, due)
         stale = [each.message for each in reviews if each.stale]
@@ -91,7 +139,7 @@ class Courier:
             self._without_ended(feed, name, [each for each in messages if each.id not in under_way])
 
     def _without_ended(self, feed: FeedState, name: str, messages: list[QueuedMessage]) -> list[Reviewed]:
-        reviews = review(feed, name, messages)
+        reviews = _review(feed, name, messages)
         Outbox(feed.store, name).record([each.ending for each in reviews if each.ending], feed.now)
         return [each for each in reviews if not each.ending]
 
@@ -119,11 +167,9 @@ class Courier:
                 logger.warning("A message to %s failed: %s", self._name, attempt.error)
             self._failures = self._failures + self._destination.batch if attempt.error else 0
             stoppage = self._stoppage_after(attempt, stoppage, now)
-        if stoppage is None and before:
-            clear_stoppage(store, self._name)
-        elif stoppage and stoppage != before:
-            save_stoppage(store, self._name, stoppage)
-            if stoppage.kind == "disabled":
+        if stoppage != before:
+            set_stoppage(store, self._gate.archive(), self._name, stoppage)
+            if stoppage and stoppage.kind == "disabled":
                 logger.error("%s", stoppage.explain(self._name, now))
         if self._failures >= _FAILURES_IN_A_ROW:
             self._resting_until = now + SECOND
@@ -148,12 +194,51 @@ class Courier:
         """What an earlier address of this destination answered does not hold for the present one."""
         stoppage = read_stoppage(store, self._name)
         if stoppage and stoppage.endpoint != self._destination.endpoint:
-            clear_stoppage(store, self._name)
+            set_stoppage(store, self._gate.archive(), self._name, None)
             return None
         return stoppage
 
     def _under_way(self) -> set[str]:
         return {message.id for _, messages in self._sending.values() for message in messages}
+
+
+def _review(feed: FeedState, outbox: str, messages: list[QueuedMessage]) -> list[Reviewed]:
+    entered = [(each.player, each.guest) for each in messages if each.player]
+    players = dict(zip(entered, read_members(feed.store, entered), strict=True))
+    held_out = _held_out_by_a_link(feed, outbox, [each for each in players.values() if each and linked(each)])
+
+    def reviewed(message: QueuedMessage) -> Reviewed:
+        player = players[message.player, message.guest] if message.player else None
+        if message.player and (reason := _unwanted(feed.store.game, message, player, held_out)):
+            return Reviewed(message, Disposition(message, "dropped", reason=reason))
+        if feed.now > message.queued + limits.MESSAGE_SECONDS * SECOND:
+            return Reviewed(message, Disposition(message, "failed", reason="It could not be sent within a day."))
+        return Reviewed(message, None, player.id, feed.is_stale(player)) if player else Reviewed(message)
+
+    return list(map(reviewed, messages))
+
+
+def _unwanted(game: Game, message: QueuedMessage, player: Player | None, held_out: set[str]) -> str | None:
+    if player is None or player.erased >= message.queued:
+        return "The player was erased or excluded."
+    if player.last_seen > message.last_seen:
+        return "The player returned."
+    # The holdout may have grown since the message was queued, or a link may have led to an account that is in it.
+    if in_global_holdout(game, digest(player.id)):
+        return "The player is in the global holdout."
+    return "The player was linked to one who is held out." if player.id in held_out else None
+
+
+def _held_out_by_a_link(feed: FeedState, name: str, accounts: list[Player]) -> set[str]:
+    if not accounts:
+        return set()
+    store = feed.store
+    entered = zip(accounts, windows(store, name, accounts), open_windows(store, accounts, feed.now), strict=True)
+    return {
+        player.id
+        for player, here, anywhere in entered
+        if not all(window.treated for window in (*here, *anywhere.values()))
+    }
 
 
 def _outgoing(reviewed: Reviewed) -> OutgoingMessage:

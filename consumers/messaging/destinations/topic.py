@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Sequence
 
-from consumers.destinations import Attempt, OutgoingMessage, hash_address
-from consumers.destinations.signing import Signer
 from consumers.log.kafka.publisher import Publisher
+from consumers.messaging.destinations import Attempt, OutgoingMessage, hash_address
+from consumers.messaging.destinations.signing import Signer
 from schemas.problems import Problem
 
 

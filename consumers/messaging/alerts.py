@@ -2,26 +2,33 @@
 
 import hashlib
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from msgspec.structs import replace
 
-from consumers.jobs.triggers.gate import FeedState
+from consumers.messaging.gate import FeedState, Gate
+from consumers.messaging.ledger import Change, open_ledger
 from consumers.models.feed.report import report_gaps
 from consumers.store.alarms import read_alarm_status
-from consumers.store.experiments import Ledger
-from consumers.store.fence import Conflict
-from consumers.store.outbox import ALARMS, Announcement, Outbox, QueuedMessage, announcing, read_announced
+from consumers.store.outbox import ALARMS, Announcement, QueuedMessage, read_announced
 from schemas.times import DAY, HOUR, parse_time
 
+_REMEMBERED = 2_000
 
-def queue_alerts(feed: FeedState) -> bool:
+
+def queue_alerts(gate: Gate) -> bool:
+    feed = gate.look()
+    if feed.current and _news(feed):
+        with open_ledger(feed.store, gate.archive()) as ledger:
+            if change := _news(feed):
+                ledger.commit(change)
+    return False
+
+
+def _news(feed: FeedState) -> Change | None:
     """Late events and rebuilds can move the start of either, so one that overlaps an announced one is the same."""
     store = feed.store
-    if not feed.current:
-        return False
-    ledger, announced, messages = Ledger(store), read_announced(store), []
+    announced, messages = read_announced(store), []
     before = announced.copy()
     for found, data in (*_alarms(feed), *_gaps(feed)):
         at = next((at for at, each in enumerate(announced) if found.overlaps(each)), None)
@@ -34,10 +41,7 @@ def queue_alerts(feed: FeedState) -> bool:
             )
         elif found.end >= announced[at].end + HOUR:
             announced[at] = replace(announced[at], end=found.end)
-    if announced != before:
-        with suppress(Conflict):
-            ledger.commit([announcing(store, announced), *Outbox(store, ALARMS).adding(messages)])
-    return False
+    return Change(queued={ALARMS: messages}, announced=announced[-_REMEMBERED:]) if announced != before else None
 
 
 def _alarms(feed: FeedState) -> Iterator[tuple[Announcement, dict[str, Any]]]:

@@ -1,6 +1,6 @@
 import pytest
 
-from consumers.jobs.triggers.preview import preview_trigger
+from consumers.messaging.preview import preview_trigger
 from consumers.store.ranking import read_ranking
 from schemas.trigger import TriggerRules
 from tests.support.pipeline import event

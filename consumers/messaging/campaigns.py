@@ -1,39 +1,51 @@
-"""Freezes a campaign's list, and later says who came back."""
+"""A campaign is an experiment that enrols its members once, from a list that is frozen when it is made."""
 
 import hashlib
 import json
 import random
-import time
 from collections import Counter
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from consumers.jobs.experiments import eligible, in_global_holdout, is_final, measure_experiment, opening
+from consumers.messaging.enrolment import eligible, in_global_holdout
+from consumers.messaging.ledger import Change, open_ledger
 from consumers.models.experiments.power import describe_power, detectable_lift, expected_return_rate
 from consumers.models.ranking import RankedRows, is_listed, matching, rows_of, scored, silences
 from consumers.models.selection import CHUNK, Selection
 from consumers.players.timeline import GameTimeline
 from consumers.runtime.wall_clock import now
-from consumers.store import campaigns, experiments
-from consumers.store.experiments import Entrant, Ledger
-from consumers.store.fence import Conflict
+from consumers.store.experiments import (
+    Enrolment,
+    Entrant,
+    StoredCampaign,
+    campaign_ids,
+    list_campaigns,
+    open_windows,
+    read_campaign,
+)
 from consumers.store.namespace import Store
 from consumers.store.players import key_of, read_accounts
 from consumers.store.ranking import Ranking, select
 from consumers.store.ranking.layout import Scoring
 from consumers.store.ranking.writer import latest_scoring
-from consumers.store.totals import Totals, read_totals
+from consumers.store.totals import read_totals
+from schemas import limits
 from schemas.campaign import Campaign, CampaignPlan, CampaignPreview, GroupResult, LeftOut, Overlap, Reach
-from schemas.problems import BadInput, Unavailable
-from schemas.times import HOUR, describe_time, format_time, parse_time
+from schemas.problems import BadInput, Problem
+from schemas.times import describe_time, format_time
+
+if TYPE_CHECKING:
+    from consumers.archive import Archive
 
 _PREVIEWED = 500
 _OVERLAPS_NAMED = 10
-_WAIT_SECONDS = 40
+
+
+class TooManyCampaigns(Problem):
+    """The limit is reached, and no campaign has a final result that could make room."""
 
 
 class _Applicants(NamedTuple):
@@ -53,15 +65,20 @@ class _Screened:
     held_out: Counter[str] = field(default_factory=Counter)
 
 
-def start_campaign(store: Store, ranking: Ranking | None, plan: CampaignPlan, opens: int = 0) -> Campaign:
-    """Gives the campaign that has this id now, which is an earlier one if there was one. Its window opens now, unless
-    a time is given. Only a plan with `player_ids` needs no ranking. Raises BadInput if it has under two players."""
-    candidates, ledger = _candidates(store, ranking, plan), _reserved_ledger(store)
-    try:
-        if earlier := campaigns.read_campaign(store, plan.id):
+def start_campaign(
+    store: Store, archive: "Archive", ranking: Ranking | None, plan: CampaignPlan, opens: int = 0
+) -> Campaign:
+    """Make a campaign durably and return it, or return the one that has this id already.
+
+    Its window opens now, unless a time is given. Only a plan with `player_ids` needs no ranking. Raises BadInput if it
+    has fewer than two players.
+    """
+    candidates = _candidates(store, ranking, plan)
+    with open_ledger(store, archive) as ledger:
+        if earlier := read_campaign(store, plan.id):
             return earlier
-        room, created, opens = campaigns.making_room(store), now(), opens or opening(store)
-        found = _screen(store, candidates, candidates.selection.chunks(), plan, opens, plan.limit, ledger.reserve)
+        displaced, created, opens = _displaced(store), now(), opens or _opening(store)
+        found = _screen(store, candidates, candidates.selection.chunks(), plan, opens, plan.limit)
         treated, holdout = _sizes(len(found.entrants), plan)
         reach = _reach(candidates, found, plan, 1)
         if not holdout:
@@ -81,18 +98,14 @@ def start_campaign(store: Store, ranking: Ranking | None, plan: CampaignPlan, op
             holdout=GroupResult(players=holdout),
             **dict(reach),
         )
-        ledger.enter(plan.id, found.entrants, opens, opens + plan.window, [*room, campaigns.saving(store, campaign)])
-        return campaign
-    except Conflict:
-        raise Unavailable("Other campaigns or triggers changed while this one was being made. Try again.") from None
-    finally:
-        with suppress(Conflict):
-            ledger.commit([])
+        enrolment = Enrolment(plan.id, opens, opens + plan.window, created, found.entrants)
+        ledger.commit(Change(saved=[StoredCampaign(campaign=campaign)], deleted=displaced, enrolments=[enrolment]))
+    return campaign
 
 
 def preview_campaign(store: Store, ranking: Ranking | None, plan: CampaignPlan) -> CampaignPreview:
     """What starting it now would give, from a bounded number of players."""
-    candidates, opens = _candidates(store, ranking, plan), opening(store)
+    candidates, opens = _candidates(store, ranking, plan), _opening(store)
     selection = candidates.selection
     found = _screen(store, candidates, [selection.sample(_PREVIEWED)], plan, opens)
     scale = max(len(selection) / _PREVIEWED, 1)
@@ -115,32 +128,22 @@ def follows(campaign: Campaign, plan: CampaignPlan) -> bool:
     return same_ids and dict(campaign.plan) == dict(plan) | {"player_ids": None}
 
 
-def measure(store: Store, campaign: Campaign) -> Campaign:
-    """The campaign with its result, if its window has passed."""
-    totals, closes = read_totals(store), parse_time(campaign.ends)
-    if campaign.status == "final" or totals.clock < closes:
-        return campaign
-    results = measure_experiment(store, campaign.id, ongoing=False)
-    if results is None:  # Another process has closed or deleted it.
-        return campaigns.read_campaign(store, campaign.id) or campaign
-    status = "final" if is_final(store.game, totals.timeline, parse_time(campaign.starts), closes) else "provisional"
-    return campaigns.update_campaign(store, campaign.model_copy(update=dict(results) | {"status": status}))
+def _opening(store: Store) -> int:
+    """Return when a window that is made now opens. The game's clock may lag, and nothing before now is a return."""
+    totals = read_totals(store)
+    return -(-max(now(), totals.clock, totals.played) // 1000) * 1000
 
 
-def measure_all(system: "System") -> None:
-    """Every campaign and trigger with a window that has closed."""
-    store = system.namespace.current()
-    clock, running = read_totals(store).clock, experiments.running(store)
-    ids = set(campaigns.campaign_ids(store))
-    for name, closes in running.items():
-        if name not in ids:
-            measure_experiment(store, name)
-        elif (
-            closes <= clock
-            and (found := campaigns.read_campaign(store, name))
-            and measure(store, found).status == "final"
-        ):
-            campaigns.close_campaign(store, name)
+def _displaced(store: Store) -> list[StoredCampaign]:
+    """At the limit, the oldest campaign with a final result must go. Raises TooManyCampaigns if all are running."""
+    if len(campaign_ids(store)) < limits.CAMPAIGNS:
+        return []
+    final = [each for each in list_campaigns(store) if each.status == "final"]
+    if not final:
+        raise TooManyCampaigns(
+            f"{limits.CAMPAIGNS:,} campaigns are running, which is the limit. Delete one, or let one end."
+        )
+    return [StoredCampaign(campaign=final[-1])]
 
 
 def _candidates(store: Store, ranking: Ranking | None, plan: CampaignPlan) -> _Applicants:
@@ -160,16 +163,6 @@ def _candidates(store: Store, ranking: Ranking | None, plan: CampaignPlan) -> _A
     return _Applicants(Selection.of(rows, wanted, plan.sort), scoring, found.count(None))
 
 
-def _reserved_ledger(store: Store) -> Ledger:
-    deadline = time.monotonic() + _WAIT_SECONDS
-    while time.monotonic() < deadline:
-        with suppress(Conflict):
-            (ledger := Ledger(store)).reserve()
-            return ledger
-        time.sleep(0.05)
-    raise Unavailable("Another campaign is being made. Try again when it is done.")
-
-
 def _screen(
     store: Store,
     candidates: _Applicants,
@@ -177,7 +170,6 @@ def _screen(
     plan: CampaignPlan,
     opens: int,
     limit: int | None = None,
-    after_chunk: Callable[[], None] = lambda: None,
 ) -> _Screened:
     found = _Screened()
     for rows in chunks:
@@ -185,7 +177,7 @@ def _screen(
             part, rows = rows[:room], rows[room:]
             found.global_holdout += sum(in_global_holdout(store.game, digest) for digest in part["player"].tolist())
             allowed = eligible(store, candidates.scoring, part)
-            others = experiments.open_windows(store, [player for _, player in allowed], opens)
+            others = open_windows(store, [player for _, player in allowed], opens)
             for (entrant, _), windows in zip(allowed, others, strict=True):
                 found.busy += bool(windows)
                 if not (windows and plan.exclusive):
@@ -194,7 +186,6 @@ def _screen(
                     found.held_out.update(name for name, window in windows.items() if not window.treated)
         if len(found.entrants) == limit:
             break
-        after_chunk()
     return found
 
 
@@ -261,23 +252,3 @@ def _hash_of_ids(plan: CampaignPlan) -> str | None:
     if plan.player_ids is None:
         return None
     return hashlib.sha256(json.dumps(sorted(set(map(str, plan.player_ids)))).encode()).hexdigest()[:16]
-
-
-def _was_skipped(campaign: Campaign, totals: Totals) -> bool:
-    """Whether its window opened before it was made, as release 1.0's could, and the clock has jumped over it."""
-    opens, closes = parse_time(campaign.starts), parse_time(campaign.ends)
-    played = any(opens < hour * HOUR < closes for hour in totals.hours())
-    return not played and opens < parse_time(campaign.created_at) <= totals.clock
-
-
-def _reopen(store: Store, campaign: Campaign) -> Campaign:
-    ledger, opens = _reserved_ledger(store), parse_time(campaign.created_at)
-    closes = opens + campaign.plan.window
-    times = {"starts": campaign.created_at, "ends": format_time(closes), "message": _too_early(closes)}
-    moved = campaign.model_copy(update=times)
-    entrants = [each for batch in experiments.enrolments(store, campaign.id) for each in batch.entrants()]
-    entering = experiments.entering(store, campaign.id, entrants, opens, closes, opens)
-    ledger.commit(
-        [*experiments.dropping(store, campaign.id), *entering, campaigns.saving(store, moved)] if entrants else []
-    )
-    return moved

@@ -1,46 +1,78 @@
-"""Enters the players who match a trigger. Their windows, their messages and the day's count are one commit."""
+"""A trigger is an experiment that enrols players as they come to match its filters, and messages the treated."""
 
+import hashlib
+import time
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from consumers.jobs.experiments import eligible
-from consumers.jobs.triggers.gate import FeedState, Gate
+from consumers.messaging.enrolment import eligible
+from consumers.messaging.gate import FeedState, Gate
+from consumers.messaging.ledger import POLL_SECONDS, Change, Ledger, open_ledger
 from consumers.models.ranking import RankedRows, is_listed, keys_of, matching, rows_of, scored, silences
 from consumers.players.days import day_of
 from consumers.players.player import Player
 from consumers.players.timeline import NEVER
 from consumers.store.destinations import is_disabled, why_waiting
-from consumers.store.experiments import Entrant, Ledger, Window, entering, open_windows, windows
-from consumers.store.fence import Conflict
+from consumers.store.experiments import (
+    Enrolment,
+    Entrant,
+    EntryCounts,
+    StoredTrigger,
+    Window,
+    list_triggers,
+    open_windows,
+    read_trigger,
+    windows,
+)
 from consumers.store.namespace import Store
 from consumers.store.outbox import Outbox, QueuedMessage
 from consumers.store.players import PlayerKey, read_players
 from consumers.store.ranking import Ranking, read_ranking, select
 from consumers.store.ranking.layout import Scoring
 from consumers.store.ranking.writer import latest_scoring
-from consumers.store.triggers import (
-    EntryCounts,
-    StoredTrigger,
-    counting_entries,
-    list_triggers,
-    read_entry_counts,
-    read_trigger,
-)
+from schemas import limits
 from schemas.filters import Filters, ListedState, check_filters
 from schemas.problems import BadInput
 from schemas.times import SECOND, format_time
+from schemas.trigger import TriggerPlan
 
-_AT_ONCE = 250
-"""Redis answers nothing else during a commit, so each is kept to a few milliseconds."""
+if TYPE_CHECKING:
+    from consumers.archive import Archive
+
+_AT_ONCE = 4_000
+"""The most entries in one commit of the archive. Other writers, such as a pause, wait for one such batch."""
 _ASKED_AGAIN_AFTER = 30 * SECOND
+
+
+def create_trigger(store: Store, archive: "Archive", plan: TriggerPlan, created: int) -> StoredTrigger | None:
+    """Make a trigger durably and return it, or return the one that has this id already. None means too many."""
+    with open_ledger(store, archive) as ledger:
+        if earlier := read_trigger(store, plan.id):
+            return earlier
+        if len(list_triggers(store)) >= limits.TRIGGERS:
+            return None
+        # The key is not random, so a trigger that is made again holds out the same players and repeats its ids.
+        key = hashlib.sha256(f"{store.identity.log} {plan.id}".encode()).hexdigest()
+        trigger = StoredTrigger(plan=plan, created=created, key=key)
+        ledger.commit(Change(saved=[trigger]))
+    return trigger
+
+
+def pause_trigger(store: Store, archive: "Archive", trigger_id: str, *, paused: bool) -> StoredTrigger | None:
+    """Pause or resume a trigger. Once this has returned, no entry that was on its way is made."""
+    with open_ledger(store, archive) as ledger:
+        trigger = read_trigger(store, trigger_id)
+        if trigger and trigger.paused != paused:
+            trigger = trigger.model_copy(update={"paused": paused})
+            ledger.commit(Change(saved=[trigger]))
+    return trigger
 
 
 @dataclass
 class _TriggerMemory:
-    """Only spares work. It is dropped when the stored counts are not those that it left, as after Redis lost writes."""
+    """What earlier scans found. It only spares work."""
 
-    counts: EntryCounts
     scanned: Ranking | None = None
     """The last ranking in which everyone was dealt with."""
     barred: dict[bytes, tuple[int, int]] = field(default_factory=dict)
@@ -71,9 +103,7 @@ class TriggerEntry:
         memories, self._memories = self._memories, {}
         if ranking := read_ranking(store):
             for key, trigger in triggers.items():
-                counts, memory = read_entry_counts(store, trigger), memories.get(key)
-                memories[key] = memory if memory and memory.counts == counts else _TriggerMemory(counts)
-                self._scan(ranking, feed, trigger, memories[key])
+                self._scan(ranking, feed, trigger, memories.setdefault(key, _TriggerMemory()))
         self._memories = {key: memory for key, memory in memories.items() if key in triggers}
         return False
 
@@ -81,7 +111,7 @@ class TriggerEntry:
         """Everyone after a tick or a new model, and otherwise those whose rows are new."""
         since, memory.scanned = memory.scanned, None
         everyone = since is None or since.scoring.id != ranking.scoring.id
-        if obstacle(feed.store, trigger, memory.counts, feed.now):
+        if obstacle(feed.store, trigger, feed.now):
             return
         rows = select(feed.store, ranking, trigger.plan, "value_at_risk", None if everyone else since).rows()
         if everyone:
@@ -91,18 +121,23 @@ class TriggerEntry:
             barred_end, until = memory.barred.get(place[1], (0, 0))
             if barred_end != end or until <= feed.now:
                 places.append(place)
-        with suppress(Conflict):
-            for at in range(0, len(places), _AT_ONCE):
-                if not self._enter(trigger, memory, places[at : at + _AT_ONCE]):
+        for at in range(0, len(places), _AT_ONCE):
+            if at:
+                time.sleep(2 * POLL_SECONDS)  # This lets a writer who is waiting take a turn.
+            with open_ledger(self._gate.namespace.current(), self._gate.archive()) as ledger:
+                if not self._enter(ledger, trigger, memory, places[at : at + _AT_ONCE]):
                     return
-            memory.scanned = ranking
+        memory.scanned = ranking
 
-    def _enter(self, trigger: StoredTrigger, memory: _TriggerMemory, places: list[PlayerKey]) -> bool:
-        """Says whether there was room for all of them who may enter. Raises Conflict."""
-        ledger, feed = Ledger(self._gate.namespace.current()), self._gate.look()
-        store, plan, counts = feed.store, trigger.plan, memory.counts
-        if feed.hold or read_trigger(store, plan.id) != trigger or read_entry_counts(store, trigger) != counts:
+    def _enter(self, ledger: Ledger, scanned: StoredTrigger, memory: _TriggerMemory, places: list[PlayerKey]) -> bool:
+        """Commit the entries with their messages and the day's count. Say whether there was room for all of them."""
+        feed = self._gate.look()
+        store, trigger = feed.store, read_trigger(feed.store, scanned.plan.id)
+        if feed.hold or trigger is None or trigger.paused or trigger.created != scanned.created:
             return False
+        if obstacle(store, trigger, feed.now):
+            return False
+        plan, counts = trigger.plan, trigger.counts
         opens, outbox = max(feed.now, feed.totals.clock), Outbox(store, trigger.name)
         day = day_of(opens, store.rules.timezone)
         room = min(outbox.room(), plan.max_per_day - counts.on(day) if plan.max_per_day else len(places))
@@ -122,21 +157,16 @@ class TriggerEntry:
                 bool(before),
             )
         if chosen:
-            first = [entrant.treated for entrant, _ in chosen if not entrant.repeat]
-            counts = EntryCounts(
-                counts.treated + sum(first), counts.holdout + first.count(False), day, counts.on(day) + len(chosen)
-            )
+            enrolment = Enrolment(trigger.name, opens, opens + plan.window, feed.now, [each for each, _ in chosen])
             messages = [_message(trigger, *each, opens, feed.now) for each in chosen if each[0].treated]
-            also = [counting_entries(store, trigger, counts), *outbox.adding(messages)]
-            entrants = [entrant for entrant, _ in chosen]
-            ledger.commit([*also, *entering(store, trigger.name, entrants, opens, opens + plan.window, feed.now)])
-            memory.counts = counts
+            counted = _counting(trigger, enrolment, day)
+            ledger.commit(Change(saved=[counted], enrolments=[enrolment], queued={trigger.name: messages}))
         if whole := len(chosen) == len(found):
             memory.barred |= {key: (end, NEVER) for key, end in rows[["player", "end"]].tolist() if key not in moved}
         return whole
 
 
-def obstacle(store: Store, trigger: StoredTrigger, counts: EntryCounts, now: int) -> str | None:
+def obstacle(store: Store, trigger: StoredTrigger, now: int) -> str | None:
     """What keeps players out of this one trigger."""
     # Treated players who can get no message would dilute the lift, and spend their cooldown for nothing.
     if is_disabled(store, trigger.plan.destination):
@@ -145,11 +175,23 @@ def obstacle(store: Store, trigger: StoredTrigger, counts: EntryCounts, now: int
         check_filters(store.game, trigger.plan)
     except BadInput as error:
         return f"The game's definition no longer suits its filters. {error}"
-    if (most := trigger.plan.max_per_day) and counts.on(day_of(now, store.rules.timezone)) >= most:
+    if (most := trigger.plan.max_per_day) and trigger.counts.on(day_of(now, store.rules.timezone)) >= most:
         return f"Today's {most:,} players have entered."
     if Outbox(store, trigger.name).room() <= 0:
         return "Its outbox is full. Check the destination."
     return None
+
+
+def _counting(trigger: StoredTrigger, enrolment: Enrolment, day: int) -> StoredTrigger:
+    """Return the trigger with these entries counted."""
+    before, groups = trigger.counts, [each.treated for each in enrolment.entrants if not each.repeat]
+    counts = EntryCounts(
+        treated=before.treated + groups.count(True),
+        holdout=before.holdout + groups.count(False),
+        day=day,
+        that_day=before.on(day) + len(enrolment.entrants),
+    )
+    return trigger.model_copy(update={"counts": counts, "closes": max(trigger.closes, enrolment.closes)})
 
 
 def _free(
@@ -206,6 +248,5 @@ def _message(trigger: StoredTrigger, entrant: Entrant, player: Player, opens: in
     }
     # By the session's start, which stays the same while the session grows.
     message_id = trigger.message_id(entrant.player, player.open[-1].first if player.open else player.past.end)
-    return QueuedMessage(
-        message_id, "player.at_risk", opens, now, data, (entrant.shard, entrant.player), player.last_seen
-    )
+    place = entrant.shard, entrant.player
+    return QueuedMessage(message_id, "player.at_risk", opens, now, data, place, player.last_seen, guest=entrant.guest)

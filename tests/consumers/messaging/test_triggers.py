@@ -1,16 +1,17 @@
+from pathlib import Path
+
 import pytest
 from scipy.stats import binomtest
 
-from consumers.jobs.experiments import in_global_holdout, measure_experiment
 from consumers.log.partitioning import digest
+from consumers.messaging.campaigns import start_campaign
+from consumers.messaging.enrolment import in_global_holdout
 from consumers.players.timeline import Gap
-from consumers.store.experiments import Entrant, Ledger
-from consumers.store.keys import ExperimentKeys
 from consumers.store.lease import Lease
-from consumers.store.players import key_of
-from consumers.store.triggers import delete_trigger, pause_trigger
 from schemas import limits
-from tests.support.pipeline import at, event, link
+from schemas.campaign import CampaignPlan
+from schemas.problems import Unavailable
+from tests.support.pipeline import at, event, guest_event, link
 
 
 def test_the_treated_get_one_message_each_and_the_holdouts_none(make_dispatch):
@@ -30,10 +31,10 @@ def test_a_trigger_that_is_made_again_has_the_same_groups_and_ids_and_another_ha
     dispatch = make_dispatch(60)
     found = []
     for name in ("winback", "winback", "other"):
-        trigger = dispatch.make(name, activated="began", holdout=0.5)
+        dispatch.make(name, activated="began", holdout=0.5)
         dispatch.receiver.requests.clear()
         found.append((dispatch.enter().deliver().group("holdout", name), set(dispatch.receiver.accepted())))
-        delete_trigger(dispatch.store, trigger)
+        dispatch.delete(name)
     assert found[0] == found[1]
     assert found[0][0] != found[2][0]
     assert found[0][1].isdisjoint(found[2][1])
@@ -64,14 +65,14 @@ def test_a_player_enters_again_only_after_the_cooldown_and_a_new_session(make_di
     assert dispatch.advance(3.9, event("p0", 2.5)).enter().deliver().receiver.players() == ["p0", "p1"]
     assert dispatch.advance(4.1).enter().deliver().receiver.players() == ["p0", "p0", "p1"]
     # Only first entries are measured, and p0 came back after that window.
-    result = measure_experiment(dispatch.advance(6, event("p0", 4.5)).store, "trigger/winback")
+    result = dispatch.advance(6, event("p0", 4.5)).results()
     assert (result.treated.players, result.treated.returned) == (2, 0)
 
 
 def test_nobody_in_an_open_window_of_either_group_enters_until_it_closes(make_dispatch):
     dispatch = make_dispatch(40)
-    listed = [Entrant(*key_of(dispatch.store, f"p{n}"), treated=n == 0) for n in (0, 1)]
-    Ledger(dispatch.store).enter("a-campaign", listed, at(1), at(2))
+    plan = CampaignPlan(id="a-campaign", player_ids=["p0", "p1"], window="1d")
+    start_campaign(dispatch.store, dispatch.archive, None, plan, at(1))
     dispatch.make("first", activated="began", holdout=0.5, window="3d")
     dispatch.make("second", activated="began")
     assert len(dispatch.enter().entered("first")) == 38
@@ -102,13 +103,28 @@ def test_a_full_outbox_stops_both_groups_and_loses_nobody(make_dispatch, monkeyp
     assert dispatch.deliver().receiver.players() == dispatch.group("treated")
 
 
-def test_entries_that_redis_has_lost_are_made_again_with_the_same_ids(make_dispatch):
-    dispatch = make_dispatch(20)
-    trigger, keys = dispatch.make(activated="began"), dispatch.store.keys
-    before = dispatch.enter().deliver().receiver.accepted()
-    dispatch.store.server.call("DEL", keys.trigger_entries, *vars(ExperimentKeys(keys, trigger.name)).values())
-    assert dispatch.enter().deliver().receiver.accepted().keys() == before.keys()
-    assert len(dispatch.receiver.requests) == 2 * len(before) > 0
+def test_a_trigger_is_measured_as_its_windows_close_and_an_erased_member_leaves_the_result(make_dispatch):
+    dispatch = make_dispatch(10)
+    dispatch.make(activated="began", holdout=0, window="1d")
+    dispatch.enter().advance(1.5, event("late", 1.4, "tutorial"), event("p0", 1.2, "purchase", revenue=5)).enter()
+    assert dispatch.results() is None
+    first = dispatch.advance(2.1).results().treated
+    assert (first.players, first.returned, first.value_per_player) == (10, 1, 0.5)
+    dispatch.pipeline.tick(2.6).work()
+    assert dispatch.results().treated.players == 11
+    dispatch.pipeline.erase("p0", 2.6).work()
+    last = dispatch.results().treated
+    assert (last.players, last.returned, last.value_per_player) == (10, 0, 0)
+
+
+def test_a_guest_stays_the_member_when_a_stranger_takes_their_spelling_for_an_account(make_dispatch):
+    dispatch = make_dispatch(0)
+    dispatch.advance(1.1, guest_event("7", 1.05, "tutorial"), guest_event("8", 1.05, "tutorial"))
+    dispatch.make(activated="began", holdout=0, window="1d")
+    dispatch.enter().advance(1.3, event("7", 1.2)).enter().deliver()
+    assert dispatch.entered() == dispatch.receiver.players() == ["8", "~guest:7"]
+    assert dispatch.advance(2.2).results().treated.returned == 0
+    assert dispatch.advance(2.3, guest_event("7", 2)).results().treated.returned == 1
 
 
 def test_a_guest_who_links_keeps_their_group(make_dispatch):
@@ -121,9 +137,19 @@ def test_a_guest_who_links_keeps_their_group(make_dispatch):
     assert account not in dispatch.receiver.players()
 
 
-def _import(dispatch):
-    lease = Lease(dispatch.store.server, dispatch.store.keys, "clock", task=True)
-    return lease.hold() and lease.release
+def _archiver_behind(dispatch):
+    dispatch.pipeline.send(event("bystander", 1.1)).apply()
+    return dispatch.pipeline.work
+
+
+def _archive_out_of_reach(dispatch):
+    folder = Path(dispatch.pipeline.system.wiring.archive)
+    moved = folder.rename(folder.with_name("elsewhere"))
+    dispatch.enter().deliver()
+    assert "cannot be recorded" in dispatch.gate.look().hold
+    with pytest.raises(Unavailable):
+        dispatch.make("another")
+    return lambda: moved.rename(folder)
 
 
 def _rebuild(dispatch):
@@ -147,20 +173,30 @@ def _gap(dispatch):
 
 
 def _pause(dispatch):
-    pause_trigger(dispatch.store, "winback", paused=True)
-    return lambda: pause_trigger(dispatch.store, "winback", paused=False)
+    dispatch.pause()
+    return lambda: dispatch.pause(paused=False)
 
 
-@pytest.mark.parametrize("begin", [_import, _rebuild, _backlog, _stale_feed, _gap, _pause])
+@pytest.mark.parametrize(
+    "begin", [_archiver_behind, _archive_out_of_reach, _rebuild, _backlog, _stale_feed, _gap, _pause]
+)
 def test_nobody_enters_and_nothing_is_sent_during(make_dispatch, begin):
     dispatch = make_dispatch(2)
     dispatch.make(activated="began", holdout=0)
     dispatch.enter().advance(1.1, event("late", 1.05, "tutorial"))
     end = begin(dispatch)
-    assert dispatch.enter().deliver().entered() == ["p0", "p1"]
+    dispatch.enter().deliver()
     assert [each.message["type"] for each in dispatch.receiver.requests] == ["feed.gap"] * (begin is _gap)
     end()
+    assert dispatch.entered() == ["p0", "p1"]
     assert dispatch.enter().deliver().receiver.players() == ["late", "p0", "p1"]
+
+
+def test_the_archiver_may_trail_by_the_time_between_its_commits(make_dispatch):
+    dispatch = make_dispatch(1).enter()
+    dispatch.pipeline.send(event("bystander", 1)).apply()
+    assert dispatch.deliver(after=6).gate.look().hold is None
+    assert "The archiver is behind" in dispatch.deliver(after=10).gate.look().hold
 
 
 def test_a_gap_in_one_segment_holds_back_its_players_and_no_others(make_dispatch):

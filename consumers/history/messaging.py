@@ -1,0 +1,203 @@
+"""The archive's `messaging` table, and the query that says what became of an experiment's members.
+
+Campaigns, triggers, members and messages share one table, so that a change to several of them is one commit. Commits
+are numbered by `sequence`. No row holds a player's id, and an erasure removes the rows that describe the player.
+
+| `kind` | One row is | `name` is |
+|---|---|---|
+| `member` | a player's entry, with their group and window | the experiment's |
+| `message` | a message that was queued, or the `status` with which it ended | the outbox's |
+| any other | a document, such as a campaign, which is replaced when it changes | the document's |
+"""
+
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from typing import Any, NamedTuple
+
+from consumers.archive import Archive, Reading
+from consumers.archive.engine import Connection, Parameters, load, scalar
+from consumers.history.views import History
+
+_TABLE = "messaging"
+_COLUMNS = {
+    "kind": "VARCHAR",
+    "name": "VARCHAR",
+    "body": "VARCHAR",
+    "made": "BIGINT",
+    "digest": "BLOB",
+    "sender_key": "BIGINT",
+    "player_key": "BIGINT",
+    "opens": "BIGINT",
+    "closes": "BIGINT",
+    "treated": "BOOLEAN",
+    "is_repeat": "BOOLEAN",
+    "message_id": "VARCHAR",
+    "status": "VARCHAR",
+    "sequence": "BIGINT",
+    "place": "BIGINT",
+}
+_AT_ONCE = 2_000
+
+_OUTCOMES = """
+    WITH entries AS (
+        SELECT coalesce(aliases.player, player_key) AS player, opens, closes, treated, is_repeat, body, sequence, place
+        FROM messaging LEFT JOIN aliases ON aliases.sender = sender_key
+        WHERE kind = 'member' AND name = $name
+    ), members AS (
+        -- A player counts by their first entry. One whose linked ids are in different groups is in neither.
+        FROM entries
+        QUALIFY row_number() OVER (PARTITION BY player ORDER BY opens, is_repeat, sequence, place) = 1
+            AND bool_and(treated) OVER (PARTITION BY player) = bool_or(treated) OVER (PARTITION BY player)
+    ), closed AS (
+        FROM members WHERE closes <= $clock AND NOT is_repeat
+    ), play AS (
+        SELECT player, bool_or(last_time > opens AND first_time <= closes) AS returned
+        FROM closed JOIN parts USING (player) GROUP BY player
+    ), spending AS (
+        SELECT player, sum(millionths) AS millionths
+        FROM closed JOIN amounts USING (player) WHERE time > opens AND time <= closes GROUP BY player
+    )
+    -- One row is a member whose window has closed. `returned` is NULL if history has no such player any more.
+    SELECT body, opens, closes, returned, coalesce(millionths, 0)
+    FROM closed LEFT JOIN play USING (player) LEFT JOIN spending USING (player)
+    ORDER BY sequence, place
+"""
+
+
+class Row(NamedTuple):
+    """A row of the table, without the two columns that give its order."""
+
+    kind: str
+    name: str
+    body: str | None
+    """JSON."""
+    made: int | None = None
+    """When the player entered or the message was queued, on the wall clock. A later erasure removes the row."""
+    digest: bytes | None = None
+    sender_key: int | None = None
+    """The key under which the player's events are linked and erased. For a guest, that is the key of the twin."""
+    player_key: int | None = None
+    opens: int | None = None
+    closes: int | None = None
+    treated: bool | None = None
+    is_repeat: bool | None = None
+    message_id: str | None = None
+    status: str | None = None
+
+
+def last_sequence(archive: Archive) -> int:
+    """Return the number of the table's last commit, or 0. It is cheap to ask for."""
+    table = archive.find_table(_TABLE)
+    return table.transactions().get("sequence", 0) if table else 0
+
+
+def commit_rows(archive: Archive, after: int, rows: Iterable[Row], removed: Collection[tuple[str, str]] | None) -> None:
+    """Remove the rows with some pairs of a kind and a name, or all rows for None, and add others, in one commit.
+
+    Raises Conflict unless `after` is the number of the last commit.
+    """
+    table = archive.table(_TABLE, _COLUMNS, partition_by=("kind",), erase_by=("sender_key", "made"))
+    with archive.connect() as db:
+        remaining, count = iter(rows), 0
+        while some := list(islice(remaining, 10 * _AT_ONCE)):
+            columns = dict(zip(Row._fields, zip(*some, strict=True), strict=True))
+            order = {"sequence": [after + 1] * len(some), "place": range(count, count + len(some))}
+            load(db, "added", {**columns, **order}, _COLUMNS)
+            count += len(some)
+        table.replace(
+            db,
+            "added" if count else None,
+            "true" if removed is None else "kind || ' ' || name IN (SELECT unnest($removed::VARCHAR[]))",
+            None if removed is None else {"removed": [f"{kind} {name}" for kind, name in removed]},
+            partitions=None if removed is None else {kind for kind, _ in removed},
+            transactions={"sequence": after + 1},
+            expect={"sequence": after},
+        )
+
+
+class LedgerReading:
+    """One version of the table. Members and messages come in batches, so that memory stays bounded."""
+
+    def __init__(self, reading: Reading) -> None:
+        self._db = reading.db
+        self.sequence = reading.attach_if_present(_TABLE, _COLUMNS, _TABLE).get("sequence", 0)
+
+    def documents(self, kind: str) -> dict[str, str]:
+        return dict(self._db.execute("SELECT name, body FROM messaging WHERE kind = $kind", {"kind": kind}).fetchall())
+
+    def windows(self, name: str) -> Iterator[list[tuple[bytes, int, int, bool]]]:
+        """Yield each member's digest, the start and end of their latest window, and whether they are treated."""
+        query = """
+            SELECT digest, opens, closes, treated FROM messaging WHERE kind = 'member' AND name = $name
+            QUALIFY row_number() OVER (PARTITION BY digest ORDER BY opens DESC, sequence DESC) = 1"""
+        return _batches(self._db, query, {"name": name})
+
+    def statuses(self, outbox: str) -> Iterator[list[tuple[bytes, str]]]:
+        """Yield each player's digest and the status of their latest message."""
+        query = """
+            SELECT digest, arg_max(status, (made, sequence, place)) FROM messaging
+            WHERE kind = 'message' AND name = $name AND digest IS NOT NULL GROUP BY digest"""
+        return _batches(self._db, query, {"name": outbox})
+
+    def pending(self, outbox: str) -> Iterator[list[tuple[str]]]:
+        """Yield the body of each message that has not ended."""
+        query = """
+            WITH messages AS (FROM messaging WHERE kind = 'message' AND name = $name)
+            SELECT body FROM messages
+            ANTI JOIN (SELECT message_id, made FROM messages WHERE status <> 'pending') USING (message_id, made)
+            ORDER BY sequence, place"""
+        return _batches(self._db, query, {"name": outbox})
+
+    def next_closing(self, name: str, clock: int) -> int | None:
+        """Return the first time after `clock` at which a member's first window closes."""
+        query = """
+            SELECT min(closes) FROM messaging
+            WHERE kind = 'member' AND name = $name AND NOT is_repeat AND closes > $clock"""
+        closes: int | None = scalar(self._db, query, {"name": name, "clock": clock})
+        return closes
+
+
+@contextmanager
+def read_ledger(archive: Archive) -> Iterator[LedgerReading]:
+    with archive.read() as reading:
+        yield LedgerReading(reading)
+
+
+def read_group(archive: Archive, name: str, *, treated: bool) -> tuple[Iterator[list[tuple[str, int]]], set[bytes]]:
+    """Return the body and the time of each first entry into one group, in order, and the digests of the other group.
+
+    The rows are copied at once, so a slow reader neither holds up a vacuum nor meets an outage of the archive.
+    """
+    with ExitStack() as stack:
+        db = stack.enter_context(archive.connect())
+        with archive.read(db) as reading:
+            LedgerReading(reading)
+            entries = "FROM messaging WHERE kind = 'member' AND name = $name AND NOT is_repeat AND treated = $treated"
+            db.execute(
+                f"CREATE TEMP TABLE chosen AS SELECT body, made {entries} ORDER BY sequence, place",
+                {"name": name, "treated": treated},
+            )
+            others = db.execute(f"SELECT digest {entries}", {"name": name, "treated": not treated}).fetchall()
+        stack.pop_all()
+
+    def batches() -> Iterator[list[tuple[str, int]]]:
+        with db:
+            yield from _batches(db, "FROM chosen ORDER BY rowid")
+
+    return batches(), {digest for (digest,) in others}
+
+
+def member_outcomes(history: History, name: str, clock: int) -> Iterator[tuple[str, int, int, bool | None, int]]:
+    """Yield each member whose window has closed: their body, the window, whether they played in it, and its value.
+
+    The value is in millionths. A `LedgerReading` must have been made of the history's reading.
+    """
+    for batch in _batches(history.db, _OUTCOMES, {"name": name, "clock": clock}):
+        yield from batch
+
+
+def _batches(db: Connection, query: str, parameters: Parameters | None = None) -> Iterator[list[Any]]:
+    result = db.execute(query, parameters)
+    while batch := result.fetchmany(_AT_ONCE):
+        yield batch

@@ -1,0 +1,72 @@
+"""What campaigns and triggers share: who may enter, who the members are, and the end of an experiment."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from consumers.messaging.ledger import Change, open_ledger
+from consumers.models.ranking import RankedRows, explain, keys_of
+from consumers.players.player import Player, SentAs
+from consumers.store.experiments import Entrant, Experiment, member_digests, read_members
+from consumers.store.namespace import Store
+from consumers.store.players import read_players
+from consumers.store.ranking.layout import Scoring
+from schemas.campaign import Group
+from schemas.events import TWIN_PREFIX
+from schemas.game import Game
+
+if TYPE_CHECKING:
+    from consumers.archive import Archive
+
+decode_entrant = msgspec.json.Decoder(Entrant).decode
+
+
+def in_global_holdout(game: Game, digest: bytes) -> bool:
+    """A digest is uniform already. Raising the share adds players and releases none."""
+    return int.from_bytes(digest[-4:]) < game.campaigns.global_holdout * 2**32
+
+
+def eligible(store: Store, scoring: Scoring, rows: RankedRows) -> list[tuple[Entrant, Player]]:
+    """Return those who may enter, as treated: all but the global holdout and whoever was erased since the ranking."""
+    game = store.game
+    rows = rows[[not in_global_holdout(game, digest) for digest in rows["player"].tolist()]]
+    places, cells = keys_of(rows), rows[["risk", "value", "sessions", "erased"]].tolist()
+    found = []
+    for place, player, (risk, value, sessions, erased), reasons in zip(
+        places, read_players(store, places), cells, explain(rows, scoring.model, game, scoring.timeline), strict=True
+    ):
+        if player and player.erased == erased:
+            segments = {name: text for name, (_, text) in zip(game.segments, player.segments, strict=True) if text}
+            known = None if math.isnan(risk) else risk, value if game.value else None
+            guest = player.sent_as == SentAs.GUEST and not player.id.startswith(TWIN_PREFIX)
+            found.append((Entrant(*place, True, *known, sessions, segments, reasons, guest=guest), player))
+    return found
+
+
+def members(store: Store, archive: "Archive", name: str, group: Group) -> Iterator[tuple[Entrant, Player]]:
+    """Return a group's members in the order of entry, each with the player that they are now.
+
+    Erased players are left out, and so is a player who has an id in each group.
+    """
+    from consumers.history.messaging import read_group
+
+    batches, passed = read_group(archive, name, treated=group == "treated")
+
+    def present() -> Iterator[tuple[Entrant, Player]]:
+        for batch in batches:
+            entrants = [decode_entrant(body) for body, _ in batch]
+            players = read_members(store, [((each.shard, each.player), each.guest) for each in entrants])
+            for (_, made), entrant, player in zip(batch, entrants, players, strict=True):
+                if player and player.erased < made and passed.isdisjoint(digests := member_digests(player)):
+                    passed.add(digests[0])
+                    yield entrant, player
+
+    return present()
+
+
+def delete_experiment(store: Store, archive: "Archive", experiment: Experiment) -> None:
+    """Delete it with its members, its results and its waiting messages."""
+    with open_ledger(store, archive) as ledger:
+        ledger.commit(Change(deleted=[experiment]))

@@ -1,0 +1,133 @@
+"""Measures experiments against history: who played in their window, what they spent, and how much of it gaps hid."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from consumers.messaging.enrolment import decode_entrant
+from consumers.messaging.ledger import Change, open_ledger
+from consumers.models.experiments.results import MemberOutcome, results_of
+from consumers.players.timeline import NEVER, WHOLE_GAME, GameTimeline, Gap
+from consumers.players.valuation import MILLION
+from consumers.store.experiments import (
+    Experiment,
+    Measurement,
+    StoredCampaign,
+    StoredTrigger,
+    list_triggers,
+    read_measurements,
+    read_stored_campaign,
+    running,
+    save_measurement,
+)
+from consumers.store.namespace import Store
+from consumers.store.totals import read_totals
+from schemas.game import Game
+from schemas.times import parse_time
+
+if TYPE_CHECKING:
+    from consumers.archive import Archive
+    from consumers.history import History
+
+
+def measure_all(store: Store, archive: "Archive") -> None:
+    """Measure every experiment whose result may have changed."""
+    clock, triggers = read_totals(store).clock, list_triggers(store)
+    closed = {name for name, closes in running(store).items() if closes <= clock} - {each.name for each in triggers}
+    campaigns = [found for name in sorted(closed) if (found := read_stored_campaign(store, name))]
+    measure(store, archive, [*campaigns, *triggers])
+
+
+def measure(store: Store, archive: "Archive", experiments: Sequence[Experiment]) -> None:
+    """Store the results of these experiments, over the members whose windows have closed.
+
+    The watermark is the archive's, so a return that has not been archived yet cannot look like an absence. History is
+    opened only if some result may have changed.
+    """
+    totals = read_totals(store)
+    timeline = totals.archived_timeline(store.game)
+    clock = timeline.game_clock()
+    experiments = [each for each in experiments if each.is_running and _first_closing(each) <= clock]
+    if not experiments:
+        return
+
+    gaps = [(gap.start, gap.end, gap.segment, gap.value) for gap in timeline.gaps]
+    shared = store.identity.generation, archive.progress().applied, archive.last_link(), archive.last_erasure(), gaps
+    outdated = []
+    for experiment, old in zip(experiments, read_measurements(store, experiments), strict=True):
+        inputs = hashlib.sha256(repr((shared, experiment.closes)).encode()).hexdigest()[:16]
+        if old is None or old.inputs != inputs or old.next_closing <= clock or _is_final(store, timeline, experiment):
+            outdated.append((experiment, inputs))
+    if outdated:
+        _measure(store, archive, timeline, outdated)
+
+
+def _measure(
+    store: Store, archive: "Archive", timeline: GameTimeline, outdated: Sequence[tuple[Experiment, str]]
+) -> None:
+    from consumers.history import open_history
+    from consumers.history.messaging import LedgerReading
+
+    with open_history(archive, store.game) as history:
+        ledger = LedgerReading(history.reading)
+        for experiment, inputs in outdated:
+            outcomes = list(_outcomes(history, experiment.name, timeline))
+            ongoing = isinstance(experiment, StoredTrigger)
+            measurement = Measurement(
+                created=experiment.created,
+                inputs=inputs,
+                next_closing=ledger.next_closing(experiment.name, timeline.game_clock()) or NEVER,
+                results=results_of(outcomes, ongoing=ongoing) if outcomes or not ongoing else None,
+            )
+            if isinstance(experiment, StoredCampaign) and _is_final(store, timeline, experiment):
+                _finish(store, archive, experiment, measurement)
+            else:
+                save_measurement(store, experiment.name, measurement)
+
+
+def _finish(store: Store, archive: "Archive", stored: StoredCampaign, measurement: Measurement) -> None:
+    """Archive a final result, unless another process has done so or has deleted the campaign."""
+    final = stored.campaign.model_copy(update=dict(measurement.results or {}) | {"status": "final"})
+    with open_ledger(store, archive) as ledger:
+        if read_stored_campaign(store, stored.name) == stored:
+            ledger.commit(Change(saved=[StoredCampaign(campaign=final)]))
+
+
+def _first_closing(experiment: Experiment) -> int:
+    """Return a time before which none of its windows closes."""
+    if isinstance(experiment, StoredTrigger):
+        return min(experiment.created + experiment.plan.window, experiment.closes) if experiment.closes else NEVER
+    return experiment.closes
+
+
+def _is_final(store: Store, timeline: GameTimeline, experiment: Experiment) -> bool:
+    """Say whether late events can no longer reach a campaign's window. Those of a gap are taken for longer."""
+    if isinstance(experiment, StoredTrigger):
+        return False
+    opens, closes = parse_time(experiment.campaign.starts), experiment.closes
+    gaps = (gap for gap in timeline.gaps if gap.start < closes and gap.end > opens)
+    return closes <= timeline.cutoff and all(gap.end + store.game.horizon <= timeline.clock for gap in gaps)
+
+
+def _outcomes(history: "History", name: str, timeline: GameTimeline) -> Iterator[MemberOutcome]:
+    from consumers.history.messaging import member_outcomes
+
+    game = history.game
+    for body, opens, closes, returned, millionths in member_outcomes(history, name, timeline.game_clock()):
+        entrant = decode_entrant(body)
+        at_entry = entrant.treated, entrant.risk, entrant.sessions, entrant.segments
+        if entrant.settled:
+            yield MemberOutcome(*at_entry, *entrant.settled)
+        elif returned is not None:
+            unseen = _unseen(game, timeline.gaps, opens, closes, entrant.segments)
+            yield MemberOutcome(*at_entry, returned, millionths / MILLION if game.value else None, unseen)
+
+
+def _unseen(game: Game, gaps: Sequence[Gap], opens: int, closes: int, segments: dict[str, str]) -> float:
+    """Return the share of a window that gaps cover. Segments are those at entry, which a return cannot have changed."""
+    hidden, reached = 0, opens
+    for gap in gaps:
+        if gap.segment == WHOLE_GAME or segments.get(game.segments[gap.segment]) == gap.value:
+            hidden += max(min(gap.end, closes) - max(gap.start, reached), 0)
+            reached = max(reached, gap.end)
+    return hidden / (closes - opens)
