@@ -14,7 +14,7 @@ from consumers.history.features import AggregateColumns
 from consumers.history.sessions import Chunk, SessionColumns, select_parts
 from consumers.history.views import History, amounts_sql
 from consumers.log.partitioning import address
-from consumers.players.links import LinkState, alias
+from consumers.players.links import LinkState, alias, refuse
 from consumers.players.player import Player, SentAs, Session, SessionStats
 from consumers.players.valuation import ValueHistory
 from schemas import limits
@@ -59,7 +59,7 @@ def build_players(history: History, chunk: Chunk, sessions: SessionColumns, fold
     )
     history.db.execute(_IDS)
     select_parts(history, chunk)
-    guests = _linked_guests(history, chunk)
+    guests, refused = _linked_guests(history, chunk), _refused_guests(history, chunk)
     for key, player in _own_records(history, chunk, _Folding(sessions, fold_until)):
         for guest_id, sent_as in guests.get(key, ()):
             spelling = spelling_of(guest_id)
@@ -67,6 +67,8 @@ def build_players(history: History, chunk: Chunk, sessions: SessionColumns, fold
             guest = alias(guest_id, address(player.id), 0, history.rules)
             guest.sent_as = SentAs(sent_as)
             yield guest
+        for spelling in refused.get(key, ()):
+            refuse(player, address(spelling))
         yield player
 
 
@@ -239,3 +241,21 @@ def _linked_guests(history: History, chunk: Chunk) -> dict[int, list[tuple[str, 
     for account, guest_id, sent_as in rows:
         guests.setdefault(account, []).append((guest_id, sent_as))
     return guests
+
+
+def _refused_guests(history: History, chunk: Chunk) -> dict[int, list[str]]:
+    """Return, by account, the guest ids that were sent with it and are not its own, as on a shared device."""
+    if not history.reading.last_link:
+        return {}  # A claim is refused only on account of a link that stands.
+    history.db.execute("""
+        CREATE TEMP TABLE IF NOT EXISTS refused_claims AS
+        WITH claims AS (
+            SELECT player_key AS account_key, twin_key, any_value(guest_id) AS id FROM events
+            WHERE player_key IS NOT NULL AND twin_key IS NOT NULL GROUP BY player_key, twin_key
+        )
+        SELECT account_key, id FROM claims ANTI JOIN guests USING (account_key, twin_key)
+    """)
+    query = (
+        "SELECT account_key, list(id ORDER BY id) FROM refused_claims WHERE account_key BETWEEN ? AND ? GROUP BY ALL"
+    )
+    return dict(history.db.execute(query, chunk).fetchall())

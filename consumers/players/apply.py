@@ -49,6 +49,8 @@ def apply(player: Player, event: Event, rules: Rules, unusable: dict[str, int]) 
         effect = rules.effect(name, properties)
         if session:
             note(session, name, properties, effect.signal, time == session.end)
+        if effect.attempt:
+            effect.attempt.count_unusable(name, properties, unusable)
         if effect.firsts or effect.steps:
             _reach(player, effect, time)
         if effect.additions:

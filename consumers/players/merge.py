@@ -65,14 +65,14 @@ def _joined(sessions: list[Session], rules: Rules) -> list[Session]:
 def _merge_pasts(merged: Player, first: Player, second: Player, rules: Rules) -> None:
     """The second's folded sessions are numbered after the first's."""
     before = first.past.sessions
-    merged.past = _added(first.past, second.past, rules.churn_after) if second.past.sessions else first.past
+    merged.past = join_pasts(first.past, second.past, rules.churn_after) if second.past.sessions else first.past
     merged.activated_in = [
         own or (other and before + other) for own, other in zip(first.activated_in, second.activated_in, strict=True)
     ]
 
 
-def _added(first: SessionStats, second: SessionStats, churn_after: int) -> SessionStats:
-    """Exact where the second began after the first had ended, on a later day."""
+def join_pasts(first: SessionStats, second: SessionStats, churn_after: int) -> SessionStats:
+    """Join the folded sessions of two ids. It is exact if one began after the other had ended, on a later day."""
     older, newer = sorted((first, second), key=lambda past: past.end)
     between, fading = max(newer.start - older.end, 0), (older.end - newer.end) / churn_after
     start = min(first.start, second.start)

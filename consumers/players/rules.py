@@ -10,6 +10,7 @@ from consumers.players.features import Additions, Features
 from consumers.players.nested import property_names
 from consumers.players.player import Player
 from consumers.players.signals import Signal, Signals
+from consumers.players.steps import StepCheck
 from consumers.players.valuation import Valuation
 from schemas.events import Properties
 from schemas.game import Game
@@ -23,6 +24,8 @@ class EventEffect(Struct, frozen=True):
     steps: list[tuple[int, int, int]]
     """Those that it counts towards: the threshold, its place in `Player.progress`, and its `times`."""
     additions: Additions | None
+    attempt: StepCheck | None
+    """It is set if the event is an attempt at a step of `[progress]`."""
     signal: Signal | None
 
 
@@ -50,6 +53,7 @@ class Rules:
         """Each threshold with `times`: its place in `Player.reached`, that in `Player.progress`, and its `times`."""
         self.features = Features(game.all_features().values(), self._conditions)
         self.valuation = Valuation(game, self._conditions) if game.value else None
+        self._step_check = StepCheck(game.progress, self._conditions) if game.progress else None
         self._signals = Signals(game, self._conditions)
         self._effects: dict[int, EventEffect] = {}
 
@@ -87,10 +91,12 @@ class Rules:
         if len(self._effects) >= 4 * REMEMBERED:
             self._effects.clear()
         matched = [index for index, mask in enumerate(self._masks) if met & mask == mask]
+        check = self._step_check
         effect = self._effects[met] = EventEffect(
             [index for index in matched if index not in self._steps],
             [self._steps[index] for index in matched if index in self._steps],
             self.features.additions(met),
+            check if check and met & check.mask == check.mask else None,
             self._signals.of(met),
         )
         return effect

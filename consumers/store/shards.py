@@ -7,7 +7,7 @@ from dataclasses import field as default
 import msgspec
 from msgspec import Struct, field
 
-from consumers.players.links import LinkState
+from consumers.players.links import LinkState, is_empty_link
 from consumers.players.player import Player
 from consumers.players.rules import Rules
 from consumers.players.timeline import GameTimeline
@@ -64,6 +64,8 @@ class ShardState(Struct):
                 self.finished += sign
             elif not sessions:
                 self.new += sign
+        elif player.account and is_empty_link(player):
+            self.refused_links += sign
         elif player.account:
             self.aliases += sign
         elif player.excluded:

@@ -49,9 +49,10 @@ def interrupt(pipeline, plays, monkeypatch, step):
     def failing(*_, **__):
         raise Interrupted
 
-    with monkeypatch.context() as patched, pytest.raises(Interrupted):
+    with monkeypatch.context() as patched:
         patched.setattr(step, failing)
-        load(pipeline, plays)
+        with pytest.raises(Interrupted):
+            load(pipeline, plays)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -43,7 +43,7 @@ def test_a_rebuild_gives_every_player_that_the_worker_built(make_pipeline, seed)
     random, shards = Random(seed), 1 + seed % 3
     (game, keys), pipeline = random_game(random), make_pipeline(shards=shards)
     rebuild(pipeline.system, game.model_copy(update={"name": pipeline.game.name}))
-    # Play that may be a guest's or an account's cannot be told apart live, once one spelling has been sent all three ways.
+    # The law does not hold for a spelling that is sent as an account, as a guest, and as either.
     records = [
         each
         for each in random_records(random, keys, 150)
@@ -71,7 +71,10 @@ def test_a_rebuild_gives_every_player_that_the_worker_built(make_pipeline, seed)
     assert bool(totals.timeline.clock) == ticks
     assert totals.counts.duplicate == 20
     rebuilt = rebuild(pipeline.system)
-    assert stored(pipeline) == live
+    found = stored(pipeline)
+    assert found.keys() == live.keys()
+    for name, player in live.items():
+        assert found[name] == player
     for total in ("players", "sessions", "new", "finished", "aliases", "excluded", "refused_links"):
         assert getattr(rebuilt, total) == getattr(totals, total), total
 

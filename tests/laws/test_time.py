@@ -115,7 +115,10 @@ def test_a_gap_of_a_segment_censors_only_the_sessions_that_ended_with_its_value(
     pipeline.send(*(event(player, 0, platform=player) for player in ("ios", "pc")))
     pipeline.send(event("moved", 0, platform="ios"), event("moved", 4, platform="pc"), event("fresh", 20))
     pipeline.tick(20, dark).work()
-    assert [label.player for label in pipeline.labels()] == [player_key("pc")]
+    assert [(each.player, each.past.end) for each in pipeline.labels()] == [
+        (player_key("pc"), at(0)),
+        (player_key("moved"), at(4)),
+    ]
     assert [(pipeline.risk(each)["state"], pipeline.risk(each)["stale"]) for each in ("ios", "pc")] == [
         ("active", True),
         ("churned", False),

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from tempfile import NamedTemporaryFile
 
 from consumers.archive import SENT_COLUMNS, Link, Tombstone
 from consumers.history.players import build_players
@@ -28,12 +29,14 @@ def archive_records(archive, records, **options):
         for record in records
     ]
     types = SENT_COLUMNS | {"time": "BIGINT", "received": "BIGINT"}
-    with archive.connect() as db:
+    with archive.connect() as db, NamedTemporaryFile("w") as file:
+        file.writelines(f"{json.dumps(row)}\n" for row in rows)
+        file.flush()
         db.execute(
             f"""CREATE TABLE sent AS
             SELECT * REPLACE (make_timestamptz(time) AS time, make_timestamptz(time) AS received)
-            FROM (SELECT unnest(from_json($rows, '{json.dumps([types])}'), recursive := true))""",
-            {"rows": json.dumps(rows)},
+            FROM read_json($path, format = 'newline_delimited', columns = {types})""",
+            {"path": file.name},
         )
         return archive.add_events(db, "sent", horizon=8 * DAY, **options)
 
@@ -115,6 +118,9 @@ class Reference:
             players[account].guests[address(spelling)] = (
                 LinkState.LINKED if guest == spelling else LinkState.LINKED_TWIN
             )
+        for record in (record for own in self.records.values() for record in own):
+            if "player_id" in record and "guest_id" in record:
+                players[record["player_id"]].guests.setdefault(address(record["guest_id"]), LinkState.REFUSED)
         for player in players.values():
             player.sent_as = self.sent_as(player)
         return players

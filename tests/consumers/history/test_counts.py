@@ -249,7 +249,7 @@ def test_a_value_that_is_no_step_is_counted_as_missing(make_pipeline):
     pipeline = make_pipeline("[progress]")
     pipeline.send(*(event("p", 0, level=level) for level in ("3", 3.0, 2.5, -1, "boss", limits.STEPS + 1))).work()
     assert [(each.step, each.attempts) for each in analytics(pipeline).funnel().steps] == [(3, 2)]
-    assert pipeline.rebuild().totals().unusable == {"level": 4}
+    assert pipeline.totals().unusable == pipeline.rebuild().totals().unusable == {"level": 4}
 
 
 def test_small_groups_count_as_other_and_any_group_can_be_the_baseline(make_pipeline, monkeypatch):

@@ -83,22 +83,17 @@ def check_missing_values_and_steps(history, reference, players):
         for event in plays(reference, player_id):
             inner = [(each["name"], event.properties | (each.get("properties") or {})) for each in event.inner or ()]
             for name, properties in [(event.name, event.properties), *inner]:
-                if name not in history.game.ignore and (
-                    found := attempt(history.game.progress, name, properties, unusable)
-                ):
+                if name not in history.game.ignore and (found := attempt(history.game.progress, name, properties)):
                     attempts[player_key(player_id), *found] += 1
     assert Counter(history.db.execute("FROM steps").fetchall()) == attempts
     assert missing_values(history) == unusable
 
 
-def attempt(progress, name, properties, unusable):
+def attempt(progress, name, properties):
     """Return the step, the number of attempts and whether it was completed, if the event is an attempt."""
 
-    def whole(key, value, largest):
-        if isinstance(found := number(value), int) and 0 <= found <= largest:
-            return found
-        unusable[key] += 1
-        return None
+    def whole(value, largest):
+        return found if isinstance(found := number(value), int) and 0 <= found <= largest else None
 
     conditions = Conditions()
     tried, completed = conditions.mask(progress), conditions.mask(progress, progress.completed)
@@ -107,11 +102,11 @@ def attempt(progress, name, properties, unusable):
     if met & tried != tried or value is None:
         return None
     places = {plain(step): place for place, step in enumerate(progress.steps)}
-    step = places.get(plain(value)) if places else whole(progress.property, value, limits.STEPS)
+    step = places.get(plain(value)) if places else whole(value, limits.STEPS)
     if step is None:
         return None
     total = properties.get(progress.attempts)
-    count = 1 if total is None else whole(progress.attempts, total, limits.LARGEST_NUMBER) or 0
+    count = 1 if total is None else whole(total, limits.LARGEST_NUMBER) or 0
     return step, min(count, 2**32 - 1), progress.completed is not None and met & completed == completed
 
 

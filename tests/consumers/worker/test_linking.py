@@ -9,7 +9,7 @@ from consumers.log import Entry
 from consumers.log.partitioning import owning_shard
 from consumers.worker.loop import Worker
 from schemas import limits
-from tests.support.pipeline import event, guest_event, in_doubt, link, players_of
+from tests.support.pipeline import at, event, guest_event, in_doubt, link, players_of
 
 SHARDS = pytest.mark.parametrize("shards", [1, 3])
 
@@ -89,12 +89,14 @@ def test_an_account_takes_no_more_guests_than_the_limit(make_pipeline):
 
 
 def test_a_link_of_any_age_joins_folded_pasts(make_pipeline):
-    definition = '[activations]\nhinted = { event = "hint" }\nthrice = { times = 3 }'
+    definition = (
+        'feed.trust = [{ from = 2024-01-01 }]\n[activations]\nhinted = { event = "hint" }\nthrice = { times = 3 }'
+    )
     guest, account = [guest_event("phone", 0), guest_event("phone", 2)], [event("ann", 12, "hint"), event("ann", 13)]
-    pipeline = make_pipeline(definition, shards=2).send(*guest, *account).tick(30).work().rebuild()
+    pipeline = make_pipeline(definition, shards=2).send(*guest, *account).work().rebuild(clock=at(30))
     merged = pipeline.send(link("phone", "ann", 12)).work().player("ann")
     one = [each | {"player_id": "ann", "guest_id": None} for each in guest + account]
-    whole = make_pipeline(definition).send(*one).tick(30).work().rebuild().player("ann")
+    whole = make_pipeline(definition).send(*one).work().rebuild(clock=at(30)).player("ann")
     assert (merged.past.sessions, merged.past.start, merged.past.end) == (4, whole.past.start, whole.past.end)
     assert (merged.past.days, merged.past.idle, merged.past.lapses) == (4, whole.past.idle, 1)
     assert merged.activated_in[0] == whole.activated_in[0]
