@@ -1,4 +1,4 @@
-"""A game on the test broker and a Redis, with real Onemore processes and a teller of the story."""
+"""A game on the test broker, a Redis and an archive, with real Onemore processes and a teller of the story."""
 
 import signal
 import threading
@@ -7,14 +7,11 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from kafka import KafkaAdminClient
 from prometheus_client.parser import text_string_to_metric_families
 
-from consumers.log.kafka.log import KafkaLog
-from consumers.store.keys import GameKeys
-from consumers.store.lease import Lease
-from consumers.store.models import next_tick, read_trainer_state
+from consumers.store.lease import is_rebuilding, rebuild_lease
+from consumers.store.models import read_position
 from consumers.store.shards import read_states
-from consumers.store.totals import read_totals
 from schemas.problems import Unavailable
-from tests.faults.story import RULES, entries, state
+from tests.faults.story import RULES, entries
 from tests.support.needs import eventually
 from tests.support.pipeline import Pipeline
 from tests.support.processes import Service, onemore
@@ -45,8 +42,16 @@ def shares(admin, group):
     return sorted(sum(len(topic["partitions"]) for topic in assigned) for assigned in assignments)
 
 
+def stops(service, *, saying):
+    eventually(lambda: service.process.poll() is not None, "the process to stop")
+    assert service.process.returncode == 1
+    assert all(words in service.output for words in saying), service.output
+
+
 class Rig(ExitStack):
-    def __init__(self, name, broker, redis_url, folder, story):
+    """While no process with the trainer role runs, the test's own thread archives."""
+
+    def __init__(self, name, broker, redis_url, folder, story, archive=None):
         super().__init__()
         self.name, self.story, self.told, self.folder = name, story, 0, folder
         self.topic, self.group = f"onemore.{name}.events", f"onemore.{name}.workers"
@@ -56,50 +61,65 @@ class Rig(ExitStack):
             "ONEMORE_GAME": str(self.definition),
             "ONEMORE_KAFKA": broker.servers,
             "ONEMORE_REDIS": redis_url,
+            "ONEMORE_ARCHIVE": str(archive or folder / "archive"),
             "ONEMORE_DATA": str(folder / "data"),
             "ONEMORE_KAFKA_SESSION_TIMEOUT": "2s",
         }
-        self.log = KafkaLog(broker.servers, name, SHARDS)
-        self.pipeline = self.enter_context(Pipeline(name, RULES, redis_url, folder, SHARDS, self.log))
-        self._held = self.enter_context(ExitStack())
+        self._trainers = []
+        self.open()
+        self.rebuilds_held = self.enter_context(ExitStack())
         self.admin = self.enter_context(closing(KafkaAdminClient(bootstrap_servers=broker.servers)))
+
+    def open(self):
+        """Open the game, or open it again after its topic has been deleted."""
+        redis, kafka, archive = (self.env[f"ONEMORE_{part}"] for part in ("REDIS", "KAFKA", "ARCHIVE"))
+        self.pipeline = self.enter_context(Pipeline(self.name, RULES, redis, self.folder, SHARDS, kafka, archive))
+        self.log = self.pipeline.log
+        self.generation = 1
+        """Ticks name it. It is kept here so that the story can go on while Redis is down."""
 
     @property
     def store(self):
-        return self.pipeline.namespace.refresh()
-
-    def reopen(self):
-        """After a rebuild from another log."""
-        self.pipeline = self.enter_context(
-            Pipeline(self.name, RULES, self.env["ONEMORE_REDIS"], self.folder, SHARDS, self.log)
-        )
+        store = self.pipeline.store
+        self.generation = store.identity.generation
+        return store
 
     def start(self, *roles, **env):
         arguments = [part for role in roles for part in ("--role", role)]
         service = Service("serve", *arguments, env=self.env | env)
         self.push(service.__exit__)
         self.callback(service.kill)  # Tests of a clean shutdown ask for one themselves.
+        if "trainer" in roles or not roles:
+            self._trainers.append(service)
         return service
 
     def run(self, *arguments, expect=0, **env):
         return onemore(*arguments, expect=expect, env=self.env | env)
 
-    def hold_the_clock(self):
-        """As an import does, which also keeps a trainer from spending the test's time on rankings and snapshots."""
-        lease = Lease(self.store.server, GameKeys(self.name), "clock", task=True)
-        self._held.enter_context(lease.held("The clock is taken."))
-        return lease
+    def hold_rebuilds(self):
+        """Take their lease, so that no rebuild can hide a fault and no snapshot takes the test's time."""
+        namespace = self.pipeline.namespace
+        self.rebuilds_held.enter_context(rebuild_lease(namespace.server, namespace.keys).held("a rebuild"))
 
-    def rebuild(self):
-        self._held.close()
-        self.run("rebuild")
+    def rebuild(self, *options):
+        self.rebuilds_held.close()
+        self.run("rebuild", *options)
+        assert self.store.identity.generation > 1
+
+    def wait_for_generation(self, number):
+        def is_live():
+            with suppress(Unavailable):
+                store = self.store
+                return store.identity.generation >= number and not is_rebuilding(store.server, store.keys)
+
+        eventually(is_live, f"generation {number}", timeout=180)
 
     def next_act(self):
         self.told += 1
         return self.story.acts[self.told - 1]
 
     def send(self, lines):
-        self.log.append(list(entries(lines, SHARDS)))
+        self.log.append(list(entries(lines, SHARDS, self.generation)))
 
     def wait_for_leaders(self):
         """Until every partition takes a write. The story's first tick may be written any number of times."""
@@ -118,7 +138,7 @@ class Rig(ExitStack):
             self.drain()
 
     def tell_here(self, acts=1):
-        """With a worker in this thread that joins no group."""
+        """With an archiver in this thread, and a worker that joins no group."""
         for _ in range(acts):
             self.send(self.next_act())
             self.pipeline.work(shared=False)
@@ -148,17 +168,24 @@ class Rig(ExitStack):
         return {partition: each.position for partition, each in read_states(self.store, range(SHARDS)).items()}
 
     def lag(self):
-        offset_ranges = self.log.offset_ranges()
-        return read_totals(self.store, offset_ranges).lag(offset_ranges)
+        """That of the workers."""
+        return self.pipeline.totals().worker_lag(self.log.offset_ranges())
 
     def drain(self):
         # What a record causes is written before that record commits, so an end that stays put is the true one.
         drained = None
-        while (offset_ranges := self.log.offset_ranges()) != drained:
-            drained = offset_ranges
-            eventually(
-                lambda ends=offset_ranges: not read_totals(self.store, ends).lag(ends), "the workers to catch up"
-            )
+        while (ends := self.log.offset_ranges()) != drained:
+            drained, totals = ends, self.pipeline.totals
+            eventually(lambda ends=ends, totals=totals: not totals().worker_lag(ends), "the workers to catch up")
+            if totals().lag(ends) and all(each.process.poll() is not None for each in self._trainers):
+                self.pipeline.archive()
+            eventually(lambda ends=ends, totals=totals: not totals().lag(ends), "the archiver to catch up")
+
+    def wait_for_trainer(self):
+        def is_behind():
+            return self.pipeline.totals().trainer_is_behind(read_position(self.store), self.pipeline.game)
+
+        eventually(lambda: not is_behind(), "the trainer")
 
     def members(self):
         return shares(self.admin, self.group)
@@ -167,28 +194,36 @@ class Rig(ExitStack):
         eventually(lambda: self.members() == sorted(sizes), f"the group to divide the partitions as {sizes}")
 
     def state(self):
-        return state(self.store, self.log.offset_ranges())
+        return self.pipeline.dump()
 
     def assert_as_without_faults(self, *, trained=False, retried=False):
         """`retried` allows for more duplicates: a write that got no answer may have landed."""
         self.drain()
         if trained:
-            eventually(lambda: next_tick(self.store, read_trainer_state(self.store).position) is None, "the trainer")
+            self.wait_for_trainer()
         wanted = (self.story.trained if trained else self.story.untrained)[self.told]
         if retried:
             counts = wanted["counts"]
-            more = max(self.state()["counts"]["duplicate"] - counts["duplicate"], 0)
+            more = max(self.pipeline.totals().counts.duplicate - counts["duplicate"], 0)
             wanted = wanted | {"counts": counts | {name: counts[name] + more for name in ("received", "duplicate")}}
-        with suppress(AssertionError):  # The trainer trims lessons a moment after it commits.
-            eventually(lambda: self.state() == wanted, "", timeout=5 * trained)
         self.assert_state(wanted)
 
     def assert_as_rebuilt(self):
         self.assert_state(self.story.rebuilt(self.story.acts[: self.told]))
 
     def assert_state(self, wanted):
-        for part, found in self.state().items():
-            assert found == wanted[part], (part, found, wanted[part]) if part == "counts" else part
+        assert_same(self.state(), wanted)
+
+
+def assert_same(found, wanted):
+    """Compare the parts of a state that `wanted` has, and show only what differs."""
+    for part, value in wanted.items():
+        one, other = found[part], value
+        if one != other and isinstance(one, dict):
+            key = next(key for key in [*one, *other] if one.get(key) != other.get(key))
+            part, one, other = f"{part}[{key!r}]", one.get(key), other.get(key)
+        if one != other:
+            raise AssertionError(f"{part}: {one!s:.1500} is not {other!s:.1500}")
 
 
 @contextmanager

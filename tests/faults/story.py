@@ -1,8 +1,11 @@
 """One seeded log that every fault is tried on, and what it comes to when nothing goes wrong.
 
-It is told in acts of a week. As the live clock does, a teller lets the workers finish one act before the next tick,
-so the records that an act leaves away from home, all on its last day, are forwarded in time. So are links,
-and the events of guests who have linked.
+It is told in acts of a week. As the live clock does, a teller lets the workers and the archiver finish one act before
+the next tick. So the records that an act leaves away from home, all on its last day, are forwarded in time, and so are
+its links.
+
+A link or an erasure changes the training rows of the past. The story has each before any of those rows can be learned,
+so that the models do not depend on how far the trainer had come, and can be compared bit for bit.
 """
 
 import json
@@ -17,15 +20,18 @@ from consumers.log.partitioning import digest, owning_shard
 from consumers.worker import control
 from schemas.events import guest_twin
 from schemas.times import DAY, parse_time
-from service.importer.rebuild import rebuild
 from service.simulate import definition, events
-from tests.support.pipeline import START, Pipeline, at, dump
+from tests.support.pipeline import START, Pipeline, at
 
 ACTS, DAYS = 7, 7
+UNLEARNED_ACTS = 2
+"""The ticks of the first acts hold learning back, and the erasures fall in the last of them."""
 RULES = definition("puzzle").read_text().replace('name = "puzzle"\n', "", 1)
 ERASED = "p3"
-ERASED_ON = 4 * DAYS - 1
+ERASED_ON = UNLEARNED_ACTS * DAYS - 1
 """The day on which another player, who has left by then, is erased by their guest id."""
+MODELS = ("learned", "days")
+"""The parts of a state that only a trainer moves."""
 
 
 class Line(NamedTuple):
@@ -36,13 +42,14 @@ class Line(NamedTuple):
     astray: int = 0
     """How many partitions from its home it is written."""
     sound: bool = False
-    """Whether it is an event that is well formed and on time."""
+    """Whether it is an event that is well formed."""
 
 
-def entries(lines, shards, epoch=0):
+def entries(lines, shards, generation=1):
     for kind, value, player, astray, _ in lines:
         if kind == "tick":
-            yield from control.tick_entries(control.Tick(value, shards, epoch))
+            hold = 1 if value < at(UNLEARNED_ACTS * DAYS) else None
+            yield from control.tick_entries(control.Tick(value, shards, generation, hold=hold))
         else:
             yield Entry((owning_shard(player or "", shards) + astray) % shards, value, player, kind)
 
@@ -58,8 +65,7 @@ def _write():
         copies = chance.choices([0, 1, 2], [10, 9, 1])[0]
         if not copies:
             del event["id"]
-        spoiled = chance.choices([{}, {"name": ""}, {"time": at(day - 20)}], [98, 1, day > 0])[0]
-        spoiled = spoiled if "name" in event else {}
+        spoiled = chance.choices([{}, {"name": ""}, {"time": "yesterday"}], [98, 1, 1])[0] if "name" in event else {}
         misrouted = day % DAYS == DAYS - 1 and player != ERASED
         value = json.dumps(event | spoiled).encode()
         for _ in range(copies or 1):
@@ -67,8 +73,9 @@ def _write():
     for day in days:
         day.insert(len(day) // 2 + 1, Line("event", b"\xff"))
     days[10].append(Line("erasure", control.encode(control.Erasure(digest(ERASED), at(11))), ERASED))
-    guest = f"guest-{min(each for each in gone & logins.keys() if int(each[1:]) % 8)}"
-    days[ERASED_ON].append(Line("erasure", control.encode(control.Erasure(digest(guest), at(ERASED_ON + 1))), guest))
+    guest = f"guest-{min(each for each in gone & logins.keys() if logins[each] < DAYS and int(each[1:]) % 4)}"
+    erasure = control.Erasure(digest(guest), at(ERASED_ON + 1), guest=True)
+    days[ERASED_ON].append(Line("erasure", control.encode(erasure), guest_twin(guest)))
     return [[line for day in days[start : start + DAYS] for line in day] for start in range(0, len(days), DAYS)]
 
 
@@ -77,12 +84,12 @@ def _day(event):
 
 
 def _with_guests(play, logins):
-    """Every fourth player is a guest until the end of their first act. Some of those then share their device."""
-    chance = random.Random(2)
+    """Half of those who begin in an act's last three days are guests until its end. Some then share their device."""
+    chance, began = random.Random(2), {}
     for event in play:
         account, day = event.pop("player_id"), _day(event)
         number, last_day, ids = int(account[1:]), day % DAYS == DAYS - 1, {"player_id": account}
-        if number % 4 == 0:
+        if number % 2 == 0 and began.setdefault(account, day) % DAYS >= DAYS - 3:
             guest = {"guest_id": f"guest-{account}"}
             if account not in logins:
                 logins[account] = day // DAYS * DAYS + DAYS - 1
@@ -91,52 +98,43 @@ def _with_guests(play, logins):
                 ids = guest
             elif last_day:
                 ids = chance.choice([ids, guest, ids | guest if day == logins[account] else guest])
-        elif number % 8 == 1 and last_day and logins.get(f"p{number - 1}", day) < day:
+        elif number % 4 == 1 and last_day and logins.get(f"p{number - 1}", day) < day:
             ids |= {"guest_id": f"guest-p{number - 1}"}
         yield ids | event
 
 
-def state(store, partitions):
-    found = dump(store, partitions)
-    return found | {"days": {day: counts.to_bytes() for day, counts in found["days"].items()}}
-
-
 class Story:
-    """`untrained[n]` and `trained[n]` are the states after n acts, with one shard of the embedded log and no fault."""
+    """`trained[n]` is the state after n acts, with one shard of the embedded log and no fault.
+
+    `untrained[n]` is the same without the models.
+    """
 
     def __init__(self, redis_url, folder):
         self.acts, self._redis_url, self._folder = _write(), redis_url, folder
-        self.untrained, self.trained = (self._tell(name, redis_url, folder / name) for name in ("untrained", "trained"))
+        self.trained, self.untrained = {}, {}
+        with self._pipeline() as pipeline, threadpool_limits(1):
+            for told, act in enumerate(self.acts, 1):
+                pipeline.log.append(list(entries(act, 1)))
+                self.trained[told] = pipeline.work().train().dump()
+                self.untrained[told] = {part: each for part, each in self.trained[told].items() if part not in MODELS}
         last = self.trained[ACTS]
         assert last["counts"]["duplicate"] > 100
         assert len(last["counts"]["by_reason"]) >= 3
         assert last["learned"].version > 20
-        assert len(self.untrained[ACTS]["lessons"]) == last["learned"].lessons > 500
-        assert last["ids"][0] > 50
-        assert last["ids"][1] > 2
-        assert len(self.trained[3]["players"].keys() - self.trained[4]["players"].keys()) == 1
-        assert ERASED in self.trained[1]["players"]
+        assert min(len(last["labels"]), len(last["intervals"])) > 500
+        assert last["ids"][0] > 40
+        assert last["ids"][1] > 0
+        assert len(self.trained[1]["players"].keys() - self.trained[2]["players"].keys() - {ERASED}) == 1
         assert self.trained[1]["players"][ERASED] != last["players"].get(ERASED)
 
     def rebuilt(self, acts):
-        """The state after a rebuild, which learns these acts in order of time, with ticks of its own."""
-        name = f"story-{uuid.uuid4().hex}"
-        with Pipeline(name, RULES, self._redis_url, self._folder / name) as pipeline, threadpool_limits(1):
-            # Kafka keeps an erased player's records, and a rebuild counts each by its own fault.
-            pipeline.log.redact = pipeline.log.rewrite = lambda *_: None
+        """The state after a rebuild, which learns these acts with ticks of its own."""
+        with self._pipeline() as pipeline, threadpool_limits(1):
             for act in acts:
                 pipeline.log.append(list(entries(act, 1)))
                 pipeline.work()
-            rebuild(pipeline.game, pipeline.store.server, pipeline.log, shards=None, force=False, progress=lambda *_: 0)
-            return state(pipeline.follow().store, [0])
+            return pipeline.rebuild().dump()
 
-    def _tell(self, name, redis_url, folder):
-        states = {}
-        with Pipeline(f"story-{name}", RULES, redis_url, folder) as pipeline, threadpool_limits(1):
-            for told, act in enumerate(self.acts, 1):
-                pipeline.log.append(list(entries(act, 1)))
-                pipeline.work()
-                if name == "trained":
-                    pipeline.train()
-                states[told] = state(pipeline.store, [0])
-        return states
+    def _pipeline(self):
+        name = f"story-{uuid.uuid4().hex}"
+        return Pipeline(name, RULES, self._redis_url, self._folder / name)
