@@ -85,7 +85,7 @@ class _Grower:
         self._y, self._width = y, x.shape[1]
         self._z = np.column_stack([x, np.ones(len(y)), y])
         self._smallest_leaf = max(4, len(y) // MOST_LEAVES)
-        self._flat_enough = 0.05 * y.std()
+        self._flat_enough = 0.05 * float(y.std())
         self._edges = [_edges(column) for column in x.T]
         bins = [k * BINS + np.searchsorted(edges, x[:, k]) for k, edges in enumerate(self._edges)]
         self._bins = np.column_stack(bins)
