@@ -6,13 +6,14 @@ of `Linker`, and neither changes a link that stands, so a rebuild never moves a 
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from consumers.archive import Archive, Conflict, Link
 from consumers.archive.engine import Connection, load
-from consumers.log.partitioning import address, digest_in, key_of_digest, twin_digest
+from consumers.log.partitioning import address, addresses, digest_in, key_of_digest, twin_digest
+from consumers.runtime.collector import collector_paused
 from schemas import limits
 
 _CLAIMS_AT_ONCE = 200_000
@@ -34,7 +35,7 @@ _UNDECIDED = f"""
     WITH pairs AS (
         SELECT guest_key, twin_key, player_key AS account_key,
             any_value(guest_id) AS guest_id, any_value(player_id) AS account_id, epoch_us(min(time)) AS time
-        FROM events ANTI JOIN ({STANDING_LINKS}) USING (twin_key)
+        FROM unsettled ANTI JOIN ({STANDING_LINKS}) USING (twin_key)
         WHERE player_key IS NOT NULL AND guest_key IS NOT NULL
         GROUP BY guest_key, twin_key, player_key
     )
@@ -87,11 +88,15 @@ class Linker:
     `accounts` holds the keys that have been sent as accounts. It and the links need only cover the ids of the claims.
     """
 
-    def __init__(self, standing: Iterable[tuple[int, int]], accounts: Collection[int]) -> None:
-        """Each standing link is given by the key of its guest's twin and the key of its account."""
+    def __init__(self, standing: Iterable[tuple[int, int, int]], accounts: Collection[int]) -> None:
+        """Each standing link is given by its `guest_key`, `twin_key` and `account_key`."""
         self._accounts = accounts
-        self.owners = dict(standing)
+        self._linked: set[int] = set()
+        self.owners: dict[int, int] = {}
         """The key of each guest's account, by the key of the guest's twin."""
+        for guest, twin_key, account in standing:
+            self._linked.add(guest)
+            self.owners[twin_key] = account
         self._guests = Counter(self.owners.values())
 
     def has_guests(self, guest: bytes) -> bool:
@@ -101,32 +106,43 @@ class Linker:
 
     def accept(self, claim: Claim) -> Link | None:
         """Return the link that a claim makes, or None if the rules refuse it."""
-        guest, account = key_at(claim.guest), key_at(claim.account)
-        twin = twin_digest(digest_in(claim.guest))
-        twin_key = key_of_digest(twin)
+        guest, twin_key, account = key_at(claim.guest), twin_key_at(claim.guest), key_at(claim.account)
         is_twin = claim.twin or guest in self._accounts
-        if twin_key in self.owners or self._guests[account] >= limits.GUESTS:
+        if not self.allows(guest, twin_key, account, is_twin=is_twin):
             return None
+        return Link(_twin_address(claim.guest) if is_twin else claim.guest, claim.account, claim.time, twin_key)
+
+    def allows(self, guest: int, twin_key: int, account: int, *, is_twin: bool) -> bool:
+        """Say whether the rules allow a link between these keys, and if they do, remember it."""
+        guests = self._guests.get(account, 0)
+        if twin_key in self.owners or guests >= limits.GUESTS:
+            return False
         if not is_twin and (guest == account or guest in self._guests):
-            return None
-        if account not in self._accounts and twin_key_at(claim.account) in self.owners:
-            return None
-
+            return False
+        if account in self._linked and account not in self._accounts:
+            return False
         self.owners[twin_key] = account
-        self._guests[account] += 1
-        guest_address = claim.guest.removesuffix(digest_in(claim.guest)) + twin if is_twin else claim.guest
-        return Link(guest_address, claim.account, claim.time, twin_key)
+        self._guests[account] = guests + 1
+        if not is_twin:
+            self._linked.add(guest)
+        return True
 
 
-def settle_claims(archive: Archive) -> int:
+def _twin_address(place: bytes) -> bytes:
+    return place.removesuffix(digest_in(place)) + twin_digest(digest_in(place))
+
+
+def settle_claims(archive: Archive, after_batch: int | None = None) -> int:
     """Decide the claims in `events` whose guest has no link yet, and return the number of links that this adds.
 
-    It commits a bounded number at a time, earliest first, so a call that is interrupted can simply be repeated.
+    It commits a bounded number at a time, earliest first, so a call that is interrupted can simply be repeated. A caller
+    that has settled the claims up to some batch already may pass it as `after_batch`.
     """
     added = 0
     while True:
         with archive.read() as reading, suppress(Conflict):
             db, last_link = reading.db, reading.last_link
+            reading.attach_events("unsettled", after_batch=after_batch)
             db.execute(f"CREATE TEMP TABLE undecided AS {_UNDECIDED}")
             [(count,)] = db.execute("SELECT count(*) FROM undecided").fetchall()
             if not count:
@@ -134,22 +150,34 @@ def settle_claims(archive: Archive) -> int:
             named = "SELECT unnest([guest_key, account_key]) FROM undecided"
             accounts = {key for (key,) in db.execute(f"{_ACCOUNTS} AND player_key IN ({named})").fetchall()}
             standing = db.execute(f"""
-                SELECT twin_key, account_key FROM ({STANDING_LINKS})
+                SELECT guest_key, twin_key, account_key FROM ({STANDING_LINKS})
                 WHERE account_key IN ({named}) OR guest_key IN ({named})
             """).fetchall()
             linker = Linker(standing, accounts)
             for first in range(1, count + 1, _CLAIMS_AT_ONCE):
-                links = [link for claim in _undecided(db, first) if (link := linker.accept(claim))]
-                new = archive.add_links(links, after=last_link)
+                with collector_paused():
+                    new = archive.add_links(_decide(db, linker, accounts, first), after=last_link)
                 added += new
                 last_link += new
             return added
 
 
-def _undecided(db: Connection, first: int) -> Iterator[Claim]:
-    query = "SELECT guest_id, account_id, time FROM undecided WHERE place >= $first AND place < $end ORDER BY place"
-    for guest_id, account_id, time in db.execute(query, {"first": first, "end": first + _CLAIMS_AT_ONCE}).fetchall():
-        yield Claim(address(guest_id), address(account_id), time)
+def _decide(db: Connection, linker: Linker, accounts: Collection[int], first: int) -> list[Link]:
+    """Return the links that a bounded number of undecided claims make, from the one in this place on."""
+    query = """
+        SELECT guest_key, twin_key, account_key, guest_id, account_id, time FROM undecided
+        WHERE place >= $first AND place < $end ORDER BY place
+    """
+    claims = db.execute(query, {"first": first, "end": first + _CLAIMS_AT_ONCE}).fetchall()
+    allowed = [claim for claim in claims if linker.allows(*claim[:3], is_twin=claim[0] in accounts)]
+    if not allowed:
+        return []
+    guest_keys, twin_keys, _, guest_ids, account_ids, times = zip(*allowed, strict=True)
+    guests = [
+        _twin_address(place) if key in accounts else place
+        for key, place in zip(guest_keys, addresses(guest_ids), strict=True)
+    ]
+    return list(map(Link, guests, addresses(account_ids), times, twin_keys))
 
 
 def record_accepted(archive: Archive, claims: Sequence[Claim]) -> list[Claim]:
@@ -159,11 +187,10 @@ def record_accepted(archive: Archive, claims: Sequence[Claim]) -> list[Claim]:
     """
     if not claims:
         return []
-    keys = {key_at(place) for claim in claims for place in (claim.guest, claim.account)}
+    places = {place for claim in claims for place in (claim.guest, claim.account)}
     while True:
         with archive.read() as reading, suppress(Conflict):
-            addresses = [place for claim in claims for place in (claim.guest, claim.account)]
-            links = standing_links(reading.db, keys, set(map(twin_key_at, addresses)))
+            links = standing_links(reading.db, set(map(key_at, places)), set(map(twin_key_at, places)))
             # The workers have said who is a twin, so `events` is searched only for the ids that have both roles.
             guests = {link.twin_key for link in links} | {twin_key_at(claim.guest) for claim in claims}
             doubtful = {key_at(claim.account) for claim in claims if twin_key_at(claim.account) in guests}
@@ -179,7 +206,8 @@ def record_accepted(archive: Archive, claims: Sequence[Claim]) -> list[Claim]:
 
 
 def linker_over(links: Iterable[Link], accounts: Collection[int]) -> Linker:
-    return Linker(((link.twin_key, key_at(link.account_address)) for link in links), accounts)
+    standing = ((key_at(link.guest_address), link.twin_key, key_at(link.account_address)) for link in links)
+    return Linker(standing, accounts)
 
 
 def standing_links(db: Connection, accounts: Collection[int], twins: Collection[int]) -> list[Link]:

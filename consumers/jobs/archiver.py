@@ -6,8 +6,8 @@ process that is killed reads again what it had not committed, and one that stall
 
 import logging
 import time
-from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -18,9 +18,10 @@ from consumers.archive import Archive, Conflict, Progress
 from consumers.archive.engine import Connection
 from consumers.history.links import Claim, record_accepted
 from consumers.jobs import erasure
-from consumers.jobs.erasure import Redactor, Request, Task, Tombstones, WaitingLink
+from consumers.jobs.erasure import LateClaim, Redactor, Request, Task, Tombstones, WaitingLink
 from consumers.log import Batch, Log, LogTrimmed, OffsetRange, Record
 from consumers.log.embedded import EmbeddedLog
+from consumers.log.partitioning import address, digest
 from consumers.runtime import wall_clock
 from consumers.runtime.collector import collector_paused
 from consumers.runtime.loops import note_progress
@@ -59,6 +60,10 @@ _QUICK_COMMITS = 100
 _to_json = msgspec.json.Encoder().encode
 
 
+class _Overtaken(Exception):
+    """Another archiver has committed since this one's last commit. That is no fault, since every rebuild runs one."""
+
+
 class Archiver:
     """Used by one thread. Several may run at once, and only one commits each record.
 
@@ -85,7 +90,7 @@ class Archiver:
         self._tombstones = Tombstones()
         self._publisher = _Publisher(server, GameKeys(game.name), archive, self._tombstones)
         self._pace = _Pace()
-        self._staged: _Staged | None = None
+        self._staged: Staged | None = None
         self._tasks: dict[str, Task] = {}
         self._tasks_version = -1
         self._tasks_need: dict[int, int] = {}
@@ -102,7 +107,7 @@ class Archiver:
             # What has been read is committed in time even if the log is out of reach.
             if not (staged.is_full() or self._pace.is_overdue()):
                 read = self._read(staged, min(timeout, _QUIET) if staged.has_moved() else timeout)
-                if read >= _POLL_RECORDS and not staged.is_full():
+                if read >= _POLL_RECORDS // 4 and not staged.is_full():
                     return True
                 if not self._is_due(staged, quiet=not read):
                     self._look_around()
@@ -136,7 +141,7 @@ class Archiver:
                 if _has_reached(staged.positions, ends):
                     return
 
-    def _current(self) -> "_Staged":
+    def _current(self) -> "Staged":
         """Return what has been read since the last commit, after starting from the archive's positions if need be."""
         if self._staged is None:
             progress = self._archive.progress()
@@ -152,9 +157,9 @@ class Archiver:
             self._staged = self._stage(progress)
         return self._staged
 
-    def _stage(self, progress: Progress) -> "_Staged":
+    def _stage(self, progress: Progress) -> "Staged":
         self._pace.start_again()
-        return _Staged(progress, self._shards, self._horizon, keeps_copies=isinstance(self._log, EmbeddedLog))
+        return Staged(progress, self._shards, self._horizon, keeps_copies=isinstance(self._log, EmbeddedLog))
 
     def _resume(self, partition: int) -> int:
         assert self._staged is not None
@@ -165,6 +170,8 @@ class Archiver:
         """Start again from the archive after a conflict. Keep what was read after an outage, and try again with it."""
         try:
             yield
+        except _Overtaken:
+            self._forget()
         except Conflict:
             note_conflict("archiver")
             self._forget()
@@ -192,7 +199,7 @@ class Archiver:
             "retention.ms. Then run `onemore rebuild --force` to go on without them, and import any copy of them."
         )
 
-    def _read(self, staged: "_Staged", timeout: float) -> int:
+    def _read(self, staged: "Staged", timeout: float) -> int:
         """Stage what the log has, and return the number of records."""
         with timed("archiver", "poll"):
             batches = self._reader.poll(timeout, _POLL_RECORDS)
@@ -205,7 +212,7 @@ class Archiver:
                 staged.add(batch)
         return max(sum(len(batch.records) for batch in batches), 1)
 
-    def _is_due(self, staged: "_Staged", *, quiet: bool) -> bool:
+    def _is_due(self, staged: "Staged", *, quiet: bool) -> bool:
         if not staged.has_moved():
             return False
         if staged.is_full() or staged.erasures or self._pace.is_overdue():
@@ -215,19 +222,22 @@ class Archiver:
         return quiet and self._pace.take_quick_commit()
 
     @timed("archiver", "commit")
-    def _commit(self, staged: "_Staged") -> None:
+    def _commit(self, staged: "Staged") -> None:
         """Everything before the commit of the rows is safe to repeat, and the commit moves the positions past it."""
         archive, tombstones, since = self._archive, self._tombstones, staged.since
         if archive.progress().positions != since.positions:
-            raise Conflict
+            raise _Overtaken
         tombstones.refresh(archive)
 
         # 1. Record the accepted links, and note the erasures and the late claims as tasks.
         tasks: list[Task] = [request for request in staged.erasures if not tombstones.covers(request.erasure)]
+        self._load_tasks()
+        stored = erasure.read_tasks(archive).values() if self._tasks else ()
+        staged.refuse_after([task for task in (*tasks, *stored) if isinstance(task, Request)])
         erased = staged.find_erased(tombstones)
         tasks += erased.late_claims
         refused = record_accepted(archive, [claim for claim in staged.accepted_links() if not tombstones.ends(claim)])
-        if refused and (tasks or erasure.read_tasks(archive)):
+        if refused and (tasks or stored):
             tasks += map(WaitingLink, refused)
         erasure.add_tasks(archive, tasks)
 
@@ -239,7 +249,7 @@ class Archiver:
         self._publisher.keep(erased.rejections)
 
         # 4. Commit the rows, the counts and the positions together.
-        with _registered(self._db, staged.rows) as relation:
+        with registered(self._db, staged.rows) as relation:
             added = archive.add_events(
                 self._db,
                 relation,
@@ -309,11 +319,11 @@ def accept_loss(archive: Archive, log: Log) -> None:
 
 
 def _move_to(archive: Archive, log: Log, since: Progress, positions: Mapping[int, int]) -> Progress:
-    with archive.connect() as db, _registered(db, []) as nothing:
+    with archive.connect() as db, registered(db, []) as nothing:
         return archive.add_events(db, nothing, horizon=0, since=since, log=log.identity, positions=positions).progress
 
 
-class _Row(NamedTuple):
+class Row(NamedTuple):
     """A row of `events`. Times are microseconds, and JSON is encoded."""
 
     player_id: str | None
@@ -337,6 +347,14 @@ class _Row(NamedTuple):
     def role(self) -> Role:
         return "guest" if self.player_id is None else "unknown" if self.maybe_guest else "account"
 
+    @property
+    def sender(self) -> str:
+        return self.player_id or self.guest_id or ""
+
+    def as_erased(self) -> KeptRejection:
+        place = self.log_partition, self.log_offset
+        return KeptRejection(self.received, ERASED.code, ERASED.message, "", None, place)
+
 
 _TEXT, _BYTES, _FLAG, _NUMBER = DataType.string(), DataType.binary(), DataType.bool(), DataType.int64()
 _ARROW_TYPES = {
@@ -349,12 +367,12 @@ _ARROW_TYPES = {
 
 
 @contextmanager
-def _registered(db: Connection, rows: list[_Row]) -> Iterator[str]:
+def registered(db: Connection, rows: list[Row]) -> Iterator[str]:
     """Give a relation with `SENT_COLUMNS`, `late` and `unknown_fields` for these rows."""
     with collector_paused():
-        columns = zip(*rows, strict=True) if rows else [()] * len(_Row._fields)
-        arrays = {name: Array(values, _ARROW_TYPES[name]) for name, values in zip(_Row._fields, columns, strict=True)}
-    db.register("log_rows", Table.from_pydict(arrays))
+        columns = zip(*rows, strict=True) if rows else [()] * len(Row._fields)
+        arrays = {name: Array(values, _ARROW_TYPES[name]) for name, values in zip(Row._fields, columns, strict=True)}
+    db.register("log_rows", Table.from_pydict({**arrays}))
     try:
         yield """(
             SELECT 'live' AS source, * REPLACE (
@@ -379,18 +397,19 @@ class _Erased(NamedTuple):
     """The batch's latest rejections, with nothing of an erased player in them."""
 
 
-class _Staged:
+class Staged:
     """The records that have been read since the last commit, sorted into rows, counts, links and erasures."""
 
     def __init__(self, since: Progress, shards: int, horizon: int, *, keeps_copies: bool) -> None:
         self.since = since
         self.positions = dict(since.positions)
         self.ticked = dict(since.ticked)
-        self.rows: list[_Row] = []
+        self.rows: list[Row] = []
         self.rejected = Counter[str]()
         self._handovers: list[tuple[int, Claim]] = []
         self.erasures: list[Request] = []
         self._rejections: list[KeptRejection] = []
+        self._late_claims: list[Task] = []
         self._copies: list[tuple[int, Record]] = []
         """Forwarded records and steps of links. They are not archived, but may need redacting."""
         self._keeps_copies = keeps_copies
@@ -430,10 +449,33 @@ class _Staged:
         """Return them in the order in which the workers accepted them."""
         return [claim for _, claim in sorted(self._handovers)]
 
+    def refuse_after(self, requests: Sequence[Request]) -> None:
+        """Reject the rows that follow an erasure which has no tombstone yet, just as the tombstone would."""
+        by_id = defaultdict(list)
+        for request in requests:
+            by_id[request.erasure.player, request.erasure.guest].append(request)
+        if not by_id:
+            return
+        earliest = min(request.received for request in requests)
+        kept = []
+        for row in self.rows:
+            earlier = by_id.get((digest(row.sender), row.player_id is None), ()) if row.received > earliest else ()
+            until = max((each.erasure.time for each in earlier if each.received < row.received), default=0)
+            if row.time > until:
+                kept.append(row)
+                continue
+            self.rejected[ERASED.code] += 1
+            self._rejections.append(row.as_erased())
+            if row.player_id and row.guest_id:
+                self._late_claims.append(
+                    LateClaim(Claim(address(row.guest_id), address(row.player_id), row.time), until)
+                )
+        self.rows = kept
+
     def find_erased(self, tombstones: Tombstones) -> _Erased:
         places: list[tuple[int, int]] = []
         mentioned: set[str] = set()
-        late_claims: list[Task] = []
+        late_claims = list(self._late_claims)
         rejections = deque[KeptRejection](maxlen=limits.KEPT_REJECTIONS)
 
         for row in [row for row in self.rows if row.time <= tombstones.latest]:
@@ -446,7 +488,7 @@ class _Staged:
                     places.append(place)
             if is_erased:
                 places.append(place)
-                rejections.append(KeptRejection(row.received, ERASED.code, ERASED.message, "", None, place))
+                rejections.append(row.as_erased())
                 if row.player_id and row.guest_id:
                     task = tombstones.late_claim(row.guest_id, row.player_id, row.role, row.time)
                     late_claims += [task] if task else []
@@ -477,7 +519,7 @@ class _Staged:
     def _add_event(self, partition: int, record: Record, late_until: int) -> None:
         event = parse_event(record.value, record.received)
         is_guest = event.role == "guest"
-        row = _Row(
+        row = Row(
             None if is_guest else event.player_id,
             event.player_id if is_guest else event.guest_id,
             event.role == "unknown",
@@ -523,7 +565,7 @@ class _Staged:
 
     def _add_traits(self, partition: int, record: Record, traits: Traits) -> None:
         is_guest = traits.role == "guest"
-        row = _Row(
+        row = Row(
             player_id=None if is_guest else traits.player_id,
             guest_id=traits.player_id if is_guest else None,
             maybe_guest=traits.role == "unknown",

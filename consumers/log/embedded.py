@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, Self
 import msgspec
 from filelock import FileLock, Timeout
 
-from consumers.log import Batch, Entry, OffsetRange, Origin, Record, RecordKind, Source, outran
+from consumers.log import Batch, Entry, OffsetRange, Origin, Record, RecordKind, outran
 from consumers.log.partitioning import digest
 from consumers.runtime.loops import note_progress
 from schemas.problems import Problem, Unavailable
@@ -37,16 +37,11 @@ _BLANK_ROWS = 1_000
 _POLL_BYTES = 8 * 2**20  # Parsed, events of tiny values take forty times their size.
 
 # Stored. SQLite packs 0 and 1 into fewer bytes than other numbers, so they would let `redact` change a row's size.
-_KIND_CODES: dict[RecordKind, int] = {
-    "event": 2, "rejection": 3, "traits": 4, "tick": 5, "erasure": 6, "link": 8, "mark": 9
-}  # fmt: skip
-_SOURCE_CODES: dict[Source, int] = {"live": 0, "import": 16, "backfill": 32}
+_CODES: dict[RecordKind, int] = {"event": 2, "rejection": 3, "traits": 4, "tick": 5, "erasure": 6, "link": 8}
 _REDACTED = 7
-_CODES = {(kind, source): _KIND_CODES[kind] + _SOURCE_CODES[source] for kind in _KIND_CODES for source in _SOURCE_CODES}
-_MEANINGS = {code: meaning for meaning, code in _CODES.items()}
-_PERSONAL = tuple(code for (kind, _), code in _CODES.items() if kind in ("event", "rejection", "traits", "link"))
-_REJECTIONS = tuple(code for (kind, _), code in _CODES.items() if kind == "rejection")
-_EVENTS = tuple(code for (kind, _), code in _CODES.items() if kind == "event")
+_KIND_BITS = 15
+_KINDS = {code: kind for kind, code in _CODES.items()}
+_PERSONAL = tuple(code for kind, code in _CODES.items() if kind in ("event", "rejection", "traits", "link"))
 
 _TABLES = (
     "CREATE TABLE log (identity TEXT NOT NULL, received INTEGER NOT NULL)",
@@ -94,7 +89,7 @@ class EmbeddedLog:
         for entry in entries:
             player = None if entry.player_id is None else players[entry.player_id]
             origin = None if entry.origin is None else msgspec.msgpack.encode(entry.origin)
-            rows[entry.partition].append((player, _CODES[entry.kind, entry.source], origin, entry.value))
+            rows[entry.partition].append((player, _CODES[entry.kind], origin, entry.value))
         with self._writing.turn() as db, db:
             db.execute("BEGIN IMMEDIATE")
             ranges = _ranges(db)
@@ -147,7 +142,7 @@ class EmbeddedLog:
                 rows = db.execute(
                     f"SELECT position, received, value, kind, origin FROM records_{partition:d}"
                     " WHERE position >= ? AND position < ?"
-                    f" AND (kind IN {_REJECTIONS} OR {is_wanted} AND kind IN {_PERSONAL})",
+                    f" AND (kind = {_CODES['rejection']} OR {is_wanted} AND kind IN {_PERSONAL})",
                     offsets,
                 )
                 found = [(row[0], value) for row in rows if (value := replace(_record(*row))) is not None]
@@ -170,7 +165,7 @@ class EmbeddedLog:
             for partition, offsets in ranges.items():
                 rows = db.execute(
                     f"SELECT position, received, value, kind, origin FROM records_{partition:d}"
-                    f" WHERE position >= ? AND position < ? AND kind IN {_EVENTS} AND instr(value, ?)",
+                    f" WHERE position >= ? AND position < ? AND kind = {_CODES['event']} AND instr(value, ?)",
                     (*offsets, text),
                 )
                 records = (_record(*row) for row in rows)
@@ -280,7 +275,7 @@ class EmbeddedReader:
                     raise Problem(
                         f"The store has read {position:,} records of shard {partition}, but the log in "
                         f"{self._connection.path.parent} holds only {length:,}. Was an older copy put back? "
-                        "Restore the newer log, or run `onemore rebuild`."
+                        "Restore the newer log, or run `onemore rebuild --force`."
                     )
                 if position < start:
                     raise outran(partition, start, position)
@@ -412,8 +407,8 @@ def _trim(db: sqlite3.Connection, partition: int, position: int, received_before
 
 
 def _record(offset: int, received: int, value: bytes, code: int, origin: bytes | None) -> Record:
-    kind, source = _MEANINGS[code]
-    return Record(offset, received, value, kind, _decode_origin(origin) if origin else None, source)
+    kind, foreign = (_KINDS[code], "") if code in _KINDS else (_KINDS.get(code & _KIND_BITS, "event"), str(code))
+    return Record(offset, received, value, kind, _decode_origin(origin) if origin else None, foreign)
 
 
 def _records(db: sqlite3.Connection, partition: int, start: int, count: int, room: int) -> list[Record]:
@@ -423,9 +418,8 @@ def _records(db: sqlite3.Connection, partition: int, start: int, count: int, roo
     with closing(db.execute(query, (start, count))) as rows:
         for offset, received, value, code, origin in rows:
             if code == _REDACTED:
-                value, code = _replacement(db, partition, offset), _KIND_CODES["rejection"]
-            kind, source = _MEANINGS[code]
-            records.append(Record(offset, received, value, kind, origin and _decode_origin(origin), source))
+                value, code = _replacement(db, partition, offset), _CODES["rejection"]
+            records.append(_record(offset, received, value, code, origin))
             if (room := room - len(value)) < 0:
                 break
     return records

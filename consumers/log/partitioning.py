@@ -1,5 +1,6 @@
 """Where a player's records belong, and what stands for the player where the id must not."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import blake2b
 from struct import unpack_from
@@ -7,6 +8,7 @@ from struct import unpack_from
 from schemas.events import TWIN_PREFIX, spelling_of
 
 DIGEST_BYTES = 12
+ADDRESS_BYTES = 4 + DIGEST_BYTES
 
 _SEED = 0x9747B28C
 _MIX = 0x5BD1E995
@@ -44,6 +46,33 @@ def key_of_digest(digested: bytes) -> int:
 def address(player_id: str) -> bytes:
     """Enough to find a player's shard and digest, with any number of shards, but not their id."""
     return _murmur2(player_id).to_bytes(4) + digest(player_id)
+
+
+def addresses(player_ids: Sequence[str]) -> list[bytes]:
+    """Return the `address` of each of many plain ids. Those of one length are hashed together, which is far faster."""
+    import numpy as np
+
+    keys = [each.encode() for each in player_ids]
+    lengths = np.fromiter(map(len, keys), np.int64, len(keys))
+    hashes = np.zeros(len(keys), ">u4")
+    mix = np.uint32(_MIX)
+    for length in np.unique(lengths).tolist():
+        places = np.flatnonzero(lengths == length)
+        # numpy pads each key with zeros to whole words, and its 32-bit products wrap around as Java's do.
+        padded = np.array([keys[place] for place in places.tolist()], f"S{length // 4 * 4 + 4}")
+        *words, tail = padded.view("<u4").reshape(len(places), -1).T
+        state = np.full(len(places), _SEED ^ length, np.uint32)
+        for word in words:
+            mixed = word * mix
+            state = state * mix ^ (mixed ^ mixed >> 24) * mix
+        if length % 4:
+            state = (state ^ tail) * mix
+        state = (state ^ state >> 13) * mix
+        hashes[places] = (state ^ state >> 15) & 0x7FFFFFFF
+    prefixes = hashes.view("V4").tolist()
+    return [
+        prefix + blake2b(key, digest_size=DIGEST_BYTES).digest() for prefix, key in zip(prefixes, keys, strict=True)
+    ]
 
 
 def shard_at(address: bytes, shards: int) -> int:

@@ -129,5 +129,5 @@ class KafkaReader:
     def _lost_its_end(self, what: str) -> Problem:
         return Problem(
             f"The topic {self._topic.name} no longer holds {what}, so the store is ahead of the log. A broker has lost "
-            "data, or was restored from an older copy. Run `onemore rebuild`, and give the topic more replicas."
+            "data, or was restored from an older copy. Run `onemore rebuild --force`, and add replicas to the topic."
         )

@@ -187,6 +187,16 @@ def test_a_link_that_follows_an_erasure_does_not_save_the_guests_earlier_play(ma
     assert (rig.drain().senders(), rig.links("phone", "bo")) == ({"bo", "~guest:tablet"}, [("phone", "bo")])
 
 
+@pytest.mark.parametrize("read_together", [True, False])
+def test_what_follows_an_erasure_is_rejected_however_soon_it_comes(make_rig, read_together):
+    rig = make_rig().send(*PLAY).erase("ada", 2).erase("~guest:tablet", 2)
+    if not read_together:
+        rig.drain()
+    rig.send(event("ada", 1, guest_id="phone"), guest_event("tablet", 1), event("ada", 3)).drain()
+    assert (rig.published().applied, rig.published().rejected) == (5, {"erased": 2})
+    assert (rig.senders(), b"phone" in rig.log_bytes()) == ({"ada", "bo"}, False)
+
+
 def test_an_account_and_its_twin_are_erased_apart_however_often(make_rig):
     rig = make_rig().send(event("7", 0, note="account"), guest_event("7", 0, note="guest"), event("8", 0))
     rig.send(guest_event("8", 0), link("8", "ada", 1)).erase("7", 2).erase("ada", 2).drain().erase("7", 3).drain()

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kafka.partitioner.default import murmur2
 
+from consumers.log import partitioning
 from consumers.log.partitioning import digest, owning_shard
 from tests.support.needs import ROOT
 
@@ -23,3 +24,8 @@ def test_digests_never_change():
 def test_the_embedded_log_does_not_load_kafka():
     code = "import sys, consumers.log.embedded; sys.exit('kafka' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == 0
+
+
+@given(st.lists(st.text(st.characters(codec="utf-8"), max_size=40)))
+def test_many_addresses_at_once_equal_each_by_itself(player_ids):
+    assert partitioning.addresses(player_ids) == [partitioning.address(each) for each in player_ids]

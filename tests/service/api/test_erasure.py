@@ -2,7 +2,7 @@ import json
 
 import redis
 
-from consumers.store.shards import read_rejections
+from consumers.store.archived import read_rejections
 from tests.support.needs import eventually
 from tests.support.pipeline import event
 from tests.support.processes import onemore
@@ -72,16 +72,16 @@ def test_an_erased_player_is_nowhere_and_stays_gone_through_a_retry_and_a_rebuil
     assert not any(answers()[1:])
 
 
-def test_an_erasure_takes_the_player_out_of_counts_rows_and_lessons_to_come(make_pipeline):
+def test_an_erasure_takes_the_player_out_of_counts_and_training_rows(make_pipeline):
     pipeline = make_pipeline(shards=2).send(event("a", 0), event("a", 30), event("b", 30)).tick(30).erase("a", 31)
     pipeline.send(event("a", 30.5), partition=0).send(event("a", 30.5), partition=1).tick(60).work()
     totals = pipeline.totals()
     assert (totals.players, totals.sessions, totals.rejected) == (1, 1, {"erased": 2})
-    assert [lesson.past.sessions for lesson in pipeline.lessons("a")] == [1]
+    assert (pipeline.labels("a"), len(pipeline.labels("b"))) == ([], 1)
 
 
 def test_a_rejected_summary_is_erased_with_its_player_whoever_its_plays_mention(make_pipeline):
     plays = [{"name": "play", "properties": {"player_id": "quarterback"}}]
     pipeline = make_pipeline().send({"events": plays, "name": "match", "player_id": "a", "time": "1999-01-01"}).work()
-    assert len(read_rejections(pipeline.store, [0])) == 1
-    assert read_rejections(pipeline.erase("a", 1).work().store, [0]) == []
+    assert len(read_rejections(pipeline.store)) == 1
+    assert read_rejections(pipeline.erase("a", 1).work().store) == []

@@ -27,13 +27,22 @@ def test_an_epoch_in_any_unit_as_number_or_text_and_a_time_without_zone_are_one_
     assert (player["events"], player["first_seen"], player["last_seen"]) == (9, instant, instant)
 
 
+def test_an_event_that_is_too_late_for_the_live_player_is_accepted_and_counted(live, me):
+    live.publish({"player_id": "somebody", "name": "x"})
+    before = eventually(lambda: (status := live.drained())["clock"] and status, "the first tick")
+    late = time.time() - 60 * 86_400
+    reply = live.post("/v1/events", json={"player_id": me, "name": "x", "time": late})
+    assert (reply.status_code, reply.json()) == (200, {"accepted": 1, "rejected": []})
+    after = live.drained()["counts"]
+    assert (after["applied"], after["rejected"]) == (before["counts"]["applied"] + 1, before["counts"]["rejected"])
+
+
 @pytest.mark.parametrize(
     ("fields", "code", "named"),
     [
         ({"time": "1999-12-31T00:00:00Z"}, "time_out_of_range", "time"),
         ({"time": "2569-03-01"}, "time_out_of_range", "time"),
         ({"time": 20260301}, "time_out_of_range", "time"),
-        ({"time": "20200301"}, "too_late", "2020-03-01"),
         ({"time": "noon"}, "invalid_time", "time"),
         *[({"player_id": each}, "placeholder_player", "player_id") for each in ("", "null", "undefined", None)],
         ({"player_id": "[object Object]"}, "placeholder_player", "player_id"),
