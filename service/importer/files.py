@@ -40,7 +40,7 @@ else:
 Stream = Callable[[], AbstractContextManager[IO[bytes]]]
 """Opens a file's bytes from their start, as often as it is called."""
 
-_PIECE_BYTES = 2**16  # Larger pieces are slower, because their cells outgrow the processor's cache.
+_PIECE_BYTES = 2**18
 _DETECTION_BYTES = 2**20
 _NESTING = 4
 _NOT_DATA = re.compile(

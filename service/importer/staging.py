@@ -30,7 +30,7 @@ SPELLING_LINK = "spelling-"
 
 _PART_BYTES = 48 * 2**20
 _QUICK_PARQUET = "FORMAT parquet, COMPRESSION lz4_raw, DICTIONARY_SIZE_LIMIT 1000, WRITE_BLOOM_FILTER false"
-_REPEATED_ROWS = 2**13
+_REPEATED_ROWS = 2**15
 _USUAL_VALUES = (None, False, "account", "event")
 _encode = msgspec.json.Encoder(order="sorted").encode
 
