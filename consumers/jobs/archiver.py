@@ -672,7 +672,7 @@ class _Publisher:
         self._send_rejections()
         self._tombstones.refresh(self._archive)
         if self._tombstones.count > self._tombstones_applied:
-            drop_rejections(self._server, self._keys, self._tombstones.concern)
+            drop_rejections(self._server, self._keys, self._tombstones.concern, self._tombstones.count)
             self._tombstones_applied = self._tombstones.count
         mirror_progress(self._server, self._keys, self._archive.progress)
 

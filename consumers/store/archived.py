@@ -29,6 +29,13 @@ class KeptRejection(msgspec.Struct, array_like=True, frozen=True):
     """Its partition and offset, or its file's number and line. It tells apart rejections that are alike."""
 
 
+# ZREM would write each value to Redis's append-only file once more.
+_REMOVE_BY_RANK = """
+for _, value in ipairs(ARGV) do
+    local rank = redis.call('ZRANK', KEYS[1], value)
+    if rank then redis.call('ZREMRANGEBYRANK', KEYS[1], rank, rank) end
+end"""
+
 _encode = msgspec.msgpack.Encoder().encode
 _decode_progress = msgspec.msgpack.Decoder(Progress).decode
 _decode_rejection = msgspec.msgpack.Decoder(KeptRejection).decode
@@ -88,10 +95,19 @@ def read_rejections(store: Store, limit: int = limits.KEPT_REJECTIONS) -> list[K
     return sorted(map(_decode_rejection, stored), key=_order, reverse=True)[:limit]
 
 
-def drop_rejections(server: Server, keys: GameKeys, unwanted: Callable[[KeptRejection], bool]) -> None:
+def drop_rejections(
+    server: Server, keys: GameKeys, is_erased: Callable[[KeptRejection], bool], tombstones: int
+) -> None:
+    """Drop the rejections about erased players, and note that the first so many tombstones have been applied."""
     stored = server.call("ZRANGE", keys.rejections, 0, -1)
-    if doomed := [value for value in stored if unwanted(_decode_rejection(value))]:
-        server.call("ZREM", keys.rejections, *doomed)
+    if doomed := [value for value in stored if is_erased(_decode_rejection(value))]:
+        server.call("EVAL", _REMOVE_BY_RANK, 1, keys.rejections, *doomed)
+    server.call("SET", keys.tombstones_applied, tombstones)
+
+
+def tombstones_applied(store: Store) -> int:
+    """Return the number of tombstones whose players have left the kept rejections."""
+    return int(store.server.call("GET", store.keys.tombstones_applied) or 0)
 
 
 def _order(kept: KeptRejection) -> tuple[int, tuple[int, int]]:

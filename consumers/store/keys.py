@@ -22,6 +22,8 @@ class GameKeys:
         """Packed `Progress`: how far the archive has read the log, and its counts."""
         self.rejections = self.prefix + "rejections"
         """Sorted set: the latest packed `KeptRejection`, by their time of receipt."""
+        self.tombstones_applied = self.prefix + "tombstones_applied"
+        """The number of the archive's tombstones that have been applied to the rejections."""
         self.letter_case = self.prefix + "letter_case"
         """Hash: how many recent players' UUIDs were sampled, and how many of them are stored in two letter cases."""
         self.player_studies = self.prefix + "player_studies"

@@ -8,21 +8,23 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from consumers.jobs.ranker import Ranker
-from consumers.jobs.system import System
+from consumers.jobs.system import System, WrongArchive
 from consumers.runtime.loops import Loops
 from consumers.runtime.metrics import timed
 from consumers.runtime.wall_clock import now
+from consumers.store.archived import tombstones_applied
 from consumers.store.lease import Lease
 from consumers.store.models import read_model
 from consumers.store.totals import read_totals
 from consumers.worker.loop import Worker
-from schemas.problems import Unavailable
+from schemas.problems import Problem, Unavailable
 
 if TYPE_CHECKING:
     from consumers.jobs.archiver import Archiver
 
 logger = logging.getLogger("onemore")
 _RANKED_A_SECOND = 20_000
+_SECONDS_AFTER_DAMAGE = 30
 
 
 def start_worker(loops: Loops, system: System) -> None:
@@ -46,7 +48,7 @@ def start_trainer(loops: Loops, system: System, tick_every: int | None) -> None:
     leader = _Leader(system)
     loops.start("election", leader.stand, 1, leader.resign)
     archiving, upkeep, schedule = _Archiving(system, leader), Upkeep(system), Schedule(system)
-    loops.start("archiver", archiving.step, 0.05, archiving.close)
+    loops.start("archiver", _outlasting_damage(archiving.step), 0.05, archiving.close)
     loops.start("clock", leader.only(Clock(system, tick_every).step), 0.5)
     loops.start("trainer", leader.only(_Training(system).step), 0.5)
     loops.start("upkeep", leader.only(upkeep.step), 1, upkeep.close)
@@ -64,9 +66,19 @@ class _Leader:
 
     def __init__(self, system: System) -> None:
         self.leading = False
+        self._system = system
         self._lease = Lease(system.namespace.server, system.namespace.keys, "trainer")
 
     def stand(self) -> bool:
+        """A process with the wrong archive stands down, or it would keep one with the right archive from working."""
+        try:
+            _ = self._system.archive
+        except WrongArchive:
+            self.leading = False
+            self.resign()
+            raise
+        except Problem:
+            pass  # The archiver reports it, and the clock goes on.
         self.leading = self._lease.hold()
         return False
 
@@ -74,7 +86,29 @@ class _Leader:
         self._lease.release()
 
     def only(self, step: Callable[[], bool]) -> Callable[[], bool]:
-        return lambda: self.leading and step()
+        outlasting = _outlasting_damage(step)
+        return lambda: self.leading and outlasting()
+
+
+def _outlasting_damage(step: Callable[[], bool]) -> Callable[[], bool]:
+    """Treat a damaged file as an outage, so that the process goes on taking events and serving risk.
+
+    Finding the file means reading much of the archive, so the step is tried again only after a while.
+    """
+    from consumers.archive import Damaged
+
+    damage, retry_at = "", 0.0
+
+    def attempt() -> bool:
+        nonlocal damage, retry_at
+        if time.monotonic() >= retry_at:
+            try:
+                return step()
+            except Damaged as error:
+                damage, retry_at = str(error), time.monotonic() + _SECONDS_AFTER_DAMAGE
+        raise Unavailable(damage)
+
+    return attempt
 
 
 class _Archiving:
@@ -163,7 +197,7 @@ class _Scrubber:
 
     def __init__(self, system: System) -> None:
         self._namespace = system.namespace
-        self._scrubbed = (0, 0)
+        self._scrubbed = (0, 0, 0)
         self._rest_until = 0.0
 
     def step(self) -> bool:
@@ -171,7 +205,8 @@ class _Scrubber:
         if time.monotonic() < self._rest_until:
             return False
         totals = read_totals(store)
-        if totals.erasures and (erased := (store.identity.generation, totals.erasures)) != self._scrubbed:
+        erased = store.identity.generation, totals.erasures, tombstones_applied(store)
+        if totals.erasures and erased != self._scrubbed:
             with suppress(Unavailable):
                 store.server.compact()
                 self._scrubbed, self._rest_until = erased, time.monotonic() + totals.players / 2_000
