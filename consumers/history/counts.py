@@ -38,8 +38,7 @@ _COMPARED_DAYS = (1, 7, 30)
 class Counts:
     """The tables of the chosen players, as of the timeline's watermark. Raises BadInput for a wrong choice.
 
-    `since` leaves out earlier days and cohorts, and does not limit the funnel. `counted_from` is the time before which
-    history is known to be incomplete, if there is one.
+    `since` leaves out earlier days and cohorts, and does not limit the funnel.
     """
 
     def __init__(
@@ -48,11 +47,11 @@ class Counts:
         timeline: GameTimeline,
         choice: PlayerChoice = EVERYONE,
         since: int = 0,
-        counted_from: int = 0,
     ) -> None:
         self._history, self._game, self._timeline, self._choice = history, history.game, timeline, choice
         self.as_of = timeline.game_clock() or last_play(history)
         zone = self._game.timezone
+        counted_from = history.baseline.header.counted_from if history.baseline else 0
         whole_from = day_of(counted_from, zone) + 1 if counted_from else 0
         self._calendar = Calendar(
             today=day_of(self.as_of, zone),
@@ -138,7 +137,8 @@ def last_play(history: History) -> int:
 
 def count_players(history: History) -> tuple[int, int]:
     """Return the number of players, and the number of their sessions."""
-    query = "SELECT (SELECT count(DISTINCT player) FROM parts), (SELECT count(*) FROM session_starts)"
+    folded = "(SELECT coalesce(sum(folded_past[1]), 0) FROM parts)" if history.baseline else "0"
+    query = f"SELECT (SELECT count(DISTINCT player) FROM parts), (SELECT count(*) FROM session_starts) + {folded}"
     [(players, sessions)] = history.db.execute(query).fetchall()
     return players, sessions
 
@@ -162,9 +162,8 @@ def count_days(history: History, chosen: ChosenPlayers) -> dict[int, DayCounts]:
             UNION ALL BY NAME SELECT day + {WEEK} AS day, -parts AS weekly FROM returns
             UNION ALL BY NAME SELECT day + {MONTH} - away AS day, parts AS monthly FROM returns
             UNION ALL BY NAME SELECT day + {MONTH} AS day, -parts AS monthly FROM returns
-            UNION ALL BY NAME SELECT day, sessions FROM visits
+            {_sessions_sql(history, chosen)}
             UNION ALL BY NAME SELECT day, sum(millionths) AS millionths FROM {chosen.rows_of("amounts")} GROUP BY day
-            {_nested_sessions_sql(history)}
         )
         SELECT day, coalesce(sum(COLUMNS(* EXCLUDE day)), 0) FROM changes GROUP BY day
     """).fetchall()
@@ -331,6 +330,17 @@ def _visits_sql(parts: str, game: Game) -> str:
             FROM {parts} WINDOW in_order AS (PARTITION BY player ORDER BY first_time, hash(start_time, last_time))
         )
         GROUP BY ALL"""
+
+
+def _sessions_sql(history: History, chosen: ChosenPlayers) -> str:
+    """Return the rows of `changes` that count sessions."""
+    if not history.baseline:
+        return f"UNION ALL BY NAME SELECT day, sessions FROM visits {_nested_sessions_sql(history)}"
+    # Most of the baseline's parts are no sessions, which the quick count of `visits` does not allow for.
+    parts = chosen.rows_of("parts")
+    return f"""
+        UNION ALL BY NAME SELECT day, 1 AS sessions FROM ({session_starts_sql(parts, history.game)})
+        UNION ALL BY NAME SELECT day, folded_sessions AS sessions FROM {parts} WHERE folded_sessions > 0"""
 
 
 def _nested_sessions_sql(history: History) -> str:

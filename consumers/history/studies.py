@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumers.history import History
+from consumers.history.baseline import veteran_keys
 from consumers.history.choice import ChosenPlayers, PlayerChoice, choose_players
 from consumers.history.features import PlayerFeatures, early_features, lifetime_features
 from consumers.history.sessions import SessionColumns, player_chunks, players_ending_in, read_sessions
@@ -141,6 +142,7 @@ def draw_sample(history: History, timeline: GameTimeline, choice: PlayerChoice, 
     width = 1 + len(game.all_features())
     sample = StudySample(*(StudyRows(np.empty((0, each))) for each in (width, width, 3 + len(game.activations))))
     everyone, first_seen, is_chosen = _list_players(history, choose_players(history, choice))
+    veterans = veteran_keys(history)
     scanned = 0
     for chunk in player_chunks(history):
         played = Timelines(read_sessions(history, chunk), timeline)
@@ -149,18 +151,19 @@ def draw_sample(history: History, timeline: GameTimeline, choice: PlayerChoice, 
         outside = {
             f"are not in {choice.label}": ~is_chosen[inside],
             f"began before {format_time(since)[:10]}": first_seen[inside] < since,
+            "began before the archive did, so their first sessions are not known": np.isin(players, veterans),
             "have no session yet": ~np.isin(players, played.players),
         }
-        readers = (
-            (sample.early, lambda: _early_rows(early_features(history, chunk), played, timeline, game)),  # noqa: B023
-            (sample.lifetime, lambda: _lifetime_rows(lifetime_features(history, chunk), played)),  # noqa: B023
-            (sample.paths, lambda: _path_rows(played, timeline, game)),  # noqa: B023
-        )
-        for study, read in readers:
-            if len(study) < SAMPLED:
-                rows, reasons = read()
-                reasons = {why: _arranged(mask, played.players, players) for why, mask in reasons.items()}
-                study.add(_arranged(rows, played.players, players), outside | reasons)
+        offered = []
+        if len(sample.early) < SAMPLED:
+            offered.append((sample.early, _early_rows(early_features(history, chunk), played, timeline, game)))
+        if len(sample.lifetime) < SAMPLED:
+            offered.append((sample.lifetime, _lifetime_rows(lifetime_features(history, chunk), played)))
+        if len(sample.paths) < SAMPLED:
+            offered.append((sample.paths, _path_rows(played, timeline, game)))
+        for study, (rows, reasons) in offered:
+            reasons = {why: _arranged(mask, played.players, players) for why, mask in reasons.items()}
+            study.add(_arranged(rows, played.players, players), outside | reasons)
         scanned += len(players)
         if scanned >= _SCANNED or len(sample.early) == len(sample.paths) == SAMPLED:
             break
@@ -175,6 +178,7 @@ def released_rows(history: History, timeline: GameTimeline, after: int, most: in
     game = history.game
     start, until = after - outcome_wait(game), timeline.cutoff - outcome_wait(game)
     candidates = players_ending_in(history, [(start, until)]) if after else _latest_early(history, until, most)
+    candidates = np.setdiff1d(candidates, veteran_keys(history))
     found = [np.empty((0, 3), np.int64)]
     for at in range(0, len(candidates), _PLAYERS_AT_ONCE):
         played = Timelines(read_sessions(history, candidates[at : at + _PLAYERS_AT_ONCE]), timeline)

@@ -51,9 +51,11 @@ def learn_history(
     """Find the gaps in a history and learn it in order of time, as if it had come live.
 
     The watermark ends at the last play or, if that is later, at `clock`. Learning goes on from `learned` if that is
-    given. `each_chunk` lets the caller build players from the same sessions, which are costly to compute.
+    given, or else from the baseline's models. `each_chunk` lets the caller build players from the same sessions,
+    which are costly to compute.
     """
-    game, learned = history.game, learned or Learned()
+    game = history.game
+    learned = learned or (history.baseline.learned() if history.baseline else None) or Learned()
     timelines = [learned.timeline, *replay_ticks(read_attendance(history), learned.timeline, clock, game)]
     learned.timeline = timelines[-1]
     chunks = list(player_chunks(history))

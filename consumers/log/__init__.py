@@ -11,10 +11,8 @@ import msgspec
 
 from schemas.problems import Problem
 
-RecordKind = Literal["event", "rejection", "traits", "tick", "erasure", "link", "mark"]
+RecordKind = Literal["event", "rejection", "traits", "tick", "erasure", "link"]
 """What a record's value holds. A record that a backend wrote straight to Kafka is an event."""
-Source = Literal["live", "import", "backfill"]
-"""A backfill is history that reaches behind the clock. Workers pass over it, and a rebuild sorts it into its place."""
 
 
 class Origin(NamedTuple):
@@ -38,7 +36,6 @@ class Entry(msgspec.Struct, gc=False):
     """The `qualified_id` under which `redact` finds the record. Kafka's key is its plain spelling."""
     kind: RecordKind = "event"
     origin: Origin | None = None
-    source: Source = "live"
 
 
 class Record(msgspec.Struct, gc=False):
@@ -49,7 +46,8 @@ class Record(msgspec.Struct, gc=False):
     """Empty for a Kafka record with a null value."""
     kind: RecordKind = "event"
     origin: Origin | None = None
-    source: Source = "live"
+    foreign: str = ""
+    """What another release marked the record with, as the back end stores it. Only migrations know what it means."""
 
 
 class Batch(NamedTuple):

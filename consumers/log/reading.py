@@ -33,7 +33,7 @@ def read_ranges(log: Log, ranges: Mapping[int, OffsetRange]) -> Iterator[Batch]:
 
 
 def logged_shards(log: Log) -> int | None:
-    """How many shards the log was written for, if it holds a tick or a mark. A topic may have grown since.
+    """How many shards the log was written for, if it holds a tick. A topic may have grown since.
 
     It is the number that the first few agree on, so that one forged record cannot decide it.
     """
@@ -48,6 +48,6 @@ def logged_shards(log: Log) -> int | None:
 
 def _stated_shards(log: Log, offsets: OffsetRange) -> Iterator[int]:
     for batch in read_ranges(log, {0: offsets}):
-        for record in (record for record in batch.records if record.kind in ("tick", "mark")):
+        for record in (record for record in batch.records if record.kind == "tick"):
             with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 yield msgspec.json.decode(record.value, type=_Sharded).shards

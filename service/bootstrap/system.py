@@ -55,11 +55,13 @@ def open_system(settings: Settings, *, create: bool = True, adopt: bool = True) 
 
 
 @contextmanager
-def open_parts(settings: Settings, *, create: bool, afresh: bool = False) -> Iterator[tuple[System, Game | None]]:
+def open_parts(
+    settings: Settings, *, create: bool, afresh: bool = False, force: bool = False
+) -> Iterator[tuple[System, Game | None]]:
     """Open a game without checking its state, and upgrade it if it has an older format.
 
     This also gives the definition that was named, or is in the current folder. A missing topic is created for a new
-    store, or for one that is to start `afresh`.
+    store, or for one that is to start `afresh`. With `force`, an upgrade accepts a log that does not fit the store.
     """
     game, location = read_game(settings.game), settings.archive_location
     settings.refuse_unfinished_restore()
@@ -75,7 +77,7 @@ def open_parts(settings: Settings, *, create: bool, afresh: bool = False) -> Ite
         address = _log_address(settings, server)
         log = stack.enter_context(closing(address.open(name, create=afresh or not exists, shards=settings.shards)))
         system = System(Wiring(name, url, address, location, embedded=settings.redis is None), server, log)
-        migrate(system, game)
+        migrate(system, game, force=force)
         yield system, game
 
 
@@ -128,6 +130,13 @@ def _create(system: System, game: Game, shards: int | None) -> Identity:
     with exclusively(system):
         if identity := _identity(system):
             return identity
+        if written:
+            logger.warning(
+                "The log was written by a store that neither Redis nor the archive in %s knows, so Onemore makes a new "
+                "one from what the log still holds. If that store's archive is elsewhere, stop, and run `onemore "
+                "rebuild --force` with that --archive.",
+                system.wiring.archive,
+            )
         build_generation(system, game, shards or written or partitions)
     return system.namespace.current().identity
 

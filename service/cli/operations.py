@@ -172,7 +172,9 @@ def rebuild(
         raise BadInput("--cut says up to when files take the place of the archive's events. Name the files too.")
     until = instant("cut", cut) if cut else 0
     with ExitStack() as stack:
-        system, given = stack.enter_context(open_parts(settings, create=False, afresh=force or bool(files)))
+        system, given = stack.enter_context(
+            open_parts(settings, create=False, afresh=force or bool(files), force=force)
+        )
         identity = latest_identity(system, system.any_archive(create=force))
         assert identity, "A store that could be opened has an identity."
         check_shards(identity, shards)

@@ -22,6 +22,7 @@ from service.importer.history import EventDay, History, history_of
 from service.importer.staging import SPELLING_LINK
 
 if TYPE_CHECKING:
+    from consumers.history.baseline import BaselineHeader
     from consumers.jobs.learning import OnProgress
     from consumers.jobs.system import System
     from consumers.store.totals import Totals
@@ -173,6 +174,7 @@ def rebuild_from_files(
     With `force`, the files may lack days that the archive has, and rows that are dated in the future are removed too.
     They can only have been accepted by a machine whose date was wrong.
     """
+    from consumers.history.baseline import drop_replaced_baseline
     from consumers.jobs.rebuild import rebuild
 
     if history and not history.events:
@@ -180,7 +182,7 @@ def rebuild_from_files(
     conditions = [f"type IN ('event', 'session') AND epoch_us(time) < {cut:d}"] if history else []
     if force:
         conditions.append(f"epoch_us(time) > {now() + HOUR:d}")
-    removal = Removal(" OR ".join(f"({condition})" for condition in conditions))
+    removal = Removal(" OR ".join(f"({condition})" for condition in conditions), replaces_baseline=bool(history))
 
     def commit(archive: Archive, game: Game) -> None:
         if history:
@@ -191,7 +193,9 @@ def rebuild_from_files(
             with history_of((), game, now()) as nothing:
                 archive_history(archive, game, nothing, remove=removal)
 
-    return rebuild(system, game, force=force, progress=progress, change=commit)
+    totals = rebuild(system, game, force=force, progress=progress, change=commit)
+    drop_replaced_baseline(system.archive)
+    return totals
 
 
 def archive_history(archive: Archive, game: Game, history: History, *, remove: Removal | None = None) -> ImportReport:
@@ -201,6 +205,8 @@ def archive_history(archive: Archive, game: Game, history: History, *, remove: R
     Rows of erased players are added to `history.rejections()`.
     """
     db, rejected = history.db, dict(history.rejected_by_reason)
+    if not remove:
+        _refuse_overlap(archive, game, history)
     report = preview(history)
     tombstones = archive.erasures()
     with archive.read(db) as reading:
@@ -250,6 +256,26 @@ def _find_disguised_copies(history: History) -> None:
     db.execute(_SENT_IN_DOUBT, {"has_guests": has_row("role = 'guest'")})
 
 
+def _find_baseline(archive: Archive, game: Game) -> "BaselineHeader | None":
+    if (progress := archive.progress()).baseline is None:
+        return None
+    from consumers.history.baseline import find_baseline
+
+    baseline = find_baseline(archive, progress, game)
+    return baseline.header if baseline else None
+
+
+def _refuse_overlap(archive: Archive, game: Game, history: History) -> None:
+    """Refuse files that reach into a baseline, which has no events with which theirs could be compared."""
+    if history.days and (baseline := _find_baseline(archive, game)) and history.days[0].first <= baseline.until:
+        raise Problem(
+            f"Nothing was imported. The files reach back to {format_time(history.days[0].first)}, and the play up to "
+            f"{format_time(baseline.until)} is kept as totals from before the upgrade, so some would count twice. "
+            "Import only later events, or replace those totals by running `onemore rebuild FILE… --cut TIME` with an "
+            "export of the whole history."
+        )
+
+
 def _list_erased_rows(history: History, tombstones: Sequence[Tombstone]) -> None:
     """Add the rows that the archive is going to drop to the history's rejections, without their text."""
     db, erased = history.db, {key_of_digest(tombstone.digest) for tombstone in tombstones}
@@ -290,6 +316,16 @@ def _check_days(archive: Archive, game: Game, history: History, cut: int) -> Non
     with archive.read() as reading:
         play = f"SELECT epoch_us(time) AS time FROM events WHERE name IS NOT NULL AND epoch_us(time) < {cut:d}"
         stored = days(reading.db, play)
+    if baseline := _find_baseline(archive, game):
+        from consumers.history.baseline import played_days
+
+        if cut < baseline.archived_from:
+            raise Problem(
+                f"Nothing was rebuilt. The archive has every event only from {format_time(baseline.archived_from)} on, "
+                f"so the play after the cut at {format_time(cut)} would be incomplete. Name files that reach that "
+                "time, with a cut no earlier than it, or add --force to forget what lies between."
+            )
+        stored |= played_days(archive)
     held = days(history.db, "SELECT time FROM parts WHERE name IS NOT NULL")
     if lacking := sorted(day for day in stored - held if day < day_of(cut, game.timezone)):
         first, last = (format_time(day * DAY)[:10] for day in (lacking[0], lacking[-1]))

@@ -4,6 +4,7 @@ Run it once for each new format, with the oldest supported Redis on PATH. An arc
 """
 
 import json
+import shutil
 import sys
 import tarfile
 import tempfile
@@ -13,7 +14,7 @@ from consumers.store.namespace import FORMAT
 from schemas.times import parse_time
 from service import simulate
 from tests.support.needs import eventually
-from tests.support.pipeline import at, event, link
+from tests.support.pipeline import at, event, guest_event, in_doubt, link
 from tests.support.processes import Service, onemore
 from tests.support.receiver import SECRET, Receiver
 
@@ -37,13 +38,16 @@ completed = { solved = true }
 """
 
 
+def definition():
+    return f'compare = ["platform"]\n{simulate.definition("puzzle").read_text()}{_MORE_RULES}'
+
+
 def freeze(folder):
-    (folder / "game.toml").write_text(
-        f'compare = ["platform"]\n{simulate.definition("puzzle").read_text()}{_MORE_RULES}'
-    )
+    (folder / "game.toml").write_text(definition())
     played = simulate.events("puzzle", PLAYERS, at(0), at(DAYS), 1)
     events = [*(each for each in played if not at(22.5) < parse_time(each["time"]) < at(24)), RECENT, ERASED]
     events += [event("guest", 3), link("guest", "p4", 3.1)]
+    events += [guest_event("p5", 4), guest_event("visitor", 5), *in_doubt(event("device", 6))]  # A twin, and each role.
     (folder / "history.jsonl").write_text("\n".join(map(json.dumps, events)))
     onemore("import", "history.jsonl", cwd=folder)
     signed = {"ONEMORE_WEBHOOK_SECRET": SECRET}
@@ -68,14 +72,16 @@ def freeze(folder):
                 "/v1/risk?limit=1000",
             ),
             *("/v1/activity", "/v1/cohorts", "/v1/progress", "/v1/comparisons", "/v1/alarms", "/v1/players/guest"),
+            "/v1/players/~guest:p5",
             *("/v1/campaigns/winback", "/v1/campaigns/winback/players?group=holdout"),
             *(f"/v1/{route}/{player}" for route in ("risk", "players") for player in ("p1", "p3", "p4", *active)),
         ]
         answers = {path: service.read(path) for path in paths}
         answers["/v1/triggers/nudge"] = {"plan": service.read("/v1/triggers/nudge")["plan"]}
         assert answers["/v1/status"]["gaps"]
-    (folder / "frozen").mkdir()
-    onemore("backup", "frozen/onemore-data", cwd=folder)
+    # A backup leaves out Redis, but a later release must open what Redis holds too.
+    left_out = shutil.ignore_patterns("*.lock", "*.sock", "*.log", "keys.json")
+    shutil.copytree(folder / "onemore-data", folder / "frozen" / "onemore-data", ignore=left_out)
     (folder / "frozen" / "answers.json").write_text(json.dumps(answers))
     with tarfile.open(HERE / f"format-{FORMAT}.tar.xz", "x:xz") as archive:
         archive.add(folder / "frozen", ".")

@@ -1,37 +1,42 @@
 """A data folder of each released format must open, whole. If this fails, write a migration: never change an archive."""
 
 import json
-import tarfile
 
 import pytest
 
-from tests.formats.freeze import DAYS, ERASED, HERE, RECENT
+from tests.formats.freeze import DAYS, ERASED, RECENT
+from tests.formats.old_stores import HERE, RECOMPUTED, assert_holds, thaw
+from tests.support.needs import eventually
 from tests.support.pipeline import event
 from tests.support.processes import onemore, onemore_json
 
-
-def assert_holds(answer, frozen, path):
-    """Answers may have gained fields."""
-    if isinstance(frozen, dict):
-        for key in frozen.keys() - {"worker_running"}:
-            assert_holds(answer[key], frozen[key], f"{path}.{key}")
-    elif isinstance(frozen, list):
-        for index, (new, old) in enumerate(zip(answer, frozen, strict=True)):
-            assert_holds(new, old, f"{path}[{index}]")
-    else:
-        assert answer == (pytest.approx(frozen, abs=2e-6) if isinstance(frozen, float) else frozen), path
+OF_THE_MODEL = {"model", "model_version", "risk", "reasons", "risk_ahead", "offsets", "next_activations"}
+"""Release 1.0's model has no successor, so a store of format 1 learns these again."""
 
 
 @pytest.mark.parametrize("version", sorted(int(path.name.split(".")[0][7:]) for path in HERE.glob("format-*.tar.xz")))
-def test_a_frozen_store_gives_its_answers_carries_on_and_replays(version, serve, tmp_path):
-    with tarfile.open(HERE / f"format-{version}.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    answers = json.loads((tmp_path / "answers.json").read_text())
+def test_a_frozen_store_gives_its_answers_carries_on_and_rebuilds(version, serve, tmp_path):
+    answers = thaw(f"format-{version}", tmp_path)
     service = serve("--role", "api", "--role", "worker", cwd=tmp_path)
     for path, frozen in answers.items():
-        assert_holds(service.read(path), frozen, path)
+        answer, but = service.read(path), RECOMPUTED
+        if version < 3 and path == "/v1/overview":
+            # These releases left an erased player's events in the hourly counts. Here that is only ERASED.
+            hours = [[hour["events"] for hour in each.pop("events_by_hour")] for each in (frozen, answer)]
+            assert [old - new for old, new in zip(*hours, strict=True) if old != new] == [1]
+        if version == 1 and path == "/v1/model":
+            assert answer["lessons"] > 0.8 * frozen["lessons"]
+            continue
+        if version == 1 and path.startswith("/v1/risk?"):
+            for each in (answer, frozen):
+                each["players"].sort(key=lambda player: player["player_id"])
+        if version == 1 and not path.startswith(("/v1/snapshots", "/v1/campaigns")):
+            but = but | OF_THE_MODEL | ({"segments"} if path == "/v1/overview" else set())
+        assert_holds(answer, frozen, path, but)
 
-    before, after = answers["/v1/status"], service.publish(RECENT, ERASED)
+    serve("--role", "trainer", cwd=tmp_path)
+    before, lessons = answers["/v1/status"], service.read("/v1/model")["lessons"]
+    after = service.publish(RECENT, ERASED)
     assert (after["counts"]["duplicate"], after["rejected_by_reason"]["erased"]) == (
         before["counts"]["duplicate"] + 1,
         1,
@@ -39,9 +44,10 @@ def test_a_frozen_store_gives_its_answers_carries_on_and_replays(version, serve,
     more = (event(f"p{3 + hour % 80}", DAYS + hour / 48) for hour in range(48 * 10))
     (tmp_path / "more.jsonl").write_text("\n".join(map(json.dumps, more)))
     onemore("import", "more.jsonl", cwd=tmp_path)
-    assert service.drained()["model"]["lessons"] > before["model"]["lessons"]
+    assert service.drained()["model"]["lessons"] > lessons
     # Format 1 opened a window at the game's clock. Later ones open it when the campaign is made, years after this play.
-    assert service.read("/v1/campaigns/winback")["status"] == ("final" if version == 1 else "too_early")
+    status = "final" if version == 1 else "too_early"
+    eventually(lambda: service.read("/v1/campaigns/winback")["status"] == status, "the campaign's result")
 
     def players():
         found = (service.read(path) for path in answers if path.startswith("/v1/players/"))
@@ -52,16 +58,11 @@ def test_a_frozen_store_gives_its_answers_carries_on_and_replays(version, serve,
     assert players() == carried_on
 
 
-def test_the_pauses_of_format_1_open_as_gaps_and_a_rebuild_finds_them_again(serve, tmp_path):
+def test_the_pauses_of_format_1_open_as_gaps(serve, tmp_path):
     """Release 1.0 imported `with_hole(history(120, 40), 20, 30)` of tests/support/feeds.py, and gave these answers."""
-    with tarfile.open(HERE / "paused-format-1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    answers = thaw("paused-format-1", tmp_path)
     service = serve("--role", "api", "--role", "worker", cwd=tmp_path)
-    for path, frozen in json.loads((tmp_path / "answers.json").read_text()).items():
+    for path, frozen in answers.items():
         assert_holds(service.read(path), frozen, path)
-    assert [(gap["from"][:10], gap["to"][:10]) for gap in service.read("/v1/status")["gaps"]] == [
-        ("2024-01-20", "2024-01-31")
-    ]
-    onemore("rebuild", cwd=tmp_path)
     [gap] = service.read("/v1/status")["gaps"]
     assert (gap["from"][:10], gap["to"][:10], gap["cause"]) == ("2024-01-20", "2024-01-31", "shortfall")

@@ -12,7 +12,7 @@ from typing import NamedTuple, get_args
 
 from kafka.record.util import calc_crc32c, decode_varint
 
-from consumers.log import Entry, Origin, Record, RecordKind, Source
+from consumers.log import Entry, Origin, Record, RecordKind
 from consumers.log.kafka.codecs import TooLarge, decompress
 from schemas import limits
 from schemas.problems import Problem, Unavailable
@@ -20,11 +20,9 @@ from schemas.times import YEAR_5000
 
 KIND_HEADER = "onemore-kind"
 ORIGIN_HEADER = "onemore-origin"
-SOURCE_HEADER = "onemore-source"
 
-_KIND_NAME, _ORIGIN_NAME, _SOURCE_NAME = KIND_HEADER.encode(), ORIGIN_HEADER.encode(), SOURCE_HEADER.encode()
+_KIND_NAME, _ORIGIN_NAME = KIND_HEADER.encode(), ORIGIN_HEADER.encode()
 _KINDS: dict[bytes, RecordKind] = {kind.encode(): kind for kind in get_args(RecordKind)}
-_SOURCES: dict[bytes, Source] = {source.encode(): source for source in get_args(Source)}
 _ORIGIN, _STEP_ORIGIN = Struct(">iqqq"), Struct(">iqqqq")
 
 # Base offset, length, leader epoch, magic, CRC, attributes, last offset delta, max timestamp, producer id, count.
@@ -52,8 +50,6 @@ class Fetched(NamedTuple):
 def headers(entry: Entry) -> list[tuple[str, bytes]]:
     """Empty for a plain event, which then looks just as a backend's does."""
     found = [] if entry.kind == "event" else [(KIND_HEADER, entry.kind.encode())]
-    if entry.source != "live":
-        found.append((SOURCE_HEADER, entry.source.encode()))
     if origin := entry.origin:
         found.append((ORIGIN_HEADER, _STEP_ORIGIN.pack(*origin) if origin.lineage else _ORIGIN.pack(*origin[:-1])))
     return found
@@ -156,17 +152,17 @@ def _unpack(data: bytes, count: int, base: int, last: int, received: int) -> lis
 
 
 def _read_headers(data: bytes, at: int, record: Record) -> int:
-    """Give the record its kind, source and origin, and pass over every header that is not a well-formed one of ours."""
+    """Give the record its kind and origin, and pass over every header that is not a well-formed one of ours."""
     count, at = decode_varint(data, at)
     for _ in range(min(count, len(data))):
         size, at = decode_varint(data, at)
         name = data[at : at + size]
         size, at = decode_varint(data, at + size)
         end = at + max(size, 0)
-        if name == _KIND_NAME:
-            record.kind = _KINDS.get(data[at:end], "event")
-        elif name == _SOURCE_NAME:
-            record.source = _SOURCES.get(data[at:end], "live")
+        if name == _KIND_NAME and data[at:end] in _KINDS:
+            record.kind = _KINDS[data[at:end]]
+        elif name != _ORIGIN_NAME and name.startswith(b"onemore-"):
+            record.foreign = data[at:end].decode(errors="replace")
         elif name == _ORIGIN_NAME and size in (_ORIGIN.size, _STEP_ORIGIN.size):
             origin = Origin(*(_ORIGIN if size == _ORIGIN.size else _STEP_ORIGIN).unpack_from(data, at))
             if origin.partition >= 0 and 0 <= origin.received < YEAR_5000 and -1 <= origin.previous < origin.offset:

@@ -57,7 +57,7 @@ class Topic:
                         raise Problem(
                             f"{self._where} has no topic {self.name}, though a store was made from a log of that game: "
                             "the topic was deleted, or --kafka names other brokers. Point Onemore at the original log, "
-                            "or run `onemore rebuild --force` to start again with an empty one."
+                            "or run `onemore rebuild --force` to keep the archive and go on with an empty one."
                         )
                     self._create(partitions, settings)
                 self.identity = self._id_when_ready()
@@ -73,7 +73,8 @@ class Topic:
         if found is None or str(found.topic_id) != self.identity:
             raise Problem(
                 f"The topic {self.name} was deleted{'' if found is None else ' and created again'}, so the stored "
-                "positions mean nothing in it. To start afresh from what it holds now, run `onemore rebuild --force`."
+                "positions mean nothing in it. To keep the archive and go on with a new topic, run "
+                "`onemore rebuild --force`."
             )
         return len(found.partitions)
 
