@@ -66,7 +66,7 @@ def load(db: Connection, name: str, columns: Mapping[str, Sequence[Any]], types:
     from arro3.core import Array, DataType, Table
 
     arrow_types = {"VARCHAR": DataType.string(), "BLOB": DataType.binary(), "BOOLEAN": DataType.bool()}
-    arrays = {
+    arrays: dict[str, Any] = {
         column: Array(list(values), arrow_types.get(types[column], DataType.int64()))
         for column, values in columns.items()
     }

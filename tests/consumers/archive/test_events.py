@@ -6,6 +6,7 @@ import signal
 import stat
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import polars
@@ -19,7 +20,7 @@ from consumers.worker.ids import Ids
 from schemas.events import Event, guest_twin
 from schemas.times import DAY, MINUTE
 from tests.support.archives import HORIZON, add, add_live, at, erase, files_holding, row, stored
-from tests.support.needs import ROOT
+from tests.support.needs import ROOT, eventually
 
 
 def again(archive):
@@ -154,6 +155,24 @@ def test_an_import_beside_the_archiver_keeps_its_files_and_counts_as_the_later_b
         reading.attach_events("newer", after_batch=1)
         assert reading.db.execute("SELECT player_id FROM newer").fetchall() == [("imported",)]
     assert len(list(tmp_path.rglob("month=*/*.parquet"))) == len(written) + 1 == 2
+
+
+def test_an_archiver_that_never_rests_does_not_starve_an_import(archive):
+    done = threading.Event()
+
+    def archive_on(own):
+        while not done.is_set():
+            add_live(own, row("live", 0.5, str(own.progress().applied)))
+
+    with ThreadPoolExecutor(1) as pool:
+        archiving = pool.submit(archive_on, again(archive))
+        try:
+            eventually(lambda: archive.progress().applied, "the archiver")
+            assert add(archive, *(row("imported", 0.5, str(n)) for n in range(2000))).applied == 2000
+        finally:
+            done.set()
+        archiving.result()
+    assert len(set(stored(archive))) == archive.progress().applied
 
 
 def test_a_stalled_archiver_that_wakes_commits_nothing(anywhere, monkeypatch):
