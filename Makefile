@@ -1,7 +1,6 @@
 # Each target sets up what it needs in .venv. PORT=9000 moves the demo; ARGS="-k risk" goes to pytest or bench.
 PYTHON ?= python3
 PORT ?= 8000
-RELEASE := 70b2ea9
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
 
@@ -25,7 +24,7 @@ lint: .venv/installed-test .venv/installed-lint
 hooks: .venv/installed-test .venv/installed-lint
 	$(BIN)/pre-commit install
 
-bench: .venv/installed-bench .venv/quix/installed .venv/1.0/installed
+bench: .venv/installed-bench .venv/quix/installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 kafka: .venv/installed-test
@@ -48,9 +47,3 @@ $(BIN)/uv:
 	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv/quix
 	$(BIN)/uv pip install --quiet --python .venv/quix/bin/python --group quix
 	@touch $@
-
-# Release 1.0, which imports are timed beside. Without its commit, as in a shallow clone, those ratios are null.
-.venv/1.0/installed: | $(BIN)/uv
-	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .venv/1.0
-	if git archive --prefix=onemore/ --output .venv/1.0/onemore.tar.gz $(RELEASE); then \
-		$(BIN)/uv pip install --quiet --python .venv/1.0/bin/python .venv/1.0/onemore.tar.gz && touch $@; fi

@@ -8,11 +8,8 @@ import sys
 from typing import Any
 
 from benchmarks.forecast import REAL, load
-from consumers.models.analytics.alarm import RetentionFall, RetentionWatch
+from consumers.models.analytics.alarm import RetentionFall
 from consumers.models.analytics.calendar import as_date
-from consumers.models.risk.batch import WaitArrays
-from consumers.models.risk.returns import watch_returns
-from consumers.players.player import LabeledSession, Wait
 from schemas.events import Event
 from schemas.game import Game, parse_game
 from schemas.times import DAY
@@ -28,15 +25,14 @@ UPDATE, PATCHED_DAYS, HARMLESS_DAYS = 35, 14, 120
 class WatchedReplay(Replay):
     def __init__(self, game: Game, events: list[Event]) -> None:
         super().__init__(game, events)
-        self.watch, self.armed_days = RetentionWatch(), 0
+        self.watch, self.armed_days = self.all_learned.watch, 0
 
-    def _learn(self, labels: list[LabeledSession], waits: list[Wait]) -> None:
-        if self.learned.served:
-            watch_returns(
-                self.watch, self.learned.served, WaitArrays(waits, self.game.churn_after), self.clock, self.game
-            )
-        self.armed_days += self.watch.armed
-        super()._learn(labels, waits)
+    def until(self, time: int) -> "WatchedReplay":
+        while self.clock + DAY <= time:
+            version = self.learned.version
+            super().until(self.clock + DAY)
+            self.armed_days += self.watch.armed and self.learned.version > version
+        return self
 
 
 def played(seed: int, joining: int, days: int, **planted: Any) -> WatchedReplay:

@@ -1,13 +1,12 @@
 """How long each page takes with a million players, and what it asks of Redis. Needs Chromium and about 1 GB.
 
-The demo's history gives the model and the snapshot. Then a million players each send one event through the worker,
+The demo's history gives the model and the snapshot. Then a million players are imported with one event each,
 spread over the last week, so that all of them are active and ranked. Only the API runs while pages are measured, so
 Redis's statistics count one request and the few reads with which the API follows the game.
 
 With the argument `demo`, it measures `onemore demo` as a newcomer meets it, and the size of its report.
 """
 
-import json
 import os
 import sys
 import tempfile
@@ -22,7 +21,7 @@ from schemas.snapshot import Scope
 from schemas.times import DAY, HOUR
 from service.bootstrap.settings import Settings
 from service.bootstrap.system import open_system
-from service.ingest.feed import HistoryItem, feed
+from service.importer.importing import load_events
 from service.simulate import definition
 from service.simulate.sender import Sender
 from tests.support.browser import chromium, drawn
@@ -60,16 +59,15 @@ def newcomers(end):
     for number in range(PLAYERS):
         moment, player = end - (7 * DAY - HOUR) * (PLAYERS - number) // PLAYERS, f"extra-{number}"
         properties = {"platform": ("ios", "android", "pc")[number % 3]}
-        event = {"player_id": player, "name": "game_opened", "time": moment, "properties": properties}
-        yield HistoryItem(moment, player, json.dumps(event).encode())
+        yield {"player_id": player, "name": "game_opened", "time": moment, "properties": properties}
 
 
 def fill(settings):
     with open_system(settings) as system:
         end = now()
-        Sender("puzzle", 4_000, 60, 1, end, follow=False).send_history(system, lambda _: None)
+        Sender("puzzle", 4_000, 60, 1, end, follow=False).send_history(system)
         take_snapshot(system, "first", Scope())
-        feed(system, newcomers(end), first_play=end - DAY)
+        load_events(system, newcomers(end))
 
 
 def redis_work(client):

@@ -91,11 +91,11 @@ def main(seconds: int = 300) -> None:
         streams.publish(servers, "puzzle", islice(streams.live(PLAYERS, seed=1), BACKLOG))
 
         os.sched_setaffinity(0, [*shared, own])
-        drained = testbed.run("onemore", servers, "puzzle", redis=redis.url)
+        drained = testbed.run("onemore", servers, "puzzle", redis=redis.url, folder=folder)
         full = drained.events / drained.wall
         print(f"Full load: {full:,.0f} events a second, {drained.microseconds:.1f} µs of CPU each")
 
-        serve = ["serve", "--kafka", servers, "--redis", redis.url, "--role"]
+        serve = ["serve", "--kafka", servers, "--redis", redis.url, "--archive", folder, "--role"]
         os.sched_setaffinity(0, [own])
         stack.enter_context(Service(*serve, "worker", cwd=folder))
         os.sched_setaffinity(0, shared)

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -10,15 +10,12 @@ from msgspec import Struct
 from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from consumers.players.apply import apply
-from consumers.players.player import Player, pack
-from consumers.players.presence import enter_hour
+from consumers.players.fold import fold
+from consumers.players.player import Player, SentAs, pack
 from consumers.players.rules import Rules
-from consumers.players.settle import due, settle
-from consumers.players.timeline import GameTimeline
 from consumers.runtime.collector import collect_seldom
 from schemas.events import Event
 from schemas.game import Game, parse_game
-from schemas.times import HOUR
 
 SHARDS = 8
 ROOT = Path(__file__).parent.parent
@@ -40,6 +37,7 @@ completed = { solved = true }
 class Job(Struct):
     servers: str
     redis: str
+    archive: str
     game: str
     """A simulated game's name, then a hyphen and anything, so that one game can have several topics."""
     ends: dict[int, int]
@@ -54,13 +52,14 @@ class Totals(Struct):
     """Of one partition."""
 
     applied: int = 0
-    duplicate: int = 0
-    rejected: int = 0
     players: int = 0
     checksum: int = 0
     """Of every byte of every player."""
 
-    def count(self, player: Player) -> None:
+    def count(self, player: Player, clock: int, rules: Rules) -> None:
+        """Old sessions are folded whenever a player is next written, so here all players are folded alike."""
+        fold(player, clock - rules.game.horizon, rules)
+        self.applied += player.events
         self.players += 1
         self.checksum ^= xxh3_64_intdigest(pack(player))
 
@@ -73,6 +72,8 @@ class Result(Struct):
     redis_cpu: float = 0.0
     megabytes: float = 0.0
     totals: dict[int, Totals] = {}
+    stages: dict[str, float] = {}
+    """The part of `cpu` that each stage took, where a contender has several."""
 
     @property
     def microseconds(self) -> float:
@@ -88,11 +89,13 @@ class Stopwatch:
         return time.perf_counter() - self._wall, time.process_time() - self._cpu
 
 
-def definition(game: str) -> Game:
+def definition_text(game: str) -> str:
     text = (ROOT / "service" / "simulate" / f"{game.partition('-')[0]}.toml").read_text(encoding="utf-8")
-    if game.startswith(FULL_GAME):
-        text = _SWITCHED_ON + text + _SWITCHED_ON_TABLES
-    return parse_game(text).model_copy(update={"name": game})
+    return _SWITCHED_ON + text + _SWITCHED_ON_TABLES if game.startswith(FULL_GAME) else text
+
+
+def definition(game: str) -> Game:
+    return parse_game(definition_text(game)).model_copy(update={"name": game})
 
 
 def id_hash(event: Event) -> bytes:
@@ -100,23 +103,14 @@ def id_hash(event: Event) -> bytes:
 
 
 def update(player: Player | None, event: Event, clock: int, rules: Rules) -> Player:
-    """A peer's whole work on a player. It keeps no due times, so it settles only those who come back."""
+    """Do a peer's whole work on a player."""
     if player is None:
         player = rules.new_player(event.player_id)
-    elif due(player, rules) <= (until := clock - rules.game.lateness):
-        settle(player, b"", GameTimeline(clock, cutoff=until), rules)
-    enter_hour(player, event.time // HOUR)
+        player.sent_as = SentAs.ACCOUNT
     apply(player, event, rules, {})
+    if player.open and player.open[0].end <= (until := clock - rules.game.horizon):
+        fold(player, until, rules)
     return player
-
-
-def count_settled(totals: Totals, players: Iterable[Player], clock: int, rules: Rules) -> None:
-    """After the stopwatch has stopped, settle a peer's players as Onemore has its own."""
-    for player in players:
-        settle(player, b"", GameTimeline(clock, cutoff=clock - rules.game.lateness), rules)
-        if player.record.steps and clock - player.last_end >= rules.churn_after:
-            player.record.stopped = player.last_end
-        totals.count(player)
 
 
 def answer(contender: Callable[[Job], Result]) -> None:

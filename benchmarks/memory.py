@@ -26,20 +26,19 @@ def freed(client: Redis, *patterns: str) -> int:
 
 
 def publish_settled(servers: str, game: str, stream: Iterable[streams.Sent | int]) -> None:
-    """With ticks until the last outcome window has closed."""
+    """With ticks until every event id has been forgotten."""
     streams.publish(servers, game, chain(stream, (streams.START + day * DAY for day in range(DAYS + 1, DAYS + 40))))
 
 
 def measure(servers: str, game: str) -> None:
     with testbed.durable_redis() as redis:
         client = redis.client
-        players = sum(each.players for each in testbed.run("onemore", servers, game, redis=redis.url).totals.values())
+        result = testbed.run("onemore", servers, game, redis=redis.url, folder=str(redis.folder))
+        players = sum(each.players for each in result.totals.values())
         ids = sum(len(bucket) // 8 for key in client.keys("*:ids:*") for bucket in client.hvals(key))
         server = client.info("server")
         name = f"{server.get('server_name', 'redis')} {server.get('valkey_version', server['redis_version'])}"
-        line = (
-            f"{name:14} {game:18} {freed(client, '*:p:*', '*:due') / players:6,.0f} B for each of {players:,} players"
-        )
+        line = f"{name:14} {game:18} {freed(client, '*:p:*') / players:6,.0f} B for each of {players:,} players"
         print(line + (f", {freed(client, '*:ids:*') / ids:.1f} B for each of {ids:,} ids" if ids else ""), flush=True)
 
 

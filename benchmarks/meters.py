@@ -3,6 +3,7 @@
 import os
 import platform
 import re
+from contextlib import suppress
 from pathlib import Path
 
 
@@ -11,14 +12,22 @@ def peak_megabytes(pid: int | str = "self") -> float:
     return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
 
 
+def family(pid: int) -> list[int]:
+    """Return a process and all that are below it."""
+    found = [pid]
+    with suppress(FileNotFoundError, ProcessLookupError):
+        for listed in Path(f"/proc/{pid}/task").glob("*/children"):
+            found += [each for child in listed.read_text().split() for each in family(int(child))]
+    return found
+
+
 def family_megabytes(pid: int) -> float:
-    """What a process and all below it hold now."""
-    try:
-        own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-    except (FileNotFoundError, ProcessLookupError):
-        return 0.0
-    return own + sum(family_megabytes(int(child)) for child in children)
+    """Return what a process and all below it hold now."""
+    pages = 0
+    for each in family(pid):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            pages += int(Path(f"/proc/{each}/statm").read_text().split()[1])
+    return pages * os.sysconf("SC_PAGE_SIZE") / 1e6
 
 
 def cpu_seconds(pid: int) -> float:

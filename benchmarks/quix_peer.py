@@ -13,7 +13,7 @@ import msgspec
 from quixstreams import Application, State, message_context
 from rocksdict import AccessType, Options, Rdict
 
-from benchmarks.job import Job, Result, Stopwatch, Totals, answer, count_settled, definition, id_hash, update
+from benchmarks.job import Job, Result, Stopwatch, Totals, answer, definition, id_hash, update
 from consumers.players.player import Player
 from consumers.players.rules import Rules
 from consumers.worker import control
@@ -28,7 +28,7 @@ _decode = msgspec.msgpack.Decoder(tuple[Player, dict[int, bytes]]).decode
 class Peer:
     def __init__(self, job: Job, folder: str) -> None:
         self.rules = Rules(definition(job.game))
-        self.totals = {partition: Totals() for partition in job.ends}
+        self.events = 0
         self.clocks = dict.fromkeys(job.ends, 0)
         self.stopwatch: Stopwatch | None = None
         self._left, self._horizon = sum(job.ends.values()), self.rules.game.horizon
@@ -48,13 +48,13 @@ class Peer:
         if headers:
             self.clocks[partition] = control.decode("tick", value).time
             return
-        totals, clock = self.totals[partition], self.clocks[partition]
+        clock = self.clocks[partition]
+        self.events += 1
         try:
             event = parse_event(value, timestamp * 1000)
         except Rejected:
             event = None
         if event is None or event.time <= clock - self._horizon:
-            totals.rejected += 1
             return
         stored = state.get_bytes(b"p")
         player, ids = _decode(stored) if stored else (None, {})
@@ -62,11 +62,9 @@ class Peer:
         if day not in ids:
             ids = {kept: ids[kept] for kept in ids if (kept + 1) * DAY > clock - self._horizon} | {day: b""}
         elif hashed in ids[day]:
-            totals.duplicate += 1
             return
         ids[day] += hashed
         state.set_bytes(b"p", _encode((update(player, event, clock, self.rules), ids)))
-        totals.applied += 1
 
 
 def quix(job: Job) -> Result:
@@ -74,10 +72,11 @@ def quix(job: Job) -> Result:
         peer = Peer(job, folder)
         peer.app.run()
         spent = peer.stopwatch.read()
-        for partition, totals in peer.totals.items():
-            count_settled(totals, _stored(folder, job.topic, partition), peer.clocks[partition], peer.rules)
-    events = sum(each.applied + each.duplicate + each.rejected for each in peer.totals.values())
-    return Result(events, *spent, totals=peer.totals)
+        totals = {partition: Totals() for partition in job.ends}
+        for partition, clock in peer.clocks.items():
+            for player in _stored(folder, job.topic, partition):
+                totals[partition].count(player, clock, peer.rules)
+    return Result(peer.events, *spent, totals=totals)
 
 
 def _stored(folder: str, topic: str, partition: int) -> Iterator[Player]:

@@ -19,6 +19,7 @@ from msgspec.structs import replace
 
 from benchmarks.meters import cpu_seconds, machine, peak_megabytes
 from consumers.jobs.ranker import Ranker
+from consumers.jobs.system import System
 from consumers.log.partitioning import digest, owning_shard
 from consumers.models.ranking import keys_of
 from consumers.players.player import pack
@@ -33,7 +34,7 @@ from consumers.worker.loop import Worker
 from schemas.filters import Filters
 from schemas.times import MINUTE, parse_time
 from service.bootstrap.settings import Settings
-from service.bootstrap.system import System, open_system
+from service.bootstrap.system import open_system
 from service.queries.game_state import GameStateCache
 from service.simulate import definition
 from service.simulate.sender import Sender
@@ -47,7 +48,7 @@ RATIO_PLAYERS, EVENTS_A_SECOND, SECONDS = 100_000, 1_000, 150
 def crowded(folder: str, players: int) -> Iterator[System]:
     """The demo's game, with its active players copied under new ids until there are so many."""
     with open_system(Settings(definition("showcase"), Path(folder))) as system:
-        Sender("showcase", 2_000, 40, 1, now(), follow=False).send_history(system, lambda *_: None)
+        Sender("showcase", 2_000, 40, 1, now(), follow=False).send_history(system)
         store = system.namespace.current()
         active = read_players(store, keys_of(select(store, read_ranking(store), Filters()).rows()))
         originals, numbers = cycle(active), iter(range(players - len(active)))
@@ -87,8 +88,7 @@ def costs(system: System) -> dict[str, float]:
 
     worker, ticks = Worker(system.namespace.current, system.log, shared=False), []
     for _ in range(3):
-        totals = GameStateCache(system).latest.totals
-        system.log.append(tick_entries(Tick(now(), store.shards, totals.epoch)))
+        system.log.append(tick_entries(Tick(now(), store.shards, store.identity.generation)))
         while worker.step(0):
             pass
         touch(store, [f"copy{number}" for number in random.sample(range(players // 2), players // 1000)])

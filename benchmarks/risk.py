@@ -45,14 +45,14 @@ def main() -> None:
     print(machine())
     with testbed.kafka() as servers, testbed.durable_redis() as redis, tempfile.TemporaryDirectory() as folder:
         streams.publish(servers, "puzzle", streams.puzzle(PLAYERS))
-        testbed.run("onemore", servers, "puzzle", redis=redis.url)
-        with testbed.opened(servers, "puzzle", redis.url) as store:
-            testbed.train(store)
+        testbed.run("whole", servers, "puzzle", redis=redis.url, folder=folder)
+        with testbed.opened(servers, "puzzle", redis.url, folder) as system:
+            store = system.namespace.current()
             recent = streams.START + streams.DAYS * streams.DAY - store.game.churn_after
             active = [player.id for _, player in all_players(store) if player.last_seen > recent][:ASKED]
         script = Path(folder, "risk.lua")
         script.write_text(_SCRIPT % ",".join(f'"/v1/risk/{player_id}"' for player_id in active))
-        serve = ["serve", "--kafka", servers, "--redis", redis.url, "--role"]
+        serve = ["serve", "--kafka", servers, "--redis", redis.url, "--archive", folder, "--role"]
         bare_route = (sys.executable, "-m", "benchmarks.bare_route")
         with Service(*serve, "api", cwd=folder) as api, Service(redis.url, program=bare_route) as bare:
             answer = api.get(f"/v1/risk/{active[0]}")

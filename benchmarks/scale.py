@@ -1,12 +1,11 @@
-"""The worker on other traffic than `make bench` gives it, and what the trainer costs. Give a number of players."""
+"""The worker on other traffic than `make bench` gives it. Give a number of players."""
 
 import json
 import sys
 
 from benchmarks import streams, testbed
-from benchmarks.job import Result, Stopwatch
+from benchmarks.job import Result
 from benchmarks.meters import machine
-from consumers.store.models import read_trainer_state
 
 
 def report(title: str, result: Result) -> float:
@@ -41,22 +40,9 @@ def keys(servers: str, size: int) -> None:
 def players(servers: str, size: int) -> None:
     streams.publish(servers, "puzzle-few", streams.puzzle(size))
     streams.publish(servers, "puzzle-many", streams.puzzle(10 * size))
-    with testbed.durable_redis() as redis:
-        few = report(f"{size:,} players", testbed.run("onemore", servers, "puzzle-few", redis=redis.url))
-        leader(servers, "puzzle-few", redis.url)
+    few = report(f"{size:,} players", testbed.run("onemore", servers, "puzzle-few"))
     many = report(f"{10 * size:,} players", testbed.run("onemore", servers, "puzzle-many"))
     print(f"  {many / few:.2f} times the CPU")
-
-
-def leader(servers: str, game: str, redis: str) -> None:
-    with testbed.opened(servers, game, redis) as store:
-        stopwatch = Stopwatch()
-        testbed.train(store)
-        cpu, learned = stopwatch.read()[1], read_trainer_state(store)
-        print(
-            f"  trainer: {learned.lessons:,} lessons in {learned.version} steps, "
-            f"{cpu / learned.lessons * 1e6:.0f} µs of CPU a lesson"
-        )
 
 
 def main(size: int = 200_000) -> None:

@@ -31,8 +31,8 @@ SAMPLE_DAYS = 10
 GROWTH, SLACK = 1.15, {"bytes": 4096, "keys": 2, "files": 4, "threads": 4}
 """A figure is level if its peak in the last quarter is within this of its peak in the third."""
 
-_FAMILY = re.compile(rb"om:(?:puzzle:)?(?:\d+:)?(?:\{(\w+)\}:)?([a-z]+)")
-_GROUPS = {b"s": "snapshots", b"c": "campaigns", b"m": "models", b"r": "ranking", None: "game"}
+_FAMILY = re.compile(rb"om:(?:puzzle:)?(?:\d+:)?(?:\{(\w+)\}:)?(?:copy:)?([a-z]+)")
+_GROUPS = {b"c": "campaigns", b"m": "models", b"r": "ranking", None: "game"}
 
 
 def play(api, day, played):
@@ -57,12 +57,12 @@ def play(api, day, played):
     return Counter(reply.status_code for reply in replies)
 
 
-def fill_snapshots(store):
+def fill_snapshots(archive):
     """Taking 120 would use all of the time, so copies of the first, with older ids, fill the places."""
-    if 0 < len(list_snapshots(store)) < limits.SNAPSHOTS:
-        first = read_snapshot(store, "latest")
+    if 0 < len(list_snapshots(archive)) < limits.SNAPSHOTS:
+        first = read_snapshot(archive, "latest")
         for number in range(limits.SNAPSHOTS - 1):
-            save_snapshot(store, first.model_copy(update={"id": f"20000101-{number:06}"}))
+            save_snapshot(archive, first.model_copy(update={"id": f"20000101-{number:06}"}))
 
 
 def measure(store, processes):
@@ -84,14 +84,13 @@ def measure(store, processes):
     return figures
 
 
-def caps(store):
+def caps(store, archive):
     call, keys, models = store.server.call, store.keys, store.model_keys
     return {
-        "snapshots": (call("HLEN", keys.snapshots), limits.SNAPSHOTS),
+        "snapshots": (len(list_snapshots(archive)), limits.SNAPSHOTS),
         "campaigns": (call("HLEN", keys.campaigns), limits.CAMPAIGNS),
         "counted days, and the archive": (call("HLEN", models.days), limits.COUNTED_DAYS + 1),
-        f"rows, of {int(call('GET', models.rows_released) or 0):,}": (call("LLEN", models.rows), limits.ONLINE_ROWS),
-        "rejections of a shard": (call("LLEN", store.shard_keys[0].rejections), limits.REJECTIONS_PER_SHARD),
+        "kept rejections": (call("ZCARD", keys.rejections), limits.KEPT_REJECTIONS),
     }
 
 
@@ -131,17 +130,17 @@ def main():
         for day, (date, played) in enumerate(groupby(stream, key=lambda event: event["time"][:10]), 1):
             replies += play(api, day, list(played))
             midnight = parse_time(date) + DAY
-            system.log.append(tick_entries(Tick(midnight, SHARDS, 0)))
+            system.log.append(tick_entries(Tick(midnight, SHARDS, store.identity.generation)))
             if day % SAMPLE_DAYS == 0:
-                fill_snapshots(store)
+                fill_snapshots(system.archive)
                 samples.append(measure(store, pids))
                 print(format_time(midnight), f"lag {api.read('/v1/status')['lag']}", file=sys.stderr, flush=True)
             time.sleep(max(began + day * 60 / DAYS_PER_MINUTE - time.monotonic(), 0))
         status = api.drained()
-        taken = sum(not each.id.startswith("2000") for each in list_snapshots(store))
+        taken = sum(not each.id.startswith("2000") for each in list_snapshots(system.archive))
         print(f"{days:,} days in {(time.monotonic() - began) / 60:.1f} minutes: {status['counts']}")
         print(f"{status['players']:,} players, {taken} snapshots taken, replies by status: {dict(replies)}")
-        failed = report(samples, caps(store)) + [f"status {code}" for code in replies if code >= 500]
+        failed = report(samples, caps(store, system.archive)) + [f"status {code}" for code in replies if code >= 500]
     sys.exit(f"Not level, or not at its cap: {', '.join(failed)}." if failed else 0)
 
 

@@ -105,7 +105,7 @@ def publish(servers: str, game: str, stream: Iterable[Sent | int], *, keyed_well
     producer.list_topics(topic)
     for count, item in enumerate(stream, 1):
         if isinstance(item, int):
-            tick = encode(Tick(item, SHARDS, 0))
+            tick = encode(Tick(item, SHARDS, generation=1))
             for shard in range(SHARDS):
                 # Onemore's ticks have no key, but Quix Streams gives no state to a record without one.
                 producer.produce(topic, tick, "clock", shard, headers={KIND_HEADER: "tick"})

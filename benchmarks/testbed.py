@@ -10,9 +10,14 @@ from pathlib import Path
 import msgspec
 
 from benchmarks.job import ROOT, SHARDS, Job, Result, definition
+from consumers.jobs.archiver import Archiver
+from consumers.jobs.rebuild import build_generation
+from consumers.jobs.system import System, Wiring
 from consumers.jobs.trainer import Trainer
+from consumers.log import OffsetRange
+from consumers.log.address import LogAddress
 from consumers.log.kafka.log import KafkaLog
-from consumers.store.namespace import Namespace, Store
+from consumers.store.namespace import read_identity
 from consumers.store.server import Server
 from tests.support.broker import Broker
 from tests.support.processes import Redis
@@ -33,25 +38,54 @@ def durable_redis() -> Iterator[Redis]:
         yield server
 
 
+class _SeemsEmpty(KafkaLog):
+    """A new store applies what its log already holds. Shown this log, it leaves that to the worker that is measured."""
+
+    def offset_ranges(self) -> dict[int, OffsetRange]:
+        return {partition: OffsetRange(start, start) for partition, (start, _) in super().offset_ranges().items()}
+
+
 @contextmanager
-def opened(servers: str, game: str, redis: str) -> Iterator[Store]:
-    with closing(KafkaLog(servers, game, SHARDS)) as log, closing(Server(redis)) as server:
-        yield Namespace.open(server, definition(game), log, SHARDS).current()
+def opened(servers: str, game: str, redis: str, folder: str) -> Iterator[System]:
+    """Open the game's store, or make an empty one. Its archive is in `folder`."""
+    wiring = Wiring(game, redis, LogAddress(folder, servers), folder)
+    with closing(Server(redis)) as server:
+        if read_identity(server, game) is None:
+            with closing(_SeemsEmpty(servers, game, SHARDS)) as log:
+                system = System(wiring, server, log)
+                system.any_archive(create=True)
+                build_generation(system, definition(game), SHARDS)
+        with closing(KafkaLog(servers, game, SHARDS)) as log:
+            yield System(wiring, server, log)
 
 
-def train(store: Store) -> None:
-    trainer = Trainer(store)
+def archive(system: System) -> None:
+    store = system.namespace.current()
+    with closing(Archiver(system.archive, system.log, store.game, store.shards, store.server)) as archiver:
+        archiver.drain()
+
+
+def train(system: System) -> None:
+    trainer = Trainer(system)
     while trainer.step():
         pass
 
 
-def run(contender: str, servers: str, game: str, partitions: Iterable[int] = range(SHARDS), redis: str = "") -> Result:
+def run(
+    contender: str,
+    servers: str,
+    game: str,
+    partitions: Iterable[int] = range(SHARDS),
+    redis: str = "",
+    folder: str = "",
+) -> Result:
+    """Run a contender on a fresh store, unless a Redis and the folder of its archive are given."""
     if not redis:
         with durable_redis() as server:
-            return run(contender, servers, game, partitions, server.url)
+            return run(contender, servers, game, partitions, server.url, str(server.folder))
     with closing(KafkaLog(servers, game, SHARDS)) as log:
         offset_ranges = log.offset_ranges()
-    job = Job(servers, redis, game, {partition: offset_ranges[partition].end for partition in partitions})
+    job = Job(servers, redis, folder, game, {partition: offset_ranges[partition].end for partition in partitions})
     command = [sys.executable, "-m", "benchmarks.contenders", contender]
     if contender == "quix":
         command = [str(QUIX_PYTHON), "-m", "benchmarks.quix_peer"]

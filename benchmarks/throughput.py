@@ -12,6 +12,7 @@ SAMPLE, SAMPLE_GAME = 4 * SHARDS, f"{FULL_GAME}-sample"
 """The per-event loop gets one player in this many, all from partition 0. A round of them all would take six minutes."""
 TITLES = {
     "onemore": "Onemore's worker",
+    "whole": "With archiver and trainer",
     "per_event": f"Per-event loop (1 in {SAMPLE})",
     "quix": "Quix Streams",
     "floor": "Floor, KafkaConsumer.poll",
@@ -30,10 +31,13 @@ def play_round(servers: str, sampled: Result) -> dict[str, Result]:
             f"{result.microseconds:9.2f} {1e6 / result.microseconds:13,.0f}",
             flush=True,
         )
+        if result.stages:
+            shares = (f"{stage} {cpu / result.events * 1e6:.1f}" for stage, cpu in result.stages.items())
+            print(f"  µs an event: {', '.join(shares)}")
         ours = sampled if name == "per_event" else results["onemore"]
         expected = [ours.totals[partition] for partition in partitions]
-        if result.events != sum(each.applied + each.duplicate + each.rejected for each in expected):
-            sys.exit(f"{title} read {result.events:,} events, and Onemore counted {expected}.")
+        if result.events != ours.events:
+            sys.exit(f"{title} read {result.events:,} events, and Onemore {ours.events:,}.")
         if "floor" not in name and (found := [result.totals[partition] for partition in partitions]) != expected:
             sys.exit(f"{title} ended with {found}, and Onemore with {expected}.")
     return results
@@ -54,7 +58,7 @@ def ratios(times: int, players: int = PLAYERS) -> dict[str, float]:
             print(f"\nRound {number:<24}     events  wall s   CPU s  Redis s  µs/event  events/CPU-s")
             rounds.append(play_round(servers, sampled))
     totals = rounds[0]["onemore"].totals.values()
-    counts = (f"{sum(getattr(each, name) for each in totals):,} {name}" for name in ("applied", "duplicate", "players"))
+    counts = (f"{sum(getattr(each, name) for each in totals):,} {name}" for name in ("applied", "players"))
     print(f"\nThe peers' counts and players equal Onemore's: {', '.join(counts)}.")
     return {
         ratio: round(median(each[name].microseconds / each["onemore"].microseconds for each in rounds), 2)
