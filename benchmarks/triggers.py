@@ -29,7 +29,7 @@ from schemas.snapshot import Scope
 from schemas.times import HOUR, SECOND, parse_time
 from service.bootstrap.settings import Settings
 from service.bootstrap.system import open_system
-from service.ingest.feed import HistoryItem, feed
+from service.importer.importing import load_events
 from service.simulate import definition
 from service.simulate.sender import Sender
 from tests.support.needs import eventually
@@ -66,9 +66,7 @@ def fill(settings: Settings, players: int) -> None:
         end = now()
         Sender("puzzle", 1_500, 25, 1, end - HOUR, follow=False).send_history(system)
         moments = ((f"crowd-{n}", end - HOUR * (players - n) // players) for n in range(players))
-        crowd = (HistoryItem(at, who, json.dumps(opening(who, "crowd") | {"time": at}).encode()) for who, at in moments)
-        feed(system, crowd, first_play=end - HOUR)
-        store = system.namespace.current()
+        load_events(system, (opening(who, "crowd") | {"time": at} for who, at in moments))
         take_snapshot(system, new_request(Scope()).id, Scope())
 
 
@@ -105,7 +103,7 @@ def by_turns(service: Service, players: int) -> dict[str, list[float]]:
     taken = {False: [], True: []}
     for paused in [False, True] * TURNS:
         service.patch("/v1/triggers/crowd", json={"paused": paused}).raise_for_status()
-        time.sleep(0.5)  # The dispatcher's loops look that often.
+        time.sleep(1)  # The dispatcher's loops look that often.
         taken[paused] += ask(service.url, players, for_a_while())
     assert service.read("/v1/triggers/crowd")["messages"]["delivered"] < players, "It ran dry. Take more players."
     return {"by turns, sending": taken[False], "by turns, paused": taken[True]}

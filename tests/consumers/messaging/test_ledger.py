@@ -68,7 +68,7 @@ def trim_log(pipeline):
 
 
 def test_an_emptied_redis_gets_back_every_campaign_trigger_and_member_and_no_message_gets_a_second_id(make_dispatch):
-    dispatch = make_dispatch(40)
+    dispatch = make_dispatch(40, 'lateness = "1h"')
     campaign(dispatch, "over", range(30, 40), window="1h")
     campaign(dispatch, "open", range(20, 30))
     for name in ("paused", "deleted"):
