@@ -7,6 +7,7 @@ its time has been applied. It carries the gaps in the feed, so that every shard 
 import time
 from collections.abc import Callable
 
+from consumers.archive import Damaged
 from consumers.history.attendance import read_attendance
 from consumers.jobs.system import System
 from consumers.log import OffsetRange
@@ -36,7 +37,8 @@ class Clock:
         self._system, self._every, self._wall = system, every, wall
         self._pending: tuple[int, dict[int, OffsetRange]] | None = None
         self._attendance: _RecentAttendance | None = None
-        self._last = self._received = self._quiet_since = self._busy_since = 0
+        self._uploaded = 0, 0
+        self._last = self._quiet_since = self._busy_since = 0
 
     def step(self) -> bool:
         """Write a tick if one is due and all that came before it has been processed. Say whether one was written."""
@@ -68,10 +70,11 @@ class Clock:
 
         An upload that never ends is a feed that is always late, and the watermark follows it.
         """
-        if totals.counts.received != self._received:
+        # The count is the archiver's, and stands still while the archive is out of reach. The latest play does not.
+        if (uploaded := (totals.counts.received, totals.played)) != self._uploaded:
             if moment - self._quiet_since >= UPLOAD_ENDED_AFTER:
                 self._busy_since = moment
-            self._received, self._quiet_since = totals.counts.received, moment
+            self._uploaded, self._quiet_since = uploaded, moment
         if totals.played >= moment - stale_after:
             return moment
         ended = moment - self._quiet_since >= UPLOAD_ENDED_AFTER
@@ -81,7 +84,7 @@ class Clock:
         timeline, generation = totals.timeline, store.identity.generation
         try:
             days = self._read_attendance(store, totals, watermark) if archived else None
-        except Unavailable:
+        except (Unavailable, Damaged):
             days = None  # The archiver reports the outage.
         if days is not None:
             gaps, hold = find_gaps(days, timeline, watermark, store.game, learns=True)

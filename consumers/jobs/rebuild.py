@@ -25,8 +25,9 @@ from consumers.models.learned import Learned
 from consumers.players.timeline import GameTimeline
 from consumers.runtime.wall_clock import now
 from consumers.store.archived import mirror_progress
+from consumers.store.fence import Conflict
 from consumers.store.lease import is_worker_running, rebuild_lease
-from consumers.store.models import ModelStore
+from consumers.store.models import ModelStore, read_trainer_state
 from consumers.store.namespace import (
     Identity,
     Store,
@@ -41,11 +42,12 @@ from consumers.store.totals import Totals, read_totals
 from consumers.worker.loading import GenerationLoader
 from consumers.worker.loop import Worker
 from schemas.game import Game
-from schemas.problems import Problem
+from schemas.problems import Problem, Unavailable
 
 logger = logging.getLogger("onemore")
 HANDOVER = 2.0
 """The seconds for which the old generation stays, while running processes notice the switch."""
+_TRIES_TO_SETTLE = 10
 
 
 def rebuild(
@@ -82,8 +84,13 @@ def rebuild(
 @contextmanager
 def exclusively(system: System) -> Iterator[None]:
     """Hold the lease that lets one process at a time build a generation."""
-    with rebuild_lease(system.namespace.server, system.namespace.keys).held("another import or rebuild"):
-        yield
+    try:
+        with rebuild_lease(system.namespace.server, system.namespace.keys).held("another import or rebuild"):
+            yield
+    except Conflict:
+        raise Unavailable(
+            "Redis lost writes during the rebuild, which was given up. The archive is unharmed. Run it again."
+        ) from None
 
 
 def build_generation(
@@ -100,32 +107,23 @@ def build_generation(
     # An interrupted rebuild, or a partial loss of Redis, may have left keys under the number that this one will take.
     drop_generations(server, game.name, keep=live.generation if live else None)
 
-    # 1. Decide who is who, and summarise the events that have no session parts under this definition yet.
-    settle_claims(archive)
-    update_parts(archive, game)
+    archived = archive.progress()
+    if previous is None and archived == Progress() and not archive.last_erasure():
+        # A new store has no history to read, and every first command would pay for reading it.
+        store, learned = Store(server, _next_identity(system, None, game, shards, archived), game), Learned()
+        GenerationLoader(store).finish(learned.timeline, {})
+        ModelStore(store).start(learned)
+    else:
+        store, learned = _load(system, game, shards, previous, earlier, clock, relearn=relearn, progress=progress)
 
-    # 2. Read one version of the archive: write its players to Redis, and learn its sessions.
-    with open_history(archive, game) as history:
-        identity = _next_identity(system, previous, game, shards, history.progress)
-        recorded = None if relearn else _reusable_models(archive, previous, identity)
-        if previous and recorded:
-            identity = replace(identity, batch=previous.batch, late=previous.late, built_at=previous.built_at)
-        if history.baseline and (losses := history.baseline.losses()):
-            logger.warning(
-                "The play from before the upgrade is kept only as totals, under the definition of that time. So these "
-                "follow only from later play: %s. To apply them to all of it, run `onemore rebuild FILE… --cut TIME` "
-                "with an export of the history.",
-                "; ".join(losses),
-            )
-        store = Store(server, identity, game)
-        learned = _fill(store, history, _watermark(clock, history.progress, earlier), recorded, earlier, progress)
-
-    # 3. Apply what the log has gained since that version, and rank the players.
+    # Apply what the log has gained since that version of the archive, and rank the players.
     mirror_progress(server, store.keys, archive.progress)
     restore_ledger(store, archive)
     _catch_up(system, store)
 
-    # 4. Switch. The archive comes first: if this process dies between the two, the trainer sees that Redis trails it.
+    # Switch. The archive comes first: if this process dies between the two, the trainer sees that Redis trails it.
+    counted = _lessons_counted(system, archive, live or previous)
+    identity = replace(store.identity, forgotten_lessons=max(counted - learned.state.lessons, 0))
     record_learned(archive, identity.generation, learned)
     record_identity(archive, identity)
     if not switch(server, read_identity(server, game.name), identity):
@@ -137,6 +135,54 @@ def build_generation(
             time.sleep(HANDOVER)
         drop_generations(server, game.name, keep=identity.generation)
     return read_totals(store, log.offset_ranges())
+
+
+def _load(
+    system: System,
+    game: Game,
+    shards: int,
+    previous: Identity | None,
+    earlier: Totals | None,
+    clock: int,
+    *,
+    relearn: bool,
+    progress: OnProgress | None,
+) -> tuple[Store, Learned]:
+    """Write the players of one version of the archive to a new generation, and learn its sessions."""
+    archive = system.any_archive()
+    update_parts(archive, game)
+    with _settled_history(archive, game) as history:
+        identity = _next_identity(system, previous, game, shards, history.progress)
+        recorded = None if relearn else _reusable_models(archive, previous, identity)
+        if previous and recorded:
+            identity = replace(identity, batch=previous.batch, late=previous.late, built_at=previous.built_at)
+        if history.baseline and (losses := history.baseline.losses()):
+            logger.warning(
+                "The play from before the upgrade is kept only as totals, under the definition of that time. So these "
+                "follow only from later play: %s. To apply them to all of it, run `onemore rebuild FILE… --cut TIME` "
+                "with an export of the history.",
+                "; ".join(losses),
+            )
+        store = Store(system.namespace.server, identity, game)
+        return store, _fill(store, history, _watermark(clock, history.progress, earlier), recorded, earlier, progress)
+
+
+@contextmanager
+def _settled_history(archive: Archive, game: Game) -> Iterator[History]:
+    """Open a version of the archive in which every claim of a link has been decided.
+
+    The new generation never sees the records of that version, so it would lack a link that the archiver committed
+    just after the claims were settled. Each further try has only the last moment's claims to settle.
+    """
+    settled = None
+    for tries_left in reversed(range(_TRIES_TO_SETTLE)):
+        batch = archive.progress().batch
+        settle_claims(archive, settled)
+        settled = batch
+        with open_history(archive, game) as history:
+            if history.progress.batch == settled or not tries_left:
+                yield history
+                return
 
 
 def _fill(
@@ -176,6 +222,18 @@ def _earlier_totals(system: System) -> Totals | None:
         if identity:
             return read_totals(Store(system.namespace.server, identity, identity.game))
     return None
+
+
+def _lessons_counted(system: System, archive: Archive, identity: Identity | None) -> int:
+    """Return the value that the Prometheus counter of lessons has in a generation, as far as that is still known."""
+    if identity is None:
+        return 0
+    try:
+        lessons = read_trainer_state(Store(system.namespace.server, identity, identity.game)).lessons
+    except StoreLost:
+        recorded = recorded_learned(archive, identity.generation)
+        lessons = recorded.state.lessons if recorded else 0
+    return lessons + identity.forgotten_lessons
 
 
 def _next_identity(system: System, previous: Identity | None, game: Game, shards: int, archived: Progress) -> Identity:

@@ -10,6 +10,7 @@ import msgspec
 from consumers.log import Log
 from consumers.log.address import LogAddress
 from consumers.models.learned import Learned
+from consumers.runtime.metrics import ARCHIVE_FAILURES
 from consumers.store.namespace import Identity, Namespace
 from consumers.store.server import Server
 from schemas.problems import Unavailable
@@ -86,6 +87,7 @@ class System:
         return open_history(self.archive, self.namespace.current().game)
 
     def _wrong_archive(self, fault: str) -> WrongArchive:
+        ARCHIVE_FAILURES.labels("wrong").inc()
         return WrongArchive(
             f"The archive of {self.wiring.game!r} in {self.wiring.archive} {fault}. Risk is still served, and events "
             "wait in the log. Give every process the same --archive. If the store's archive is lost and has no backup, "

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from contextlib import closing
 
 from msgspec.structs import replace
 
@@ -64,12 +65,16 @@ class Upkeep:
 
 def restore(system: System) -> None:
     """Rebuild the state if it needs that, and say why. Of several callers, one works while the others wait."""
+    from consumers.jobs.archiver import Archiver
     from consumers.jobs.rebuild import build_generation, exclusively
 
     with exclusively(system):
         recorded = recorded_identity(system.archive)
         if recorded and (cause := why_rebuild(system)):
             logger.warning("%s Onemore rebuilds it from the archive in %s.", cause, system.wiring.archive)
+            # The new generation passes over the old one's ticks, so it takes its watermark from those in the archive.
+            with closing(Archiver(system.archive, system.log, recorded.game, recorded.shards)) as archiver:
+                archiver.drain()
             build_generation(system, recorded.game, recorded.shards, relearn=cause == _LATE_EVENTS)
 
 

@@ -13,10 +13,10 @@ logger = logging.getLogger("onemore")
 COMMIT_CONFLICTS = Counter(
     "onemore_commit_conflicts", "Times that this process found the store not as it had left it.", ["role"]
 )
-OUTAGES = Counter("onemore_outages", "Times that this process found Redis or the log out of reach or full.", ["role"])
+OUTAGES = Counter("onemore_outages", "Times that this process had to wait for Redis, the log or the archive.", ["role"])
 ARCHIVE_FAILURES = Counter(
     "onemore_archive_failures",
-    "Times that this process found the archive unreachable, full, read-only or damaged.",
+    "Times that this process found the archive unreachable, full, read-only, damaged, or not the store's.",
     ["reason"],
 )
 DROPPED_CONNECTIONS = Counter(
@@ -29,9 +29,9 @@ STAGE_SECONDS = Histogram(
     buckets=(0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100),
 )
 
-for _role in ("worker", "trainer"):
+for _role in ("worker", "archiver", "trainer"):
     COMMIT_CONFLICTS.labels(_role)
-for _reason in ("unreachable", "full", "read_only", "damaged"):
+for _reason in ("unreachable", "full", "read_only", "damaged", "wrong"):
     ARCHIVE_FAILURES.labels(_reason)
 for _reason in ("timeout", "cap"):
     DROPPED_CONNECTIONS.labels(_reason)

@@ -4,6 +4,7 @@ import math
 import re
 import secrets
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -55,6 +56,8 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True):
     late: int
     """The archive's counts of commits, of imports and of late events, when the models were last learned afresh."""
     built_at: int
+    forgotten_lessons: int = 0
+    """How many more lessons earlier generations had, such as erased players'. It keeps the metric from falling."""
 
     @classmethod
     def decode(cls, stored: bytes) -> Self:
@@ -196,9 +199,16 @@ def drop_generations(server: Server, name: str, *, keep: int | None) -> None:
     """Delete every generation of the game but one."""
     game = GameKeys(name)
     numbered = re.compile(re.escape(game.prefix).encode() + rb"(\d+):")
-    found = map(numbered.match, server.scan(game.prefix + "*"))
-    doomed = (match.string for match in found if match and int(match[1]) != keep)
-    while keys := list(islice(doomed, 2000)):
+
+    def doomed(pattern: str) -> Iterator[bytes]:
+        found = map(numbered.match, server.scan(game.prefix + pattern))
+        return (match.string for match in found if match and int(match[1]) != keep)
+
+    # A shard's state goes before its players. A process that still reads them then says so, and calls none unknown.
+    for token in list(doomed("*}:token")):
+        server.calls([("UNLINK", token), ("UNLINK", token.removesuffix(b"token") + b"state")])
+    rest = doomed("*")
+    while keys := list(islice(rest, 2000)):
         server.calls([("UNLINK", key) for key in keys])
 
 

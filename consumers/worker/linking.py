@@ -10,12 +10,15 @@ A step names the account only by its address. One that holds anything of the gue
 `qualified_id`, so that an erasure finds it.
 """
 
+import math
+from typing import Annotated
+
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 from xxhash import xxh3_64_digest
 
 from consumers.log import Entry, Record
-from consumers.log.partitioning import address, shard_at
+from consumers.log.partitioning import ADDRESS_BYTES, address, shard_at
 from consumers.players import links
 from consumers.players.links import LinkState
 from consumers.players.merge import merge
@@ -23,11 +26,16 @@ from consumers.players.player import Player, SentAs, pack, unpack_player
 from consumers.players.rules import Rules
 from schemas.events import TWIN_PREFIX, Event, guest_twin
 from schemas.problems import Rejected
+from schemas.times import YEAR_5000
+
+_Address = Annotated[bytes, Meta(min_length=ADDRESS_BYTES, max_length=ADDRESS_BYTES)]
+_Time = Annotated[int, Meta(ge=0, lt=YEAR_5000)]
+_LARGEST_COUNT = 2**40
 
 
 class LinkStep(Struct, array_like=True, tag=True):
-    account: bytes
-    guest: bytes
+    account: _Address
+    guest: _Address
 
     @property
     def to(self) -> bytes:
@@ -40,7 +48,7 @@ class LinkStep(Struct, array_like=True, tag=True):
 
 class LinkRequest(LinkStep):
     guest_id: str
-    time: int
+    time: _Time
     bare: bool = False
     """It comes from a link without play, which is no evidence that such a guest exists."""
 
@@ -58,7 +66,7 @@ class Handover(LinkStep):
     player: bytes
     """Packed. Empty for a guest who had not been seen."""
     twin: bool = False
-    time: int = 0
+    time: _Time = 0
     """The event time of the claim. The archiver records each handover as an accepted link."""
 
 
@@ -77,7 +85,7 @@ _decode = msgspec.msgpack.Decoder(LinkRequest | LinkRefusal | Handover | GuestMo
 
 
 def decode_step(record: Record) -> LinkStep:
-    """Raises Rejected. A step may hold a whole player, so a checksum stands in for checking each field."""
+    """Raises Rejected. A checksum tells a damaged step, and `receive` checks the player that a handover holds."""
     body, checksum = record.value[:-8], record.value[-8:]
     if not (record.origin and record.origin.lineage and checksum == xxh3_64_digest(body)):
         raise Rejected("invalid_control", 'Only workers write records marked as link. Send {"type": "link"} unmarked.')
@@ -125,5 +133,37 @@ def follow(account: Player, step: GuestMoved) -> None:
 
 
 def receive(account: Player, step: Handover, rules: Rules) -> Player:
+    """Raises an error for a forged player, so that the worker skips the step."""
     account.guests[step.guest] = LinkState.LINKED_TWIN if step.twin else LinkState.LINKED
-    return merge(account, unpack_player(step.player), rules) if step.player else account
+    if not step.player:
+        return account
+    guest = unpack_player(step.player)
+    if _shape(guest) != _shape(account) or not _is_within_range(guest):
+        raise ValueError("No worker of this store can have written this player.")
+    return merge(account, guest, rules)
+
+
+def _shape(player: Player) -> list[int]:
+    """Return the lengths of the lists that a definition fixes."""
+    cells = player.aggregates
+    lists = cells.sums, cells.peaks, cells.seen, player.reached, player.progress, player.activated_in, player.segments
+    return list(map(len, lists))
+
+
+def _is_within_range(player: Player) -> bool:
+    """Say whether the ranking and the API can hold every number. They read the account long after it was merged."""
+    past, sessions = player.past, player.open
+    spans = [(player.first_seen, player.last_seen), (past.start, past.end), *((s.first, s.end) for s in sessions)]
+    times = [*player.reached, *(time for matches in player.progress for time in matches), *(s.lead for s in sessions)]
+    counts = [player.events, *player.activated_in, past.sessions, past.size, past.days, past.gap, past.idle]
+    counts += past.lapses, past.fast, past.medium, past.slow, past.events, past.length, past.names
+    counts += (count for each in sessions for count in (each.size, each.tries, each.wins, each.scores))
+    signed = [past.score, past.wins, *(each.score for each in sessions)]
+    return (
+        all(0 <= first <= last < YEAR_5000 for first, last in spans)
+        and all(0 <= time < YEAR_5000 for time in times)
+        and all(0 <= count < _LARGEST_COUNT for count in counts)
+        and all(abs(number) < _LARGEST_COUNT for number in signed)
+        and all(-(2**63) <= code < 2**63 for code in (past.exit, *(each.exit for each in sessions)))
+        and all(math.isfinite(peak or 0) for peak in player.aggregates.peaks)
+    )

@@ -105,9 +105,12 @@ class _GameMetrics:
             alarms.add_metric([segment], segment in ringing)
         yield alarms
         yield from of_triggers
-        for name in ("received", "applied", "duplicate"):
-            yield CounterMetricFamily(f"onemore_events_{name}", f"Events {name}.", getattr(totals.counts, name))
-        yield CounterMetricFamily("onemore_lessons", "Settled sessions learned.", learned.lessons)
+        # If Redis has lost the archiver's counts, they are absent until it publishes them again, and never 0.
+        if totals.archived.batch or not totals.players:
+            for name in ("received", "applied", "duplicate"):
+                yield CounterMetricFamily(f"onemore_events_{name}", f"Events {name}.", getattr(totals.counts, name))
+        lessons = learned.lessons + game_state.store.identity.forgotten_lessons
+        yield CounterMetricFamily("onemore_lessons", "Settled sessions learned.", lessons)
         for name, text, label, counts in (
             ("events_rejected", "Events rejected.", "reason", totals.rejected),
             ("missing_values", "Values that a feature could not use as a number.", "property", totals.unusable),

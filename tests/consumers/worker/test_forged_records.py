@@ -3,10 +3,13 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
+from consumers.jobs.ranker import Ranker
 from consumers.log import Entry, Origin
 from consumers.log.partitioning import address
 from consumers.log.reading import logged_shards
+from consumers.players.player import Session, SessionStats, pack
 from consumers.store.archived import read_rejections
 from consumers.worker.control import RejectionRecord, Tick, Traits, encode
 from consumers.worker.linking import Handover, Relay
@@ -63,3 +66,24 @@ def test_a_record_that_fails_while_it_is_applied_is_skipped_alone(make_pipeline,
     assert players_of(forged.apply(batch=batch).store) == players_of(clean.apply().store)
     assert forged.player("a").last_seen == at(4)
     assert caplog.text.count("The link record at offset") == 2
+
+
+def test_a_handover_with_odd_values_reaches_neither_the_account_nor_the_ranking_nor_the_archive(make_pipeline):
+    pipeline = make_pipeline('segments = ["os"]').send(event("a", 1, guest_id="g"), event("b", 1)).tick(2).work()
+    ends, sound, before = (address("a"), address("g")), pipeline.player("b"), pipeline.dump()
+    changes = [
+        {"segments": []},
+        {"last_seen": 2**63},
+        {"past": SessionStats(1, at(0), at(0), -5)},
+        {"open": [Session(at(2), at(1), 1)]},
+    ]
+    steps = [Handover(*ends, pack(replace(sound, **change))) for change in changes]
+    steps += [Handover(ends[0], b"", b""), Handover(address("b"), address("h"), b"", time=2**64 - 1)]
+    for number, step in enumerate(steps):
+        entry = step.entry(1)
+        entry.origin = Origin(5, number, at(2), number - 1, 2 * pipeline.store.identity.generation)
+        pipeline.log.append([entry])
+
+    assert pipeline.work().totals().rejected == {"invalid_control": 2}
+    assert Ranker(pipeline.store).rank().players == 2
+    assert pipeline.dump()["players"] == before["players"] == pipeline.rebuild().dump()["players"]
