@@ -12,6 +12,8 @@ x-onemore: &onemore
     ONEMORE_GAME: /etc/onemore/game.toml
     ONEMORE_KAFKA: kafka:19092
     ONEMORE_REDIS: redis://redis:6379
+    # Every role needs the same archive. By default it is a folder in the shared volume.
+    ONEMORE_ARCHIVE: ${ONEMORE_ARCHIVE:-/data/archive}
     ONEMORE_SHARDS: ${ONEMORE_SHARDS:-8}
     # Without these, the first container to start makes keys in the shared volume: docker compose exec api onemore keys
     ONEMORE_INGEST_KEY: ${ONEMORE_INGEST_KEY:-}
@@ -55,7 +57,7 @@ services:
     restart: "no"
     healthcheck: {disable: true}
     # Always its own definition, so that simulated players never reach the topic of yours.
-    volumes: ["./service/simulate/puzzle.toml:/etc/onemore/game.toml:ro"]
+    volumes: ["data:/data", "./service/simulate/puzzle.toml:/etc/onemore/game.toml:ro"]
     depends_on:
       worker: {condition: service_healthy}
       trainer: {condition: service_healthy}

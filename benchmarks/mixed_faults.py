@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from tests.faults.mixed import FAULTS, CalmRun, FaultyRun, assert_same
+from tests.faults.mixed import FAULTS, CalmRun, FaultyRun, assert_same_outcome
 from tests.faults.story import Story
 from tests.support.broker import Broker
 from tests.support.processes import Redis
@@ -28,7 +28,7 @@ def main():
             ):
                 try:
                     for found, outcome in zip(run.outcomes(), wanted, strict=True):
-                        assert_same(found, outcome)
+                        assert_same_outcome(found, outcome)
                 except BaseException:
                     print(f"Seed {seed} failed after:", *run.injected, run.service.output, sep="\n")
                     raise

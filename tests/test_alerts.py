@@ -11,7 +11,8 @@ HEALTHY = {
     "up{}": "1x90",
     "lag_records{}": "500+10x90",
     "events_received_total{}": "0+6000x90",
-    'events_rejected_total{reason="too_late"}': "0+400x90",
+    'events_rejected_total{reason="invalid_field"}': "0+400x90",
+    'archive_failures_total{reason="full"}': "0x60 9x30",
     "stale{}": "0x90",
     "open_gaps{}": "0x90",
     "clock_age_seconds{}": "60x90",
@@ -28,13 +29,19 @@ HEALTHY = {
 """A busy game with some lag, rejections and retries, a restart, and failures of long ago."""
 TROUBLES = [
     ({}, None),
-    ({"events_received_total{}": "6000+6000x70 0+6000x19"}, None),  # a rebuild
+    ({"events_received_total{}": "6000+6000x70 0+6000x19"}, None),  # an older backup is restored
+    ({'archive_failures_total{reason="full"}': "0x85 9x4"}, None),
+    ({'archive_failures_total{reason="full"}': "0x60 2+2x29"}, "ArchiveFailing"),
     ({"stale{}": "0x80 1x9", "open_gaps{}": "0x87 1x2"}, None),
     (dict.fromkeys(HEALTHY, "_"), "NotScraped"),
     (dict.fromkeys(HEALTHY, "_") | {"up{}": "0x90"}, "CannotReachItsServers"),
     ({"lag_records{}": "0+1000x90"}, "Lagging"),
     (
-        {"lag_records{}": "8x90", "events_received_total{}": "9x90", 'events_rejected_total{reason="too_late"}': "_"},
+        {
+            "lag_records{}": "8x90",
+            "events_received_total{}": "9x90",
+            'events_rejected_total{reason="invalid_field"}': "_",
+        },
         "Lagging",
     ),
     ({"stale{}": "1x90", "clock_age_seconds{}": "0+60x90", "model_age_seconds{}": "200000x90"}, "Stale"),

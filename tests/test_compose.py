@@ -49,10 +49,13 @@ def test_every_service_waits_for_health_that_is_really_checked(services):
             assert check["test"] if check else "HEALTHCHECK" in (ROOT / "Dockerfile").read_text()
 
 
-def test_the_log_and_the_state_are_on_volumes(services):
+def test_the_log_the_state_and_one_shared_archive_are_on_volumes(services):
     kept = {name: [v["target"] for v in services[name]["volumes"] if v["type"] == "volume"] for name in services}
     assert kept["kafka"] == [services["kafka"]["environment"]["KAFKA_LOG_DIRS"]]
-    assert kept["redis"] == kept["api"] == kept["worker"] == kept["trainer"] == ["/data"]
+    assert kept["redis"] == ["/data"]
+    for name in OURS:
+        assert (services[name]["volumes"][0]["source"], kept[name]) == ("data", ["/data"])
+        assert services[name]["environment"]["ONEMORE_ARCHIVE"] == "/data/archive"
     assert re.findall(r"^(?:WORKDIR|VOLUME) (.*)", (ROOT / "Dockerfile").read_text(), re.M)[-2:] == ["/data", "/data"]
     assert "--appendonly yes --maxmemory-policy noeviction" in " ".join(services["redis"]["command"])
 
@@ -97,7 +100,7 @@ def test_kafka_accepts_the_configuration_that_its_container_gets(services, broke
 
 @pytest.mark.xdist_group("kafka")
 def test_the_services_own_commands_and_environment_run_the_game_and_stop_cleanly(services, broker, tmp_path):
-    """Only what a container would have to itself is replaced: host names, the address to listen on and the mount."""
+    """Only what a container would have to itself is replaced: host names, the address to listen on and the mounts."""
     (health,) = re.findall(r'^ +CMD \["python", (.*)\]', (ROOT / "Dockerfile").read_text(), re.M)
     with ExitStack() as stack:
         redis = stack.enter_context(Redis(tmp_path, *services["redis"]["command"][1:]))
@@ -105,6 +108,7 @@ def test_the_services_own_commands_and_environment_run_the_game_and_stop_cleanly
         def environment(name):
             mount = services[name]["volumes"][-1]
             local = {"kafka:19092": broker.servers, "redis://redis:6379": redis.url, mount["target"]: mount["source"]}
+            local["/data/archive"] = str(tmp_path / "archive")
             return {key: local.get(value, value) for key, value in services[name]["environment"].items()}
 
         def start(name):
@@ -142,6 +146,7 @@ def test_the_services_own_commands_and_environment_run_the_game_and_stop_cleanly
         found = metrics(worker)
         assert found[f"onemore_events_rejected_total:{reason}"] == 1
         assert found["onemore_lag_records"] < 100
+        assert api.read("/v1/activity")["days"]
         assert all(0 <= found[f"onemore_{name}_age_seconds"] < 2 * 86_400 for name in ("clock", "model"))
 
         for process in (demo, *(service.process for service in running)):

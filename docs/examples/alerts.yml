@@ -15,15 +15,22 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: This process cannot reach Redis or the log. Its own log says which, and why.
+          summary: This process cannot reach Redis or the log, or Redis is being restored. Its own log says which.
 
-      # A busy game always has some lag, so it is judged by how long it would take to work off.
+      - alert: OnemoreArchiveFailing
+        expr: sum by (job, reason) (increase(onemore_archive_failures_total[5m])) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: The archive cannot be used, so events wait in the log until its retention ends. Read the trainer's log.
+
+      # A busy game always has some lag, so it is judged by how long it would take to drain.
       - alert: OnemoreLagging
         expr: max by (job) (onemore_lag_records) > 300 * max by (job) (rate(onemore_events_received_total[5m]))
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: Over five minutes of work waits in the log. Workers are down or too few, or Redis is full.
+          summary: Over five minutes of work waits in the log. Workers or the archiver are down or too slow, or Redis is full.
 
       # In a game that sleeps at night, mute this for those hours, or raise stale_after.
       - alert: OnemoreStale

@@ -24,14 +24,15 @@ def own_redis(tmp_path):
 
 
 @pytest.fixture
-def make_rig(broker, game_name, tmp_path, story):
+def rig_on(broker, game_name, tmp_path, story):
+    """Makes a `Rig` on this Redis, with its archive in a folder unless another is given."""
     with ExitStack() as stack:
-        yield lambda redis_url: stack.enter_context(Rig(game_name, broker, redis_url, tmp_path, story))
+        yield lambda url, archive=None: stack.enter_context(Rig(game_name, broker, url, tmp_path, story, archive))
 
 
 @pytest.fixture
-def rig(own_redis, make_rig):
-    return make_rig(own_redis.url)
+def rig(own_redis, rig_on):
+    return rig_on(own_redis.url)
 
 
 @pytest.fixture

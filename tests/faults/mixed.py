@@ -17,33 +17,29 @@ from threadpoolctl import threadpool_limits
 
 from consumers.jobs.ranker import Ranker
 from consumers.messaging.triggers import create_trigger
-from consumers.store.lease import Lease
-from consumers.store.models import next_tick, read_trainer_state
 from schemas.problems import Unavailable
 from schemas.trigger import TriggerPlan
 from service.importer.history import read_history
 from service.importer.importing import import_history
 from service.simulate import events
 from tests.faults.proxy import Proxy, writes
-from tests.faults.rig import SHARDS, Rig, paused
-from tests.faults.story import ACTS, DAYS, ERASED, RULES, entries
+from tests.faults.rig import SHARDS, Rig, assert_same, paused
+from tests.faults.story import ACTS, DAYS, ERASED, RULES
 from tests.support.dispatch import Dispatch
 from tests.support.needs import eventually
 from tests.support.pipeline import Pipeline, at
 
-TRIGGER_AFTER, BACKFILL_BEFORE = 2, 4
+TRIGGER_AFTER, BACKFILL_BEFORE = 3, 5
 PLAN = TriggerPlan(id="winback", destination="crm", min_risk=0.4, holdout=0.3, window="3d", cooldown="5d")
 
 
 class CalmRun(ExitStack):
-    """With the worker and the trainer in this thread."""
+    """With the worker, the archiver and the trainer in this thread."""
 
     def __init__(self, name, broker, redis, folder, story):
         super().__init__()
         self.rig = self.enter_context(Rig(name, broker, redis.url, folder, story))
         self.pipeline, self.dispatch = self.rig.pipeline, self.enter_context(Dispatch(self.rig.pipeline, 0))
-        self.clock = Lease(self.pipeline.store.server, self.pipeline.store.keys, "clock", task=True)
-        self.clock_held = self.enter_context(ExitStack())
         self.enter_context(threadpool_limits(1))
         # Earlier play by players of the story, and by others.
         older = [each | {"id": f"old-{each['id']}"} for each in events("puzzle", 40, at(-10), at(0), 2)]
@@ -56,36 +52,26 @@ class CalmRun(ExitStack):
         """After each act."""
         for act in range(1, ACTS + 1):
             if act == BACKFILL_BEFORE:
-                self.clock_held.close()
                 self.backfill(self.pipeline)
             self.tell(act, self.rig.next_act())
-            self.pipeline.follow()
             if act >= TRIGGER_AFTER:
-                self.clock_held.close()
-                self.run_trigger(act)
+                self.run_trigger()
             yield self.rig.state() | (self.trigger_outcome() if act >= TRIGGER_AFTER else {})
 
-    def send(self, lines):
-        self.rig.log.append(list(entries(lines, SHARDS, self.pipeline.epoch)))
-
     def tell(self, act, lines):
-        self.send(lines)
+        self.rig.send(lines)
         self.pipeline.work(shared=False).train()
 
     def backfill(self, pipeline):
         with read_history([self.history], pipeline.game, at(ACTS * DAYS)) as history:
-            assert import_history(pipeline.system, history)[0].rebuilt
-        self.pipeline.follow()
+            import_history(pipeline.system, history)
+        self.rig.wait_for_generation(2)
 
-    def run_trigger(self, act):
+    def run_trigger(self):
         store = self.pipeline.store
         # Groups and message ids are keyed by the log, and the two runs have a topic each.
-        create_trigger(
-            replace(store, identity=msgspec.structs.replace(store.identity, log="one")),
-            self.pipeline.system.archive,
-            PLAN,
-            at(0),
-        )
+        keyed_alike = replace(store, identity=msgspec.structs.replace(store.identity, log="one"))
+        create_trigger(keyed_alike, self.pipeline.system.archive, PLAN, at(0))
         Ranker(store).rank()
         self.dispatch.now = self.pipeline.totals().clock
         self.dispatch.enter().deliver().deliver(after=10)
@@ -107,53 +93,54 @@ class FaultyRun(CalmRun):
         self.dispatch.receiver.answer = lambda message: self.refuse_once(json.dumps(message), refused)
         [self.journal] = redis.folder.glob("appendonlydir/*.incr.aof")
         self.kept = self.journal.stat().st_size
-        self.hold_the_clock()
+        self.rig.hold_rebuilds()
         self.start()
 
     def start(self):
         self.service = self.rig.start("worker", "trainer", ONEMORE_REDIS=self.proxy.url)
-
-    def hold_the_clock(self):
-        self.clock_held.enter_context(self.clock.held("The clock is taken."))
 
     def tell(self, act, lines):
         due = [fault for when, fault in self.faults if when == act]
         size = len(lines) // (len(due) + 1)
         for number, fault in enumerate(due):
             trap = self.proxy.trap(writes(b":state"), self.chance.choice(["unsent", "torn", "unanswered"]))
-            self.send(lines[number * size : (number + 1) * size])
+            self.rig.send(lines[number * size : (number + 1) * size])
             getattr(self, fault)(trap.wait())
             trap.cut()
             self.injected.append(f"{fault} in act {act}, with a commit {trap.when}")
-        self.send(lines[len(due) * size :])
-        # A lost tail may take the backfill's rebuild with it, and then the service runs that again.
-        eventually(self.is_caught_up, "a rebuild", timeout=180, every=0.2)
-        eventually(lambda: next_tick(self.rig.store, read_trainer_state(self.rig.store).position) is None, "learning")
-
-    def is_caught_up(self):
-        store = self.pipeline.follow().store
+        self.rig.send(lines[len(due) * size :])
         self.rig.drain()
-        is_whole = not self.pipeline.totals().later_mark and not Lease(store.server, store.keys, "rebuild").holder()
-        return is_whole and self.rig.store is store
+        self.rig.wait_for_trainer()
 
     def backfill(self, pipeline):
-        """The first try loses Redis halfway through its rebuild."""
-        trap = self.proxy.trap(writes(b":2:{", b":lessons"), "unanswered")
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(lambda: trap.wait().cut())
-            cut_off = Pipeline(self.rig.name, RULES, self.proxy.url, None, SHARDS, self.rig.log)
-            with pytest.raises(Unavailable), closing(cut_off.store.server):
-                super().backfill(cut_off)
-        super().backfill(pipeline)
-        self.hold_the_clock()
+        """The first try loses Redis halfway through its rebuild. Redis then loses all of the second try's."""
+        rig = self.rig
+        with paused(self.service.process):
+            rig.rebuilds_held.close()
+            self.kept = self.journal.stat().st_size
+            trap = self.proxy.trap(writes(b":2:{", b":p:"), "unanswered")
+            cut_off = Pipeline(rig.name, RULES, self.proxy.url, rig.folder, SHARDS, self.broker.servers)
+            with ThreadPoolExecutor(1) as pool, cut_off:
+                pool.submit(lambda: trap.wait().cut())
+                with pytest.raises(Unavailable):
+                    super().backfill(cut_off)
+            super().backfill(pipeline)
+            self.redis.kill()
+            os.truncate(self.journal, self.kept)
+            self.redis.start()
+        rig.wait_for_generation(3)
+        assert "The state in Redis is older than the archive's last rebuild." in self.service.output
+        rig.hold_rebuilds()
+        self.kept = self.journal.stat().st_size
 
-    def run_trigger(self, act):
+    def run_trigger(self):
         """With the service paused, which is one more fault for it, and by a dispatcher that remembers nothing."""
         with paused(self.service.process):
+            self.rig.rebuilds_held.close()
             self.dispatch.restart()
-            super().run_trigger(act)
-            self.hold_the_clock()
-            self.kept = self.journal.stat().st_size  # Entries that Redis loses are lost, as the manual says.
+            super().run_trigger()
+            self.rig.hold_rebuilds()
+            self.kept = self.journal.stat().st_size  # Otherwise the last deliveries could be repeated.
 
     def refuse_once(self, message, refused):
         first_try = message not in refused
@@ -195,10 +182,9 @@ class FaultyRun(CalmRun):
 FAULTS = ["cut_the_connection", "kill_the_service", "restart_redis", "lose_the_last_writes", "fill_redis"]
 
 
-def assert_same(found, wanted):
-    """The backfill that was cut off left a copy of its events, which count as duplicates."""
+def assert_same_outcome(found, wanted):
+    """The backfill was committed twice, so its events also count as duplicates."""
     copies = found["counts"]["duplicate"] - wanted["counts"]["duplicate"]
     assert copies >= 0
     counts = wanted["counts"] | {name: wanted["counts"][name] + copies for name in ("received", "duplicate")}
-    for part, value in (wanted | {"counts": counts}).items():
-        assert found[part] == value, f"{part}: {found[part]!s:.600} is not {value!s:.600}"
+    assert_same(found, wanted | {"counts": counts})

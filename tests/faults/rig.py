@@ -1,16 +1,20 @@
 """A game on the test broker, a Redis and an archive, with real Onemore processes and a teller of the story."""
 
+import json
 import signal
 import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager, suppress
 
-from kafka import KafkaAdminClient
+from kafka import KafkaAdminClient, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from consumers.store.lease import is_rebuilding, rebuild_lease
-from consumers.store.models import read_position
+from consumers.store.models import read_position, read_trainer_state
 from consumers.store.shards import read_states
 from schemas.problems import Unavailable
+from schemas.times import parse_time
 from tests.faults.story import RULES, entries
 from tests.support.needs import eventually
 from tests.support.pipeline import Pipeline
@@ -48,6 +52,33 @@ def stops(service, *, saying):
     assert all(words in service.output for words in saying), service.output
 
 
+@contextmanager
+def asking_for(service, players):
+    """Keep asking for these known players, a list and the status. Each answer must be right, or else a 503."""
+    codes, ended = set(), threading.Event()
+
+    def ask():
+        while not ended.wait(0.02):
+            for player in players:
+                codes.update(service.get(f"/v1/{route}/{player}").status_code for route in ("risk", "players"))
+            several, status = service.post("/v1/risk", json={"player_ids": players}), service.get("/v1/status")
+            listed = service.get("/v1/risk", params={"limit": 1})
+            assert several.status_code == 503 or not several.json()["unknown"]
+            assert listed.status_code == 503 or listed.json()["players"]
+            assert status.status_code == 503 or status.json()["players"] >= len(players)
+            ended.wait(0.2)
+
+    eventually(lambda: service.get("/v1/risk").json().get("players"), "a ranking")
+    with ThreadPoolExecutor(1) as pool:
+        asking = pool.submit(ask)
+        try:
+            yield codes
+        finally:
+            ended.set()
+        asking.result()
+    assert codes <= {200, 503}
+
+
 class Rig(ExitStack):
     """While no process with the trainer role runs, the test's own thread archives."""
 
@@ -83,6 +114,11 @@ class Rig(ExitStack):
         store = self.pipeline.store
         self.generation = store.identity.generation
         return store
+
+    def delete_records(self):
+        """Delete all that the topic holds, as its retention does."""
+        ends = self.log.offset_ranges().items()
+        self.admin.delete_records({TopicPartition(self.topic, partition): end for partition, (_, end) in ends})
 
     def start(self, *roles, **env):
         arguments = [part for role in roles for part in ("--role", role)]
@@ -208,11 +244,35 @@ class Rig(ExitStack):
             wanted = wanted | {"counts": counts | {name: counts[name] + more for name in ("received", "duplicate")}}
         self.assert_state(wanted)
 
+    def assert_goes_on_after_a_rebuild(self):
+        """Tell one more act. A rebuild has ticks of its own, so the models agree only in what they have learned."""
+        self.tell()
+        self.assert_as_without_faults()
+        self.wait_for_trainer()
+        assert read_trainer_state(self.store).lessons == self.story.trained[self.told]["learned"].lessons
+
+    def assert_archived_once(self):
+        """Compare the rows of `events` with the story's own records. Only a copy with an id counts as a repeat."""
+        sent = [json.loads(line.value) for act in self.story.acts[: self.told] for line in act if line.sound]
+        once = {json.dumps(each) if "id" in each else place: each for place, each in enumerate(sent)}.values()
+        wanted = Counter(
+            (each.get("name"), each.get("player_id") or each["guest_id"], _time(each["time"])) for each in once
+        )
+        with self.pipeline.system.archive.read() as reading:
+            query = "SELECT name, coalesce(player_id, guest_id), epoch_us(time) FROM events"
+            found = Counter(reading.db.execute(query).fetchall())
+        assert not found - wanted
+        assert {player.removeprefix("guest-") for _, player, _ in wanted - found} == self.story.erased
+
     def assert_as_rebuilt(self):
         self.assert_state(self.story.rebuilt(self.story.acts[: self.told]))
 
     def assert_state(self, wanted):
         assert_same(self.state(), wanted)
+
+
+def _time(sent):
+    return sent if isinstance(sent, int) else parse_time(sent)
 
 
 def assert_same(found, wanted):

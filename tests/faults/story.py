@@ -123,8 +123,9 @@ class Story:
         assert last["learned"].version > 20
         assert min(len(last["labels"]), len(last["intervals"])) > 500
         assert last["ids"][0] > 40
-        assert last["ids"][1] > 0
-        assert len(self.trained[1]["players"].keys() - self.trained[2]["players"].keys() - {ERASED}) == 1
+        assert last["ids"][1] > 2
+        self.erased = {ERASED, *self.trained[1]["players"].keys() - self.trained[2]["players"].keys()}
+        assert len(self.erased) == 2
         assert self.trained[1]["players"][ERASED] != last["players"].get(ERASED)
 
     def rebuilt(self, acts):

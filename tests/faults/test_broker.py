@@ -13,12 +13,12 @@ pytestmark = pytest.mark.xdist_group("kafka")
 
 
 def test_ingest_answers_503_while_the_broker_is_dead_and_nothing_acknowledged_is_lost(rig, broker):
-    rig.hold_the_clock()
+    rig.hold_rebuilds()
+    rig.tell_here(2)
     service = rig.start()
-    rig.tell()
     lines = rig.next_act()
     last_tick = max(at for at, line in enumerate(lines) if line.kind == "tick")
-    # The API checks events against the clock, so only those that it would accept go through it.
+    # Only the events that the API would accept go through it.
     posted = [line for line in lines[last_tick:] if line.sound]
     acknowledged, refused = posted[: len(posted) // 2], posted[len(posted) // 2 :]
     rig.send([line for at, line in enumerate(lines) if at < last_tick or not line.sound])
@@ -42,6 +42,7 @@ def test_ingest_answers_503_while_the_broker_is_dead_and_nothing_acknowledged_is
             assert (reply.status_code, reply.json()["error"]["code"]) == (503, "unavailable")
             assert reply.headers["Retry-After"]
     says(service, "The worker is waiting: Kafka at")
+    says(service, "The archiver is waiting: Kafka at")
     assert service.read("/v1/risk/p1")["player_id"] == "p1"
     assert service.get("/healthz").status_code == 200
 
@@ -51,3 +52,4 @@ def test_ingest_answers_503_while_the_broker_is_dead_and_nothing_acknowledged_is
     rig.assert_as_without_faults(trained=True)
     rig.tell()
     rig.assert_as_without_faults(trained=True)
+    rig.assert_archived_once()

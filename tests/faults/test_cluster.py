@@ -5,51 +5,46 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from consumers.store.models import read_trainer_state
 from consumers.store.server import Server
 from schemas.problems import Unavailable
 from tests.faults.cluster import cluster, holder, make_node, meet
-from tests.faults.rig import conflicts, says
+from tests.faults.rig import asking_for, assert_same, metrics, says
 from tests.support.needs import eventually
 
 pytestmark = pytest.mark.xdist_group("kafka")
 
 
-def test_the_story_comes_out_the_same_through_a_killed_node_and_an_emptied_one(nodes, make_rig):
-    rig = make_rig(nodes[0].url)
-    rig.hold_the_clock()
+def test_the_story_comes_out_the_same_through_a_killed_node_and_an_emptied_one(nodes, rig_on):
+    rig = rig_on(nodes[0].url)
+    rig.hold_rebuilds()
+    rig.tell_here(2)
     service = rig.start()
-    rig.tell(3)
+    rig.tell()
     rig.assert_as_without_faults(trained=True)
     assert all(node.client.dbsize() for node in nodes)
 
-    models = holder(nodes, rig.store.model_keys.learned)
-    other = next(node for keys in rig.store.shard_keys if (node := holder(nodes, keys.state)) is not models)
+    identity, players = holder(nodes, rig.store.keys.identity), [f"p{number}" for number in range(4, 10)]
+    other = next(node for keys in rig.store.shard_keys if (node := holder(nodes, keys.state)) is not identity)
     with rig.under_load():
         other.kill()
         says(service, "The worker is waiting")
         assert service.get("/readyz").status_code == 503
-        assert {service.get(f"/v1/risk/p{number}").status_code for number in range(4, 14)} <= {200, 503}
+        assert {service.get(f"/v1/risk/{player}").status_code for player in players} <= {200, 503}
         other.start()
         eventually(lambda: all(b"cluster_state:ok" in cluster(node, "INFO") for node in nodes), "the cluster")
     rig.assert_as_without_faults(trained=True)
 
-    # Its shards replay the log, while the others and the trainer keep what they have.
-    before = conflicts(service)
-    other.client.flushall()
-    rig.tell()
-    rig.assert_as_without_faults(trained=True)
-    assert conflicts(service) > before
-
-    # The lessons that the models were learned from are gone, so only a rebuild can bring the models back.
-    models.client.flushall()
-    eventually(lambda: service.process.poll() is not None, "the trainer to stop", timeout=15)
-    assert service.process.returncode == 1
-    assert "onemore rebuild" in service.output
-    assert read_trainer_state(rig.store).lessons == 0
-    rig.rebuild()
-    rig.assert_as_rebuilt()
-    assert not [key for node in nodes for key in node.client.keys(f"om:{rig.name}:1:*")]
+    # The other nodes keep their shards, and the second time they also keep a generation that has lost its identity.
+    for node, cause in [(other, "Redis has lost the state of a shard."), (identity, "Redis holds no state")]:
+        generation = rig.generation
+        with asking_for(service, players):
+            node.client.flushall()
+            rig.rebuilds_held.close()
+            rig.wait_for_generation(generation + 1)
+        rig.hold_rebuilds()
+        assert cause in service.output
+        rig.assert_goes_on_after_a_rebuild()
+    assert not [key for node in nodes for key in node.client.keys(f"om:{rig.name}:[12]:*:p:*")]
 
 
 def test_every_kind_of_call_fails_while_a_primary_is_dead_and_then_finds_its_replica(nodes, tmp_path):
@@ -85,8 +80,12 @@ def test_every_kind_of_call_fails_while_a_primary_is_dead_and_then_finds_its_rep
             eventually(lambda call=call: answer(call) == b"kept", f"call {index} to find the new primary", timeout=20)
 
 
-def test_the_whole_api_works(nodes, make_rig):
-    rig = make_rig(nodes[1].url)
+def counters(service):
+    return {name: value for name, value in metrics(service).items() if name.partition(":")[0].endswith("_total")}
+
+
+def test_the_whole_api_works(nodes, rig_on):
+    rig = rig_on(nodes[1].url)
     rig.tell_here(5)
     rig.pipeline.train()
     service = rig.start()
@@ -113,6 +112,7 @@ def test_the_whole_api_works(nodes, make_rig):
 
     assert service.post("/v1/campaigns", json={"id": "back", "holdout": 0.5, "window": "2d"}).is_success
     assert members() == sorted(ids)
+    ids.sort(key=lambda each: players[each].first_seen)
     assert service.delete(f"/v1/players/{ids[0]}").status_code == 202
     service.drained()
     assert service.get(f"/v1/risk/{ids[0]}").status_code == 404
@@ -123,13 +123,14 @@ def test_the_whole_api_works(nodes, make_rig):
     assert snapshot["counts"]["players"] in (len(players), len(players) - 1)
     assert snapshot["network"]["edges"]
 
-    rig.hold_the_clock()
-    rig.tell()
-    service.drained()
-    before = rig.state()
+    rig.hold_rebuilds()
+    before, counted = rig.state(), counters(service)
     rig.rebuild()
-    assert rig.state()["players"].keys() >= before["players"].keys()
-    assert rig.state()["counts"]["received"] == before["counts"]["received"]
+    assert_same(rig.state(), {part: before[part] for part in ("players", "counts")})
+    # The erased player's lessons are gone from the new models, and still no counter falls.
+    assert rig.state()["learned"].lessons < before["learned"].lessons == counted["onemore_lessons_total"]
+    assert [name for name, value in counters(service).items() if value < counted.get(name, 0)] == []
+    assert counters(service).keys() >= counted.keys()
     assert service.read(f"/v1/snapshots/{snapshot['id']}") == snapshot
     assert members() == sorted(ids[1:])
     assert service.read("/v1/risk")["players"]

@@ -58,10 +58,10 @@ def test_each_event_counts_once_through_elections_of_leaders_a_controller_and_a_
             def partitions():
                 return observer.list_topics(rig.topic, timeout=30).topics[rig.topic].partitions.values()
 
-            rig.hold_the_clock()
-            service = rig.start()
+            rig.hold_rebuilds()
             rig.wait_for_leaders()
-            rig.tell()
+            rig.tell_here(2)
+            service = rig.start()
             first = active_controller(nodes)
             assert first.node in {each.leader for each in partitions()}
             kill_while_events_flow(rig, service, first)

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.faults.mixed import FAULTS, CalmRun, FaultyRun, assert_same
+from tests.faults.mixed import FAULTS, CalmRun, FaultyRun, assert_same_outcome
 
 pytestmark = pytest.mark.xdist_group("kafka")
 
@@ -15,6 +15,6 @@ def test_mixed_faults_with_links_a_backfill_and_a_trigger_change_nothing(broker,
 
     with FaultyRun(game_name, broker, own_redis, tmp_path, story, 1, FAULTS) as faulty:
         for found, outcome in zip(faulty.outcomes(), wanted, strict=True):
-            assert_same(found, outcome)
+            assert_same_outcome(found, outcome)
         assert len(faulty.injected) == len(FAULTS)
         assert any(request.status == 503 for request in faulty.dispatch.receiver.requests)

@@ -9,7 +9,7 @@ import pytest
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from consumers.log.partitioning import owning_shard
-from tests.faults.rig import SHARDS
+from tests.faults.rig import SHARDS, assert_same
 from tests.support.needs import eventually
 
 pytestmark = pytest.mark.xdist_group("kafka")
@@ -56,8 +56,8 @@ def codecs(broker, rig):
 
 
 def test_one_players_events_count_once_from_every_client_codec_and_partition(rig, broker):
+    rig.tell_here(2)
     rig.start("worker")
-    rig.tell(2)
 
     lines = last_day(rig)
     python, confluent, java, keyless = shares = [lines[start::4] for start in range(4)]
@@ -110,7 +110,7 @@ def test_poison_records_are_counted_and_spoil_nothing(rig, broker):
         (b"{}", [("onemore-origin", b"short")]),
         (b"{}", [("onemore-kind", b"erasure")]),
         (b'{"time":9e99}', [("onemore-kind", b"tick")]),
-        (b'{"time":4000000000000000,"shards":4,"epoch":0}', [("onemore-kind", b"tick")]),
+        (b'{"time":4000000000000000,"shards":4,"generation":1}', [("onemore-kind", b"tick")]),
     ]
     rig.start("worker")
     rig.tell()
@@ -122,7 +122,7 @@ def test_poison_records_are_counted_and_spoil_nothing(rig, broker):
     rig.tell()
 
     found, wanted = rig.state(), rig.story.untrained[rig.told]
-    assert found | {"counts": None} == wanted | {"counts": None}
+    assert_same(found, {part: value for part, value in wanted.items() if part != "counts"})
     more = {name: found["counts"][name] - wanted["counts"][name] for name in ("received", "applied", "rejected")}
     assert more == {"received": SHARDS * len(poison), "applied": 0, "rejected": SHARDS * len(poison)}
     reasons = Counter(found["counts"]["by_reason"]) - Counter(wanted["counts"]["by_reason"])

@@ -4,9 +4,12 @@ import socket
 
 import pytest
 
+from consumers.archive import games_in
 from consumers.store.models import read_trainer_state
-from tests.faults.rig import conflicts, metrics, paused, says
+from tests.faults.rig import asking_for, conflicts, metrics, paused, says
+from tests.faults.story import RULES
 from tests.support.needs import eventually
+from tests.support.pipeline import players_of
 from tests.support.processes import Redis
 
 pytestmark = pytest.mark.xdist_group("kafka")
@@ -14,9 +17,10 @@ pytestmark = pytest.mark.xdist_group("kafka")
 
 @pytest.fixture
 def service(rig):
-    rig.hold_the_clock()
+    rig.hold_rebuilds()
+    rig.tell_here(2)
     service = rig.start()
-    rig.tell(2)
+    rig.tell()
     rig.assert_as_without_faults(trained=True)
     return service
 
@@ -27,7 +31,7 @@ def test_a_redis_that_restarts_without_its_last_writes_is_brought_up_to_date(rig
         kept = journal.stat().st_size
         rig.tell()
         rig.assert_as_without_faults(trained=True)
-        applied, version = rig.state()["counts"]["applied"], read_trainer_state(rig.store).version
+        positions, version = rig.positions(), read_trainer_state(rig.store).version
         if busy:
             rig.send(rig.next_act())
         with paused(service.process):  # so that the test sees the loss before it is mended
@@ -36,17 +40,43 @@ def test_a_redis_that_restarts_without_its_last_writes_is_brought_up_to_date(rig
                 file.truncate((kept + journal.stat().st_size) // 2 if busy else kept)
             own_redis.start()
             assert read_trainer_state(rig.store).version < version
-            assert busy or rig.state()["counts"]["applied"] < applied
+            assert busy or rig.positions() != positions
         rig.assert_as_without_faults(trained=True)
     assert conflicts(service) + metrics(service).get("onemore_outages_total:worker", 0) >= 2
 
 
-def test_an_emptied_redis_is_filled_again_from_the_log(rig, own_redis, service):
-    with rig.under_load():
-        own_redis.client.flushall()
-    rig.assert_as_without_faults(trained=True)
-    assert conflicts(service)
-    assert conflicts(service, "trainer")
+def test_an_emptied_redis_is_restored_by_a_running_service_and_by_a_restart_without_the_log(rig, own_redis, service):
+    with asking_for(service, ["p1", "p2", "p5"]) as codes:
+        rig.delete_records()
+        with rig.under_load():
+            own_redis.client.flushall()
+            rig.rebuilds_held.close()
+            says(service, f"Redis holds no state for the game '{rig.name}'. Onemore rebuilds it from the archive")
+        rig.wait_for_generation(2)
+    assert 503 in codes
+    rig.hold_rebuilds()
+    rig.assert_goes_on_after_a_rebuild()
+
+    # This time nothing is running, and the new process is not even told the game.
+    before = service.drained()
+    assert service.stop() == 0
+    rig.rebuilds_held.close()
+    rig.delete_records()
+    own_redis.client.flushall()
+    restarted = rig.start("api", "worker", ONEMORE_GAME="")
+    after = restarted.read("/v1/status")
+    assert "Onemore rebuilds it from the archive" in restarted.output
+    for part in ("game", "counts", "rejected_by_reason", "players", "sessions", "linked_guests", "refused_links"):
+        assert after[part] == before[part]
+    assert rig.store.identity.generation == 3
+    rig.tell()
+    rig.assert_as_without_faults()
+
+    # A definition that has no name must not start a game named `game` beside this one.
+    (nameless := rig.folder / "nameless.toml").write_text(RULES)
+    own_redis.client.flushall()
+    assert "will not start another" in rig.run("serve", "--port", 0, expect=2, ONEMORE_GAME=str(nameless)).stderr
+    assert (games_in(rig.env["ONEMORE_ARCHIVE"]), own_redis.client.keys("om:game:*")) == ([rig.name], [])
 
 
 def test_a_full_redis_takes_no_part_of_a_commit_and_catches_up_once_freed(rig, own_redis, service):
@@ -55,9 +85,9 @@ def test_a_full_redis_takes_no_part_of_a_commit_and_catches_up_once_freed(rig, o
         says(service, "The worker is waiting: Redis at 127.0.0.1")
         assert "is full. Raise its maxmemory" in service.output
         assert service.read("/v1/risk/p1")["risk"]
-        stuck = rig.state()
+        stuck = rig.positions(), players_of(rig.store)
     assert rig.lag()
-    assert rig.state() == stuck
+    assert (rig.positions(), players_of(rig.store)) == stuck
     own_redis.client.config_set("maxmemory", 0)
     rig.assert_as_without_faults(trained=True)
 
@@ -79,16 +109,16 @@ def test_redis_may_be_down_during_a_rebalance(rig, own_redis, service):
     assert service.get("/readyz").status_code == 200
 
 
-def test_a_failover_behind_one_address_is_followed_by_writers_and_readers(own_redis, proxy, make_rig, tmp_path):
+def test_a_failover_behind_one_address_is_followed_by_writers_and_readers(own_redis, proxy, rig_on, tmp_path):
     own_redis.client.config_set("repl-diskless-sync-delay", 0)
     with (
         Redis(tmp_path / "replica", "--replicaof", "127.0.0.1", str(own_redis.port)) as replica,
         socket.create_server(("127.0.0.1", 0)) as silent,
     ):
-        rig = make_rig(proxy.url)
-        rig.hold_the_clock()
+        rig = rig_on(proxy.url)
+        rig.hold_rebuilds()
+        rig.tell_here(2)
         writer, reader = rig.start("worker", "trainer"), rig.start("api")
-        rig.tell(2)
         eventually(lambda: replica.client.info()["master_link_status"] == "up", "the replica's copy")
         assert reader.read("/v1/risk/p1")
         with rig.under_load():

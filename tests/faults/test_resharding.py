@@ -21,11 +21,11 @@ def empty(nodes, tmp_path):
         yield node
 
 
-def test_each_event_counts_once_while_every_slot_moves_under_load(nodes, empty, make_rig):
-    rig = make_rig(nodes[0].url)
-    rig.hold_the_clock()
+def test_each_event_counts_once_while_every_slot_moves_under_load(nodes, empty, rig_on):
+    rig = rig_on(nodes[0].url)
+    rig.hold_rebuilds()
+    rig.tell_here(2)
     service, everyone = rig.start(), [*nodes, empty]
-    rig.tell(2)
 
     def refusals(node):
         return sum(
@@ -39,7 +39,7 @@ def test_each_event_counts_once_while_every_slot_moves_under_load(nodes, empty, 
         before = refusals(source)
         with rig.under_load(), moving(keys.token, source, target, everyone):
             eventually(lambda node=source, before=before: refusals(node) > before + 3, "calls to meet the move")
-            assert {service.get(f"/v1/risk/p{number}").status_code for number in range(4, 24)} <= {200, 404, 503}
+            assert {service.get(f"/v1/risk/p{number}").status_code for number in range(4, 10)} <= {200, 503}
         rig.assert_as_without_faults(trained=True)
     key = rig.store.model_keys.token
     source = holder(everyone, key)

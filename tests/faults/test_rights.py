@@ -71,6 +71,7 @@ def test_each_role_works_with_just_its_rights(broker, node, game_name, tmp_path,
     settings = {
         "GAME": str(game),
         "DATA": str(tmp_path / "data"),
+        "ARCHIVE": str(tmp_path / "archive"),
         "KAFKA": broker.secure_servers,
         "KAFKA_SECURITY_PROTOCOL": "SASL_SSL",
         "KAFKA_CA_FILE": str(broker.certificate),
@@ -97,7 +98,6 @@ def test_each_role_works_with_just_its_rights(broker, node, game_name, tmp_path,
         api = services[1]
         api.publish({"player_id": "a", "guest_id": "g", "name": "play"})
         eventually(lambda: api.read("/v1/status")["clock"], "a tick", every=0.3)
-        # History behind the clock, so this is an import and a rebuild.
         onemore("simulate", "showcase", "--players", 100, "--days", 14, "--send", env=of("worker"))
         assert node.client.keys("om:*:2:*")
         assert api.post("/v1/destinations/crm/test").json()["delivered"]

@@ -1,8 +1,7 @@
-"""Trainers that die or stall in the middle of a step."""
+"""Trainers that die or stall, in the middle of a learning step and while they archive."""
 
 import pytest
 
-from consumers.store.keys import GameKeys
 from consumers.store.models import read_trainer_state
 from tests.faults.proxy import writes
 from tests.faults.rig import conflicts, paused
@@ -13,64 +12,79 @@ pytestmark = pytest.mark.xdist_group("kafka")
 MODEL = writes(b"{m}:model", prefix=b"{m}")
 
 
-def test_a_standby_takes_over_from_a_trainer_that_is_killed_in_mid_step(rig, own_redis, proxy):
-    rig.hold_the_clock()
-    lease = GameKeys(rig.name).lease("trainer")
-    leader = rig.start("trainer", ONEMORE_REDIS=proxy.url)
-    rig.tell_here(2)
+def keeps_rejections(command):
+    """This is the archiver's last step before it commits the rows that it has read."""
+    return command[0] == b"EVAL" and b"ZADD" in command and any(part.endswith(b":rejections") for part in command)
+
+
+def publishes_progress(command):
+    return command[0] == b"EVAL" and command[3].endswith(b":archived")
+
+
+def send_to_trainer(rig):
+    """Send the next act, and apply it here. It is left to the trainer's process to archive it."""
+    rig.send(rig.next_act())
+    rig.pipeline.apply(shared=False)
+
+
+def finish(rig):
+    eventually(lambda: not rig.pipeline.apply(shared=False).totals().lag(rig.log.offset_ranges()), "the archiver")
     rig.assert_as_without_faults(trained=True)
 
-    for when in ("unanswered", "unsent"):
+
+def test_a_standby_takes_over_from_a_trainer_that_is_killed_as_it_learns_or_archives(rig, own_redis, proxy):
+    rig.hold_rebuilds()
+    rig.tell_here(3)
+    rig.pipeline.train()
+    lease, archive = rig.store.keys.lease("trainer"), rig.pipeline.system.archive
+    leader = rig.start("trainer", ONEMORE_REDIS=proxy.url)
+
+    faults = [(MODEL, "unanswered"), (MODEL, "unsent"), (keeps_rejections, "unsent"), (publishes_progress, "unsent")]
+    for number, (matches, when) in enumerate(faults):
+        holder = eventually(lambda: own_redis.client.get(lease), "a leader")
         standby = rig.start("trainer", ONEMORE_REDIS=proxy.url)
-        holder, version, trap = (
-            own_redis.client.get(lease),
-            read_trainer_state(rig.store).version,
-            proxy.trap(MODEL, when),
-        )
-        rig.tell_here()
-        trap.wait()
-        leader.kill()
-        trap.cut()
-        assert read_trainer_state(rig.store).version == version + (when == "unanswered")
-        assert own_redis.client.get(lease) == holder
-        if when == "unsent":
-            own_redis.client.pexpire(lease, 1)  # The first round has shown that it runs out.
-        rig.assert_as_without_faults(trained=True)
+        version, applied = read_trainer_state(rig.store).version, archive.progress().applied
+        with paused(standby.process):  # On a busy machine the lease may lapse, and the trap is for the leader.
+            trap = proxy.trap(matches, when)
+            send_to_trainer(rig)
+            trap.wait()
+            leader.kill()
+            trap.cut()
+            assert own_redis.client.get(lease) in (holder, None)
+            if matches is MODEL:
+                assert (read_trainer_state(rig.store).version > version) == (when == "unanswered")
+            elif matches is publishes_progress:
+                assert archive.progress().batch > rig.pipeline.totals().archived.batch
+            else:
+                assert applied <= archive.progress().applied < rig.story.trained[rig.told]["counts"]["applied"]
+            if number:
+                own_redis.client.delete(lease)  # The first round has shown that it runs out.
+        finish(rig)
         assert own_redis.client.get(lease) not in (None, holder)
         leader = standby
+    rig.assert_archived_once()
 
 
-def test_a_stalled_trainer_can_neither_commit_nor_quietly_cost_its_successor_lessons(rig, own_redis, proxy):
-    rig.hold_the_clock()
+def test_a_stalled_trainer_that_wakes_can_commit_neither_its_step_nor_its_rows(rig, proxy):
+    rig.hold_rebuilds()
+    rig.tell_here(2)
     sleeper = rig.start("trainer", ONEMORE_REDIS=proxy.url)
+
     trap = proxy.trap(MODEL, "unsent")
-    rig.tell_here(3)
+    send_to_trainer(rig)
     trap.wait()
     with paused(sleeper.process):
-        rig.pipeline.train()
+        rig.pipeline.work(shared=False).train()
         assert trap.deliver() == b":0\r\n"
-    rig.assert_as_without_faults(trained=True)
+    finish(rig)
 
-    # A shard is lost, as with its node of a cluster, just as the trainer reads its lessons.
-    trap = proxy.trap(lambda command: command[0] == b"ZRANGE" and command[1].endswith(b":lessons"), "unsent")
-    before = conflicts(sleeper, "trainer")
-    rig.tell_here()
-    trap.wait()
-    own_redis.client.delete(*own_redis.client.keys(rig.store.shard_keys[1].prefix + "*"))
-    trap.deliver()
-    eventually(lambda: conflicts(sleeper, "trainer") > before, "the trainer to notice")
-    rig.pipeline.work(shared=False)
-    rig.assert_as_without_faults(trained=True)
-
-    # It has committed, and is about to trim what it has learned, when Redis is emptied and filled again.
-    trap = proxy.trap(lambda command: b"ZREMRANGEBYSCORE" in b" ".join(command), "unsent")
-    rig.tell_here()
+    trap = proxy.trap(keeps_rejections, "unsent")
+    send_to_trainer(rig)
     trap.wait()
     with paused(sleeper.process):
-        own_redis.client.flushall()
         rig.pipeline.work(shared=False)
         trap.deliver()
-    eventually(lambda: sleeper.process.poll() is not None, "the trainer to stop", timeout=15)
-    assert sleeper.process.returncode == 1
-    assert "onemore rebuild" in sleeper.output
-    assert read_trainer_state(rig.store).lessons == 0
+    eventually(lambda: conflicts(sleeper, "archiver"), "the archive to refuse the rows")
+    send_to_trainer(rig)
+    finish(rig)
+    rig.assert_archived_once()

@@ -11,7 +11,8 @@ from tests.support.needs import eventually
 
 pytestmark = pytest.mark.xdist_group("kafka")
 
-EVENTS, LESSONS = writes(b":p:", b":ids:"), writes(b":lessons")
+EVENTS, TICK = writes(b":p:", b":ids:"), writes(b"UNLINK", b":ids:")
+"""The second is the commit of a tick, which drops the deduplication keys of a day."""
 LANDED, REFUSED = b":1\r\n", b":0\r\n"
 
 
@@ -25,8 +26,8 @@ def size(rig):
 
 def test_a_worker_killed_at_each_step_of_its_commit_changes_nothing(rig, own_redis, proxy):
     """Each worker is killed in one act, and the next one mends that and is killed in the act after."""
+    rig.tell_here(2)
     worker = rig.start("worker", ONEMORE_REDIS=proxy.url)
-    rig.tell(2)
 
     def kill_at(matches, when, lines):
         trap = proxy.trap(matches, when)
@@ -48,9 +49,9 @@ def test_a_worker_killed_at_each_step_of_its_commit_changes_nothing(rig, own_red
         rig.assert_as_without_faults()
 
     # Before it has read its players.
-    before = rig.state()["counts"]
+    before = rig.pipeline.totals().sessions
     kill_at(reads_players, "unsent", rig.next_act())
-    assert rig.state()["counts"] == before
+    assert rig.pipeline.totals().sessions == before
     mend()
 
     # After it has forwarded records, and before it commits: the next worker forwards them again.
@@ -72,18 +73,18 @@ def test_a_worker_killed_at_each_step_of_its_commit_changes_nothing(rig, own_red
     assert landed(kill_at(EVENTS, "unanswered", rig.next_act()))
     mend()
 
-    # In a tick, whose few sessions settle in the commit that moves the clock.
+    # In the commit that moves the watermark.
     before = read_states(rig.store, range(SHARDS))
-    assert landed(kill_at(LESSONS, "unanswered", rig.next_act()))
+    assert landed(kill_at(TICK, "unanswered", rig.next_act()))
     after = read_states(rig.store, range(SHARDS))
     assert any(after[each].timeline.clock > was.timeline.clock for each, was in before.items())
     mend()
 
 
 def test_a_commit_whose_reply_is_lost_counts_once_and_one_that_never_arrives_is_made_again(rig, proxy):
+    rig.tell_here(2)
     worker = rig.start("worker", ONEMORE_REDIS=proxy.url)
-    rig.tell()
-    faults = [(EVENTS, "unanswered"), (LESSONS, "unanswered"), (EVENTS, "unsent"), (LESSONS, "torn")]
+    faults = [(EVENTS, "unanswered"), (TICK, "unanswered"), (EVENTS, "unsent"), (TICK, "torn")]
     for matches, when in faults:
         trap = proxy.trap(matches, when)
         rig.send(rig.next_act())
@@ -118,7 +119,7 @@ def test_workers_added_killed_and_stopped_under_load_change_nothing(rig):
 def test_a_worker_paused_past_its_group_timeout_is_fenced_and_rejoins(rig, proxy):
     sleeper, _ = rig.start("worker", ONEMORE_REDIS=proxy.url), rig.start("worker")
     rig.wait_for_members(2, 2)
-    rig.tell(2)
+    rig.tell()
 
     trap = proxy.trap(EVENTS, "unsent")
     rig.send(rig.next_act())
