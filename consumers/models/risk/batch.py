@@ -7,7 +7,7 @@ quitting, the more so the faster a game grows.
 """
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from consumers.models.arrays import Bools, Floats, Ints
 from consumers.models.network.sdbn import CENSORED, FOLDS, QUIT, RETURNED, Transitions
 from consumers.models.risk.baseline import Baseline
+from consumers.models.risk.terms import PlayerColumns
 from consumers.players.bins import bin_edges, release_times
 from consumers.players.player import SessionStats
 from consumers.players.timeline import NEVER, WHOLE_GAME, Gap
@@ -73,7 +74,8 @@ class Moments(NamedTuple):
 class SessionArrays:
     """Sessions, each with the player's past, the activations `after` it and the `silence` that followed it."""
 
-    def __init__(self, sessions: SessionRows, silence: Ints) -> None:
+    def __init__(self, sessions: SessionRows, silence: Ints, churn_after: int) -> None:
+        self._churn_after = churn_after
         self.players: Ints = sessions["player"]
         self.pasts: Ints = np.ascontiguousarray(sessions["past"])
         self.past = as_session_stats(self.pasts)
@@ -85,6 +87,11 @@ class SessionArrays:
 
     def __len__(self) -> int:
         return len(self.pasts)
+
+    @cached_property
+    def columns(self) -> PlayerColumns:
+        """What a model sees of each session. A step scores a session at many moments, and computes this once."""
+        return PlayerColumns.of(self.past, self.after, self._churn_after)
 
     def moments(self, span: int, wanted: Bools | bool = True) -> Moments:
         """Return the moments in the first `span` of each silence: one every span / 7, at the player's own phase."""
@@ -99,7 +106,7 @@ class LabelArrays(SessionArrays):
 
     def __init__(self, sessions: SessionRows, churn_after: int) -> None:
         away = (sessions["next_first"] - session_ends(sessions)).clip(0, churn_after)
-        super().__init__(sessions, np.where(sessions["finished"], -1, away))
+        super().__init__(sessions, np.where(sessions["finished"], -1, away), churn_after)
         self.before: Ints = sessions["before"].astype(np.int64)
         self.value: Floats = sessions["value"]
         self.outcome = np.where(self.silence < 0, CENSORED, np.where(self.silence == churn_after, QUIT, RETURNED))
@@ -119,7 +126,7 @@ class IntervalArrays(SessionArrays):
     """
 
     def __init__(self, sessions: SessionRows, since: Ints, until: Ints, censored: Bools, churn_after: int) -> None:
-        super().__init__(sessions, (sessions["next_first"] - session_ends(sessions)).clip(0, until))
+        super().__init__(sessions, (sessions["next_first"] - session_ends(sessions)).clip(0, until), churn_after)
         self.since, self.until, self.censored = since, until, censored
         self.segments: Ints = sessions["segments"]
         edges, silence = np.array(bin_edges(churn_after)), self.silence[:, None]

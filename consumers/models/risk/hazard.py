@@ -30,7 +30,7 @@ from consumers.models.risk.batch import TrainingBatch
 from consumers.models.risk.exits import ExitCounts
 from consumers.models.risk.newton import Design, Evidence, Prior
 from consumers.models.risk.reasons import Contribution, Wording
-from consumers.models.risk.terms import HABIT_TERMS, PLAY_TERMS, habit_terms, is_whole_weeks, play_terms
+from consumers.models.risk.terms import HABIT_TERMS, PLAY_TERMS, PlayerColumns, habit_terms, is_whole_weeks, play_terms
 from consumers.models.risk.youth import youth
 from consumers.players.bins import bin_edges
 from consumers.players.player import SessionStats
@@ -92,13 +92,13 @@ class HazardModel(Struct, frozen=True, dict=True):
         known = msgspec.msgpack.decode(memory, type=HazardMemory) if memory else HazardMemory()
         intervals, churn_after, weights = batch.intervals, self.baseline.churn_after, np.array(self.weights)
         # These terms come from the network and the exits as they were, which have not seen this batch's outcomes.
-        terms = _terms([(self, EVERY_ROW)], intervals.past, intervals.after)
+        terms = _terms([(self, EVERY_ROW)], intervals.columns)
         known.evidence.fade(batch.fading)
         for start in range(0, len(intervals), _INTERVALS_AT_ONCE):
             part = slice(start, start + _INTERVALS_AT_ONCE)
-            entered, rows = intervals.entered[part].T, np.insert(terms[part], 0, 1, axis=1)
-            inputs = Design([rows[in_bin] for in_bin in entered], _maps(churn_after))
-            weights = known.evidence.add(inputs, intervals.returned[part].T[entered], weights, _prior(churn_after))
+            inputs = Design(terms[part], intervals.entered[part], _shapes(churn_after))
+            hits = intervals.returned[part].T[intervals.entered[part].T]
+            weights = known.evidence.add(inputs, hits, weights, _prior(churn_after))
         known.exits.add(batch.labels, batch.fading)
 
         days = np.maximum(np.minimum(intervals.silence, churn_after) - intervals.since, 0) / DAY
@@ -121,14 +121,15 @@ class HazardModel(Struct, frozen=True, dict=True):
 
     def risks(self, past: SessionStats, states: Ints, silences: Ints, horizon: int) -> Floats:
         """Score columns of players, for whom the fields of `past` are arrays. At or past the horizon, risk is 1."""
-        return self.risks_by_era([(self, EVERY_ROW)], past, states, silences, horizon)
+        players = PlayerColumns.of(past, states, self.baseline.churn_after)
+        return self.risks_by_era([(self, EVERY_ROW)], players, silences, horizon)
 
     @classmethod
     def risks_by_era(
-        cls, eras: Sequence[tuple[Self, slice]], past: SessionStats, states: Ints, silences: Ints, horizon: int
+        cls, eras: Sequence[tuple[Self, slice]], players: PlayerColumns, silences: Ints, horizon: int
     ) -> Floats:
         """As `risks`, with each run of rows scored by its own model. The track record scores a few rows by each."""
-        terms, shares = _terms(eras, past, states), bin_shares(eras[0][0].baseline.churn_after, silences, horizon)
+        terms, shares = _terms(eras, players), bin_shares(eras[0][0].baseline.churn_after, silences, horizon)
         bins = shares.shape[1]
         z = np.concatenate([each._alpha[:bins] + terms[rows] @ each._slopes[:, :bins] for each, rows in eras])
         risks = np.exp(-np.einsum("nj,nj->n", softplus(z), shares))
@@ -230,13 +231,13 @@ class HazardModel(Struct, frozen=True, dict=True):
         return [(-weight * on, weight * (1 - on)) for weight, on in zip(self.baseline.quit[1:], shares, strict=False)]
 
 
-def _terms(eras: Sequence[tuple[HazardModel, slice]], past: SessionStats, states: Ints) -> Floats:
+def _terms(eras: Sequence[tuple[HazardModel, slice]], players: PlayerColumns) -> Floats:
     """(N, TERMS)."""
-    codes, places = np.unique(past.exit, return_inverse=True)
+    codes = np.unique(players.exits)
+    places = codes.searchsorted(players.exits)
     exits = [np.array([each.exits.get(code, 0.0) for code in codes.tolist()])[places[rows]] for each, rows in eras]
-    network = network_terms([(each.baseline, rows) for each, rows in eras], states, np.asarray(past.sessions))
-    own = habit_terms(past, eras[0][0].baseline.churn_after, np.log) + play_terms(past, np.log)
-    return np.array([*own, np.concatenate(exits), network]).T
+    network = network_terms([(each.baseline, rows) for each, rows in eras], players.states, players.sessions)
+    return np.column_stack([players.own_terms, np.concatenate(exits), network])
 
 
 def _logit(hazard: float) -> float:
@@ -255,16 +256,6 @@ def _shapes(churn_after: int) -> Floats:
     edges, m = np.array(bin_edges(churn_after)), _middles(churn_after)
     weekly = is_whole_weeks((edges[:-1] + edges[1:]) // 2 // SECOND)
     return np.column_stack([np.ones(len(m)), m, np.maximum(m, 0), weekly, edges[1:] > max(14 * DAY, churn_after)])
-
-
-@cache
-def _maps(churn_after: int) -> list[Floats]:
-    """For each bin j, the matrix M such that z_j = (1, x) · M · weights."""
-    shapes, terms = _shapes(churn_after), np.eye(len(TERMS))
-    return [
-        np.block([[own, np.zeros(shape.size * len(TERMS))], [np.zeros((len(TERMS), own.size)), np.kron(shape, terms)]])
-        for own, shape in zip(np.eye(len(shapes)), shapes, strict=True)
-    ]
 
 
 @cache

@@ -6,7 +6,8 @@ import msgspec
 import numpy as np
 
 from consumers.models.analytics.alarm import RetentionWatch
-from consumers.models.risk.batch import IntervalArrays, as_session_stats
+from consumers.models.risk.baseline import EVERY_ROW
+from consumers.models.risk.batch import IntervalArrays
 from consumers.models.risk.hazard import HazardModel
 from consumers.players.days import STEP, day_of
 from schemas.game import Game
@@ -30,8 +31,8 @@ def watch_returns(
         model = _decode_model(watch.model)
     else:
         model, watch.model = served, msgspec.msgpack.encode(served)
-    after = intervals.after[decided]
-    chances = 1 - model.risks(as_session_stats(intervals.pasts[decided]), after, np.zeros_like(after), DAY)
+    players = intervals.columns.take(decided)
+    chances = 1 - model.risks_by_era([(model, EVERY_ROW)], players, np.zeros_like(players.states), DAY)
 
     steps, step_of = np.unique(intervals.ends[decided] // STEP, return_inverse=True)
     days = np.array([day_of(step * STEP, game.timezone) for step in steps.tolist()])[step_of]

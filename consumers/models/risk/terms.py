@@ -2,8 +2,11 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, Self
 
+import numpy as np
+
+from consumers.models.arrays import Bools, Floats, Ints
 from consumers.players.player import SessionStats
 from schemas.times import DAY, HOUR, SECOND
 
@@ -18,6 +21,25 @@ PLAY_TERMS = (
     "weekly_gap",
 )
 _WEEK, _NEAR = 7 * DAY // SECOND, 6 * HOUR // SECOND
+
+
+class PlayerColumns(NamedTuple):
+    """All that a risk model sees of N players, or of one player at N times. No model has a part in it."""
+
+    own_terms: Floats
+    """(N, HABIT_TERMS and then PLAY_TERMS)."""
+    exits: Ints
+    sessions: Ints
+    states: Ints
+    """The masks of activations."""
+
+    @classmethod
+    def of(cls, past: SessionStats, states: Ints, churn_after: int) -> Self:
+        own_terms = np.array(habit_terms(past, churn_after, np.log) + play_terms(past, np.log)).T
+        return cls(own_terms, np.asarray(past.exit), np.asarray(past.sessions), states)
+
+    def take(self, rows: Ints | Bools) -> Self:
+        return self._make(column[rows] for column in self)
 
 
 def habit_terms(past: SessionStats, churn_after: int, log: Callable[[Any], Any] = math.log) -> list[Any]:

@@ -11,12 +11,12 @@ from msgspec import Struct, field
 
 from consumers.models.arrays import Bools, Floats, Ints
 from consumers.models.risk.baseline import network_terms, risks_by_silence
-from consumers.models.risk.batch import IntervalArrays, LabelArrays, Moments, SessionArrays, as_session_stats
+from consumers.models.risk.batch import IntervalArrays, LabelArrays, Moments, SessionArrays
 from consumers.models.risk.hazard import HazardModel
 from consumers.models.risk.scores import FEWEST, added, outcomes, summarise_table, tabulate, unpack_table
+from consumers.models.risk.terms import PlayerColumns
 from consumers.models.risk.value_track import ValueTrack
 from consumers.players.bins import release_times
-from consumers.players.player import SessionStats
 from schemas.game import Game
 from schemas.model import HorizonRecord, TrackRecord
 from schemas.parts import Missing
@@ -78,9 +78,9 @@ class Track(Struct):
         moments = _in_eras(checkpoints, labels.moments(churn_after))
         churned = labels.silence[moments.session] >= churn_after
         logits = np.zeros((4, len(churned)))
-        for part, eras, past, states, silences in _parts(checkpoints, labels, moments):
-            served, alone = _logit(_risks(eras, past, states, silences, churn_after))
-            network = network_terms([(each.baseline, rows) for each, rows in eras], states, np.asarray(past.sessions))
+        for part, eras, players, silences in _parts(checkpoints, labels, moments):
+            served, alone = _logit(_risks(eras, players, silences, churn_after))
+            network = network_terms([(each.baseline, rows) for each, rows in eras], players.states, players.sessions)
             # The formula is Bayes' rule: the network's odds of quitting, moved by the silence.
             logits[:, part] = served, alone, alone + network, served
         if len(churned):
@@ -143,15 +143,15 @@ def _score(
     alone, whether the silence lasted, whether it was still short, and the day of its session."""
     moments = _in_eras(checkpoints, sessions.moments(span, wanted))
     risks = np.zeros((2, len(moments.times)))
-    for part, eras, past, states, silences in _parts(checkpoints, sessions, moments):
-        risks[:, part] = _risks(eras, past, states, silences, horizon)
+    for part, eras, players, silences in _parts(checkpoints, sessions, moments):
+        risks[:, part] = _risks(eras, players, silences, horizon)
     lasted, days = sessions.silence[moments.session] >= horizon, sessions.ends[moments.session] // DAY
     return _logit(risks), lasted, moments.silences < span // 7, days
 
 
-def _risks(eras: _Eras, past: SessionStats, states: Ints, silences: Ints, horizon: int) -> Floats:
+def _risks(eras: _Eras, players: PlayerColumns, silences: Ints, horizon: int) -> Floats:
     """(2, N): as served, and by silence alone."""
-    served = HazardModel.risks_by_era(eras, past, states, silences, horizon)
+    served = HazardModel.risks_by_era(eras, players, silences, horizon)
     return np.array([served, risks_by_silence([(each.baseline, rows) for each, rows in eras], silences, horizon)])
 
 
@@ -163,15 +163,14 @@ def _in_eras(checkpoints: Sequence[Checkpoint], moments: Moments) -> Moments:
 
 def _parts(
     checkpoints: Sequence[Checkpoint], sessions: SessionArrays, moments: Moments
-) -> Iterator[tuple[slice, _Eras, SessionStats, Ints, Ints]]:
-    """Yield the moments a few thousand at a time: their places and eras, pasts, activations and silences."""
+) -> Iterator[tuple[slice, _Eras, PlayerColumns, Ints]]:
+    """Yield the moments a few thousand at a time: their places and eras, players and silences."""
     edges = [*moments.times.searchsorted([each.time for each in checkpoints], "right").tolist(), len(moments.times)]
     spans = [(each, start, end) for each, (start, end) in zip(checkpoints, pairwise(edges), strict=True) if start < end]
     for first in range(0, len(moments.times), _SCORED_AT_ONCE):
         part = slice(first, first + _SCORED_AT_ONCE)
         eras = [(each.model, slice(max(start - first, 0), end - first)) for each, start, end in spans if end > first]
-        rows = moments.session[part]
-        yield part, eras, as_session_stats(sessions.pasts[rows]), sessions.after[rows], moments.silences[part]
+        yield part, eras, sessions.columns.take(moments.session[part]), moments.silences[part]
 
 
 def _logit(risks: Floats) -> Floats:

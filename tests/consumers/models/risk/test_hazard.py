@@ -105,9 +105,13 @@ def test_a_label_can_change_without_a_rebuild():
 
 def test_a_design_in_groups_sums_as_its_whole_matrix_does():
     rng = np.random.default_rng(0)
-    rows, maps = [rng.normal(size=(count, 3)) for count in (5, 0, 7)], rng.normal(size=(3, 3, 8))
-    whole, design = np.vstack([each @ widen for each, widen in zip(rows, maps, strict=True)]), Design(rows, maps)
-    weights, (variances, residuals) = rng.normal(size=8), rng.random((2, 12))
+    terms, shapes, entered = rng.normal(size=(9, 3)), rng.normal(size=(4, 2)), rng.random((9, 4)) < [0.6, 0, 0.9, 0.4]
+    whole = np.array([[*np.eye(4)[j], *np.kron(shapes[j], terms[i])] for j, i in np.argwhere(entered.T)])
+    design, weights, (variances, residuals) = (
+        Design(terms, entered, shapes),
+        rng.normal(size=10),
+        rng.random((2, len(whole))),
+    )
     assert design.times(weights) == pytest.approx(whole @ weights)
     curvature, slope = design.sums(variances, residuals)
     assert curvature == pytest.approx(whole.T @ np.diag(variances) @ whole)
@@ -118,7 +122,9 @@ def test_newton_steps_by_batch_agree_with_one_fit_of_everything():
     rng = np.random.default_rng(0)
     inputs = rng.normal(size=(6_000, 4))
     hits = rng.random(6_000) < 1 / (1 + np.exp(-inputs @ [1, -2, 0.5, 0]))
-    evidence, weights = Evidence(), np.zeros(4)
+    evidence, weights, prior = Evidence(), np.zeros(5), Prior(np.zeros(5), np.eye(5))
     for rows in np.split(np.arange(6_000), 12):
-        weights = evidence.add(Design([inputs[rows]], [np.eye(4)]), hits[rows], weights, Prior(np.zeros(4), np.eye(4)))
-    assert weights == pytest.approx(LogisticRegression(fit_intercept=False).fit(inputs, hits).coef_[0], abs=0.03)
+        one_bin = Design(inputs[rows], np.ones((len(rows), 1), bool), np.ones((1, 1)))
+        weights = evidence.add(one_bin, hits[rows], weights, prior)
+    whole = LogisticRegression().fit(inputs, hits)
+    assert weights == pytest.approx([*whole.intercept_, *whole.coef_[0]], abs=0.03)
