@@ -25,6 +25,7 @@ _COLUMNS = {
     "name": "VARCHAR",
     "body": "VARCHAR",
     "made": "BIGINT",
+    "seen": "BIGINT",
     "digest": "BLOB",
     "sender_key": "BIGINT",
     "player_key": "BIGINT",
@@ -73,7 +74,9 @@ class Row(NamedTuple):
     body: str | None
     """JSON."""
     made: int | None = None
-    """When the player entered or the message was queued, on the wall clock. A later erasure removes the row."""
+    """When the player entered or the message was queued, on the wall clock."""
+    seen: int | None = None
+    """The player's last play before that. A later erasure removes the row, even one that was under way at `made`."""
     digest: bytes | None = None
     sender_key: int | None = None
     """The key under which the player's events are linked and erased. For a guest, that is the key of the twin."""
@@ -97,7 +100,7 @@ def commit_rows(archive: Archive, after: int, rows: Iterable[Row], removed: Coll
 
     Raises Conflict unless `after` is the number of the last commit.
     """
-    table = archive.table(_TABLE, _COLUMNS, partition_by=("kind",), erase_by=("sender_key", "made"))
+    table = archive.table(_TABLE, _COLUMNS, partition_by=("kind",), erase_by=("sender_key", "seen"))
     with archive.connect() as db:
         remaining, count = iter(rows), 0
         while some := list(islice(remaining, 10 * _AT_ONCE)):

@@ -41,7 +41,10 @@ def eligible(store: Store, scoring: Scoring, rows: RankedRows) -> list[tuple[Ent
             segments = {name: text for name, (_, text) in zip(game.segments, player.segments, strict=True) if text}
             known = None if math.isnan(risk) else risk, value if game.value else None
             guest = player.sent_as == SentAs.GUEST and not player.id.startswith(TWIN_PREFIX)
-            found.append((Entrant(*place, True, *known, sessions, segments, reasons, guest=guest), player))
+            entrant = Entrant(
+                *place, True, *known, sessions, segments, reasons, guest=guest, last_seen=player.last_seen
+            )
+            found.append((entrant, player))
     return found
 
 

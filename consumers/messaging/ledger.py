@@ -181,14 +181,27 @@ def _rows(change: Change) -> Iterator["Row"]:
     def message_row(outbox: str, message: QueuedMessage | Ended, status: str, body: str | None) -> Row:
         player = message.player[1] if message.player else None
         sender = key_of_digest(twin_digest(player) if message.guest else player) if player else None
-        return Row("message", outbox, body, message.queued, player, sender, message_id=message.id, status=status)
+        seen = message.last_seen if isinstance(message, QueuedMessage) else message.queued
+        return Row("message", outbox, body, message.queued, seen, player, sender, message_id=message.id, status=status)
 
     yield from (Row(kind, name, body) for kind, name, body in _documents(change) if body)
     for name, opens, closes, made, entrants in change.enrolments:
         for each in entrants:
             body, member = None if each.repeat else _json(each), each.member
             keys = key_of_digest(member), key_of_digest(each.player)
-            yield Row("member", name, body, made, member, *keys, opens, closes, each.treated, each.repeat)
+            yield Row(
+                "member",
+                name,
+                body,
+                made,
+                each.last_seen or made,
+                member,
+                *keys,
+                opens,
+                closes,
+                each.treated,
+                each.repeat,
+            )
     for name, messages in change.queued.items():
         yield from (message_row(name, each, "pending", _json(each)) for each in messages)
     for name, log in change.delivered.items():

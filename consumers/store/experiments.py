@@ -127,6 +127,7 @@ class Entrant(Struct, array_like=True, gc=False):
     """They were a guest under the plain id, which an account with the same spelling may take from them later."""
     settled: tuple[bool, float | None, float] | None = None
     """An outcome that an upgrade brought along: whether they returned, their value, and the share that gaps hid."""
+    last_seen: int = 0
 
     @property
     def member(self) -> bytes:

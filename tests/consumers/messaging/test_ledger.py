@@ -181,7 +181,7 @@ def test_the_archive_holds_no_id_of_a_member_and_an_erasure_takes_their_segment_
 
     assert "player-" not in stored()
     assert "device-0" in stored()
-    dispatch.pipeline.erase("player-0", 1.2).work()
+    dispatch.pipeline.erase("player-0", 1.099).work()  # It was asked for just before the entry, and applied after.
     eventually(lambda: not dispatch.archive.maintain(now()) and "device-0" not in stored(), "the purge")
     assert "device-1" in stored()
 
