@@ -16,6 +16,7 @@ from service.bootstrap.backup import back_up
 from service.bootstrap.restore import restore
 from service.bootstrap.settings import Settings
 from service.bootstrap.system import open_system
+from tests.formats.old_stores import thaw
 from tests.support.archives import files_holding
 from tests.support.needs import eventually
 from tests.support.pipeline import Pipeline, event, guest_event, link, players_of
@@ -170,6 +171,14 @@ def test_a_damaged_backup_replaces_nothing(tmp_path):
         with pytest.raises(Problem, match=words):
             restore(source, settings)
     assert contents(settings.data) == before
+
+
+def test_a_data_folder_of_release_1_is_backed_up_with_its_redis_and_upgraded_as_it_is_restored(tmp_path):
+    answers = thaw("format-2", tmp_path)
+    assert "the embedded Redis" in back_up(Settings(None, tmp_path / "onemore-data"), tmp_path / "backup")
+    assert restore(tmp_path / "backup", Settings(None, tmp_path / "new")).games == ["puzzle"]
+    with Game(tmp_path / "new") as game:
+        assert game.totals().players == answers["/v1/status"]["players"]
 
 
 @pytest.mark.xdist_group("kafka")
