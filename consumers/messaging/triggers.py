@@ -78,6 +78,9 @@ class _TriggerMemory:
     barred: dict[bytes, tuple[int, int]] = field(default_factory=dict)
     """By digest: the end of a last session, and until when that silence cannot enter."""
 
+    def has_scanned(self, ranking: Ranking) -> bool:
+        return self.scanned is not None and self.scanned.id == ranking.id
+
 
 class TriggerEntry:
     """For the triggers of one state, since the churned players are many and must not hold up the rest."""
@@ -95,15 +98,17 @@ class TriggerEntry:
             for each in list_triggers(store)
             if each.plan.state == self._state and each.plan.destination in self._destinations and not each.paused
         }
-        if not triggers or (feed := self._gate.look()).hold:
-            return False
         if self._store is not store:
             self._store, self._memories = store, {}
+        if not triggers or (ranking := read_ranking(store)) is None:
+            return False
+        outdated = [key for key in triggers if not self._memories.get(key, _TriggerMemory()).has_scanned(ranking)]
+        if not outdated or (feed := self._gate.look()).hold:
+            return False
         # A step that fails half-way may have entered some, so the next trusts nothing that it remembers.
         memories, self._memories = self._memories, {}
-        if ranking := read_ranking(store):
-            for key, trigger in triggers.items():
-                self._scan(ranking, feed, trigger, memories.setdefault(key, _TriggerMemory()))
+        for key in outdated:
+            self._scan(ranking, feed, triggers[key], memories.setdefault(key, _TriggerMemory()))
         self._memories = {key: memory for key, memory in memories.items() if key in triggers}
         return False
 
