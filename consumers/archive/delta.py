@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from threading import RLock
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -21,7 +22,7 @@ from consumers.runtime import wall_clock
 from schemas.times import MINUTE
 
 if TYPE_CHECKING:
-    from deltalake import DeltaTable
+    from deltalake import DeltaTable, Schema
 
 CHECKPOINT_EVERY = 20
 LOG_RETENTION = 10 * MINUTE
@@ -81,6 +82,16 @@ class LostRace(Exception):
     """Another writer committed first."""
 
 
+@cache
+def _delta_schema(relation: str) -> "Schema":
+    """Return the Delta types of a relation's columns, as DuckDB writes them."""
+    from arro3.core import RecordBatchReader
+    from deltalake import Schema
+
+    with connect() as db:
+        return Schema.from_arrow(RecordBatchReader.from_arrow(db.sql(f"FROM {relation}")).schema)
+
+
 class DeltaLog:
     """The log of a table that exists. It is safe to share between threads."""
 
@@ -102,12 +113,10 @@ class DeltaLog:
     @staticmethod
     def create(storage: Storage, name: str, layout: Layout) -> None:
         """Create an empty table, unless another process does so first."""
-        from arro3.core import RecordBatchReader
-        from deltalake import CommitProperties, DeltaTable, Schema
+        from deltalake import CommitProperties, DeltaTable
         from deltalake.exceptions import DeltaError
 
-        with connect() as db:
-            schema = Schema.from_arrow(RecordBatchReader.from_arrow(db.sql(f"FROM {no_rows(layout.columns)}")).schema)
+        schema = _delta_schema(no_rows(layout.columns))
         properties = {
             "onemore.layout": msgspec.json.encode(layout).decode(),
             "delta.deletedFileRetentionDuration": "interval 10 minutes",

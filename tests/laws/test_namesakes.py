@@ -14,9 +14,9 @@ from consumers.store.players import digests_of
 from consumers.worker.control import Traits, encode
 from schemas.events import guest_twin
 from service.importer.history import read_history
-from service.importer.importing import import_history
+from service.importer.importing import import_history, rebuild_from_files
 from tests.formats.freeze import DAYS, HERE
-from tests.service.importer.reading import as_csv, save
+from tests.service.importer.reading import as_csv, json_lines, save
 from tests.support.guests import load
 from tests.support.pipeline import at, event, guest_event, in_doubt, link, players_of
 
@@ -158,7 +158,8 @@ def test_a_rebuild_from_an_export_joins_a_uuid_that_was_sent_live_in_two_letter_
     pipeline = make_pipeline(shards=2).send(*rows).work()
     assert len(events_of(pipeline)) == 2
     with read_history([save(tmp_path, json_lines(*rows))], pipeline.game, now()) as history:
-        assert events_of(rebuilt(pipeline, history=history, cut=at(3))) == {uuid: 2}
+        rebuild_from_files(pipeline.system, history, cut=at(3))
+    assert events_of(pipeline) == {uuid: 2}
 
 
 @pytest.mark.parametrize("version", [1, 2])
