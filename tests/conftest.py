@@ -3,7 +3,7 @@ import uuid
 from contextlib import ExitStack
 
 import pytest
-from hypothesis import HealthCheck, Phase, settings
+from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
 from consumers.runtime.collector import collect_seldom
@@ -11,14 +11,12 @@ from tests.support.processes import Redis, Service
 
 pytest_plugins = ["tests.support.kafka_fixtures", "tests.support.s3"]
 
-# An example may cost a store and an archive, so a failure is reported as it was found, without shrinking.
 settings.register_profile(
     "seeded",
     derandomize=True,
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),
-    phases=[Phase.explicit, Phase.generate],
 )
 settings.load_profile("seeded")
 

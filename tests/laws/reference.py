@@ -4,7 +4,7 @@ import math
 from fractions import Fraction
 
 import numpy as np
-from hypothesis import strategies as st
+import pytest
 
 from consumers.history.features import early_features
 from consumers.log.partitioning import player_key
@@ -39,23 +39,29 @@ def definition(by):
     """
 
 
-KINDS_OF_SESSION = st.sampled_from(["gaps", "summaries"])
-# Times lie on a coarse grid, so that ties, and gaps of exactly 30 minutes and exactly two days, are common.
-_EVENT = st.fixed_dictionaries(
-    {
-        "player_id": st.sampled_from(["ann", "bo", "cy"]),
-        "name": st.sampled_from(["play", "match", "match", "match", "hint", "push", "credits"]),
-        "time": st.builds(lambda day, slot: at(day) + slot * 15 * MINUTE, st.integers(0, 11), st.integers(0, 9)),
-        "properties": st.fixed_dictionaries(
-            {},
-            optional={"score": st.sampled_from([0, 0.1, 0.7, 3, 5, 9.25]), "platform": st.sampled_from(["ios", "web"])},
-        ),
-    },
-    optional={"duration": st.sampled_from([600, 3600]), "events": st.just([{"name": "hint"}, {"name": "push"}])},
-)
-PLAY = st.lists(_EVENT, min_size=15, max_size=60).map(
-    lambda events: [event | {"id": str(number)} for number, event in enumerate(events)]
-)
+KINDS_OF_SESSION = pytest.mark.parametrize("by", ["gaps", "summaries"])
+
+
+def random_play(random, players):
+    """Players do not affect each other, so each is a case of their own, and one store tries them all.
+
+    Times lie on a coarse grid, so that ties, and gaps of exactly 30 minutes and exactly two days, are common.
+    """
+    events = []
+    for player in range(players):
+        days = random.sample(range(12), random.randint(1, 12))
+        for _ in range(random.randint(1, 30)):
+            properties = {"score": random.choice([0, 0.1, 0.7, 3, 5, 9.25]), "platform": random.choice(["ios", "web"])}
+            optional = {"duration": random.choice([600, 3600]), "events": [{"name": "hint"}, {"name": "push"}]}
+            event = {
+                "player_id": f"p{player}",
+                "id": str(len(events)),
+                "name": random.choice(["play", "match", "match", "match", "hint", "push", "credits"]),
+                "time": at(random.choice(days)) + random.randrange(10) * 15 * MINUTE,
+                "properties": {key: value for key, value in properties.items() if random.random() < 0.5},
+            }
+            events.append(event | {key: value for key, value in optional.items() if random.random() < 0.3})
+    return events
 
 
 def deliver(pipeline, arrivals, **options):

@@ -1,14 +1,12 @@
 import json
-
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from random import Random
 
 from consumers.players.apply import apply
 from consumers.players.merge import merge
 from consumers.players.rules import Rules
 from schemas.events import parse_event
 from schemas.game import parse_game
-from tests.laws.reference import KINDS_OF_SESSION, PLAY, definition
+from tests.laws.reference import KINDS_OF_SESSION, definition, random_play
 from tests.support.pipeline import at
 
 MORE = """
@@ -26,13 +24,16 @@ def played(events, rules):
     return player
 
 
-@settings(max_examples=150)
-@given(events=PLAY, by=KINDS_OF_SESSION, owners=st.lists(st.integers(0, 3), min_size=60, max_size=60))
-def test_a_merge_of_unfolded_play_is_that_play_under_one_id(events, by, owners):
-    """The account, two guests, and events that come after the merges."""
-    rules = Rules(parse_game('compare = ["platform"]' + definition(by) + MORE))
-    shares = [[each for each, owner in zip(events, owners, strict=False) if owner == n] for n in range(4)]
-    merged = merge(merge(played(shares[0], rules), played(shares[1], rules), rules), played(shares[2], rules), rules)
-    for each in shares[3]:
-        apply(merged, parse_event(json.dumps(each).encode(), at(100)), rules, {})
-    assert merged == played(events, rules)
+@KINDS_OF_SESSION
+def test_a_merge_of_unfolded_play_is_that_play_under_one_id(by):
+    """The four shares are the account's, those of two guests, and the events that come after the merges."""
+    rules, random = Rules(parse_game(definition(by) + MORE)), Random(0)
+    for _ in range(100):
+        events, shares = random_play(random, 3), [[], [], [], []]
+        for each in events:
+            random.choice(shares).append(each)
+        account, *guests = (played(share, rules) for share in shares[:3])
+        merged = merge(merge(account, guests[0], rules), guests[1], rules)
+        for each in shares[3]:
+            apply(merged, parse_event(json.dumps(each).encode(), at(100)), rules, {})
+        assert merged == played(events, rules)

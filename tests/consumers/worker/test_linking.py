@@ -66,19 +66,24 @@ def test_two_ids_linked_to_each_other_at_once_count_each_event_once(make_pipelin
 
 
 def test_no_tangle_of_links_makes_a_chain_or_loses_an_event(make_pipeline):
+    pipeline, names, total = make_pipeline(shards=3), [], 0
     for seed in range(8):
-        chance, names, pipeline = random.Random(seed), "abcdefg", make_pipeline(shards=3)
-        sent = [event(name, 0, id="first") for name in names]
-        sent += [event(chance.choice(names), n / 9, id=n, guest_id=chance.choice([*names, None])) for n in range(25)]
+        chance, tangled = random.Random(seed), [f"{letter}{seed}" for letter in "abcdefg"]
+        sent = [event(name, 0, id="first") for name in tangled]
+        sent += [
+            event(chance.choice(tangled), n / 9, id=n, guest_id=chance.choice([*tangled, None])) for n in range(25)
+        ]
         for each in chance.sample(in_doubt(*sent) * 2, 2 * len(sent)):
             pipeline.send(each, partition=chance.randrange(3))
             if chance.random() < 0.2:
                 with closing(Worker(pipeline.namespace.current, pipeline.log, batch=chance.randint(1, 9))) as worker:
                     worker.step(0)
-        players = events_and_sessions(pipeline.work())
-        assert sum(events for events, _ in players.values()) == pipeline.totals().counts.applied == len(sent)
-        assert {pipeline.player(name).id for name in names} == set(players)
-        assert pipeline.totals().aliases == len(names) - len(players) > 0
+        names, total = names + tangled, total + len(sent)
+        pipeline.apply()
+    players = events_and_sessions(pipeline.work())
+    assert sum(events for events, _ in players.values()) == pipeline.totals().counts.applied == total
+    assert {pipeline.player(name).id for name in names} == set(players)
+    assert pipeline.totals().aliases == len(names) - len(players) > 8
 
 
 def test_an_account_takes_no_more_guests_than_the_limit(make_pipeline):
