@@ -41,8 +41,8 @@ class Wiring(msgspec.Struct, frozen=True):
 class System:
     """Safe to share between threads.
 
-    The archive is opened at its first use. A process that only takes events and serves risk therefore neither loads its
-    libraries nor depends on reaching it.
+    The archive is opened at its first use. A process that only takes events and serves risk therefore does not depend
+    on reaching it.
     """
 
     def __init__(self, wiring: Wiring, server: Server, log: Log, archive: "Archive | None" = None) -> None:
