@@ -283,7 +283,7 @@ def assert_same(found, wanted):
             key = next(key for key in [*one, *other] if one.get(key) != other.get(key))
             part, one, other = f"{part}[{key!r}]", one.get(key), other.get(key)
         if one != other:
-            raise AssertionError(f"{part}: {one!s:.1500} is not {other!s:.1500}")
+            raise AssertionError(f"{part}: {one!s:.600} is not {other!s:.600}")
 
 
 @contextmanager

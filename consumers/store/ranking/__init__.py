@@ -32,6 +32,7 @@ from consumers.store.ranking.layout import (
     not_replaced,
 )
 from consumers.store.server import Command
+from consumers.store.shards import read_states
 from schemas.analytics import ValueAtRisk
 from schemas.filters import Filters, OneOrMore, Sort
 from schemas.problems import Unavailable
@@ -84,6 +85,7 @@ def read_ranking(store: Store, ranking: str | None = None) -> Ranking | None:
         return latest if latest and latest.id == ranking else None
     stored = store.server.calls([("MGET", keys.ranking, keys.scoring) for keys in store.shard_keys])
     if not all(header for header, _ in stored):
+        read_states(store, range(store.shards))  # This raises StoreLost, so that a lost list is not taken for empty.
         return None
     headers = [decode_header(header) for header, _ in stored]
     # A shard that is behind may lack a return, so no later clock than its own is safe.
