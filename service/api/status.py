@@ -18,7 +18,7 @@ def status_routes(states: GameStateCache) -> APIRouter:
 
     @router.get("/v1/status")
     def service_status() -> Status:
-        """Once this shows a count or a model, this process's answers about players reflect it too."""
+        """Once `lag` is 0, this process's answers about players reflect every event that was acknowledged before."""
         return status.status(states.refresh())
 
     @router.get("/v1/overview")
