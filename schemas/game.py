@@ -194,7 +194,7 @@ class Game(Table):
 
     @property
     def horizon(self) -> int:
-        """How long a session waits to settle, and how far behind the clock an event is too late."""
+        """How long a session stays open, and how far behind the watermark an event is too late for the live player."""
         return self.churn_after + self.lateness
 
     @property

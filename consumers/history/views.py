@@ -97,10 +97,6 @@ class History:
         """Return SQL for the day of a time in microseconds."""
         return day_sql(time, self.game.timezone)
 
-    def player_of(self, key: str) -> str:
-        """Return SQL for the player whom the key of an id stands for."""
-        return f"coalesce((SELECT aliases.player FROM aliases WHERE aliases.sender = {key}), {key})"
-
     def load(self, name: str, **columns: ArrayLike) -> None:
         """Make a temporary table of whole numbers."""
         self.db.register("loading", {column: np.ascontiguousarray(each, np.int64) for column, each in columns.items()})

@@ -1,1 +1,1 @@
-"""Pure functions that apply an event to a player and settle a player into lessons."""
+"""Pure functions that apply an event to a player, fold their old sessions and merge two players."""

@@ -1,8 +1,6 @@
 """Features: which cells of a tally each one needs, how events add to them, and how they are read."""
 
-import math
-import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -150,14 +148,6 @@ def add(
             sums[counter] += 1
             if (seen := aggregates.seen[cell]).find(hashed) % 4:
                 aggregates.seen[cell] = with_hash(seen, hashed)
-
-
-def pack_features(values: Sequence[float | None]) -> bytes:
-    return struct.pack(f"<{len(values)}f", *(math.nan if value is None else value for value in values))
-
-
-def unpack_features(packed: bytes) -> tuple[float, ...]:
-    return struct.unpack(f"<{len(packed) // 4}f", packed)
 
 
 def value_hash(value: Any) -> bytes | None:

@@ -41,16 +41,6 @@ _decode_progress = msgspec.msgpack.Decoder(Progress).decode
 _decode_rejection = msgspec.msgpack.Decoder(KeptRejection).decode
 
 
-def publish_progress(server: Server, keys: GameKeys, progress: Progress) -> None:
-    """Publish the progress, unless that of a later commit is already there."""
-    while True:
-        stored = server.call("GET", keys.archived) or b""
-        if stored and _decode_progress(stored).batch > progress.batch:
-            return
-        if swap(server, keys.archived, stored, _encode(progress)):
-            return
-
-
 def mirror_progress(server: Server, keys: GameKeys, latest: Callable[[], Progress]) -> None:
     """Make Redis agree with the archive, even if the archive went back because it was restored from a backup.
 

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from consumers.log import Entry, Record, RecordKind
-from consumers.log.partitioning import DIGEST_BYTES, owning_shard, shard_at
+from consumers.log.partitioning import DIGEST_BYTES, owning_shard
 from consumers.players.timeline import NEVER, WHOLE_GAME, Gap
 from schemas import limits
 from schemas.events import STORED_ID_CHARACTERS, Properties, Role, check_player_id
@@ -121,10 +121,6 @@ def _why_not_ours(tick: Tick, record: Record, partition: int, shards: int) -> st
     if not 0 < tick.time <= record.received + MINUTE:
         return f"is dated after its receipt at {format_time(record.received)}. Check the machines' clocks."
     return f"is in partition {partition}, which is not a shard." if partition >= shards else None
-
-
-def erasure_entry(address: bytes, erasure: Erasure, shards: int) -> Entry:
-    return Entry(shard_at(address, shards), encode(erasure), kind="erasure")
 
 
 def tick_entries(tick: Tick) -> list[Entry]:
