@@ -225,10 +225,10 @@ def archive_history(archive: Archive, game: Game, history: History, *, remove: R
 
         settle_claims(archive)  # Links outlast the events that made them.
     if tombstones:
-        from consumers.jobs.erasure import note_erased_claims
-
-        note_erased_claims(archive, db, "arriving")
+        _note_erased_claims(archive, db)
     added = archive.add_events(db, "arriving", horizon=game.horizon, rejected=rejected, remove=remove or older)
+    if archive.last_erasure() > len(tombstones):
+        _note_erased_claims(archive, db)  # An erasure that finished meanwhile could not see the files' claims.
 
     report.applied, report.duplicate, report.replaced = added.applied - spelling_links, added.duplicate, added.replaced
     if added.erased:
@@ -241,6 +241,12 @@ def archive_history(archive: Archive, game: Game, history: History, *, remove: R
             f"{added.replaced:,} rows had been imported by an earlier release, and replaced what it made of them."
         )
     return report
+
+
+def _note_erased_claims(archive: Archive, db: Connection) -> None:
+    from consumers.jobs.erasure import note_erased_claims
+
+    note_erased_claims(archive, db, "arriving")
 
 
 def _find_disguised_copies(history: History) -> None:

@@ -67,6 +67,22 @@ def test_rows_of_an_erased_player_are_listed_and_never_reach_the_archive(make_pi
         assert reading.db.execute("FROM events WHERE player_id = 'forget-me'").fetchall() == []
 
 
+def test_an_account_that_is_erased_during_an_import_takes_the_guests_that_the_files_give_it(make_pipeline, monkeypatch):
+    pipeline = make_pipeline().send(event("account", 1)).work()
+    archive, add_events = pipeline.system.archive, pipeline.system.archive.add_events
+
+    def erase_first(db, relation, **options):
+        if relation == "arriving":
+            pipeline.erase("account", 10).work()
+        return add_events(db, relation, **options)
+
+    monkeypatch.setattr(archive, "add_events", erase_first)
+    load_events(pipeline.system, [guest_event("guest", 2), link("guest", "account", 3), event("other", 4)])
+    with archive.read() as reading:
+        assert reading.db.execute("SELECT player_id, guest_id FROM events").fetchall() == [("other", None)]
+    assert pipeline.player("guest") is None
+
+
 def test_stragglers_are_counted_and_reported_but_the_clock_does_not_follow_them(make_pipeline, load):
     pipeline = make_pipeline()
     report, _ = load(pipeline, ("early", -900), *((f"p{n}", n / 10) for n in range(300)), ("late", 400))
