@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterable, Mapping
 from threading import Lock
 from typing import Any
 
-from consumers.archive.delta import Layout
+from consumers.archive.delta import DataFile, Layout
 from consumers.archive.engine import Connection, Parameters
 from consumers.archive.errors import Conflict
 from consumers.archive.table import Table, guarded, reading_lease, temporary
 
 # Replacing a document rewrites the file that holds it, so these files are kept small.
 DOCUMENTS = Layout({"kind": "VARCHAR", "key": "VARCHAR", "value": "BLOB"}, partition_by=("kind",), file_bytes=1 << 20)
+
+_REMEMBERED_BYTES = 256 * 2**10
 
 
 class Documents:
@@ -24,6 +26,8 @@ class Documents:
         self._connect = connect
         self._db: Connection | None = None
         self._connecting = Lock()
+        self._remembered: dict[tuple[str, str, str], tuple[object, list[Any]]] = {}
+        """Each query's last small result, with the files and parameters that gave it. Loops ask again and again."""
 
     def version(self, kind: str) -> int:
         """Return a number that rises with each change to documents of this kind. It is cheap to ask for."""
@@ -72,13 +76,22 @@ class Documents:
                     return
 
     def _select(self, kind: str, columns: str, where: str = "true", parameters: Parameters | None = None) -> list[Any]:
-        table = self._table
-        with guarded(table.storage, [table]), reading_lease(table.storage):
-            files = [file for file in table.log.latest().files if file.partition == (kind,)]
-            if not files:
-                return []
-            with self._cursor() as db:
-                return db.execute(f"SELECT {columns} FROM {table.scan(files)} WHERE {where}", parameters).fetchall()
+        table, query = self._table, (kind, columns, where)
+        with guarded(table.storage, [table]):
+            asked = self._files(kind), parameters
+            if (remembered := self._remembered.get(query)) and remembered[0] == asked:
+                return remembered[1]
+            with reading_lease(table.storage):
+                if not (files := self._files(kind)):
+                    return []
+                with self._cursor() as db:
+                    rows = db.execute(f"SELECT {columns} FROM {table.scan(files)} WHERE {where}", parameters).fetchall()
+        if sum(len(cell) for row in rows for cell in row) <= _REMEMBERED_BYTES:
+            self._remembered[query] = (files, parameters), rows
+        return rows
+
+    def _files(self, kind: str) -> list[DataFile]:
+        return [file for file in self._table.log.latest().files if file.partition == (kind,)]
 
     def _cursor(self) -> Connection:
         with self._connecting:

@@ -24,7 +24,7 @@ from consumers.log.embedded import EmbeddedLog
 from consumers.log.partitioning import address, digest
 from consumers.runtime import wall_clock
 from consumers.runtime.collector import collector_paused
-from consumers.runtime.loops import note_progress
+from consumers.runtime.loops import note_activity, note_progress
 from consumers.runtime.metrics import note_conflict, timed
 from consumers.store.archived import KeptRejection, drop_rejections, keep_rejections, mirror_progress
 from consumers.store.keys import GameKeys
@@ -61,7 +61,7 @@ _to_json = msgspec.json.Encoder().encode
 
 
 class _Overtaken(Exception):
-    """Another archiver has committed since this one's last commit. That is no fault, since every rebuild runs one."""
+    """Another archiver has committed since this one did, or a rebuild has moved the watermark. That is no fault."""
 
 
 class Archiver:
@@ -207,6 +207,8 @@ class Archiver:
             return 0
         self._pace.note_records()
         note_progress()
+        if any(batch.has_more_than_ticks() for batch in batches):
+            note_activity()
         with timed("archiver", "validate"), collector_paused():
             for batch in batches:
                 staged.add(batch)
@@ -225,7 +227,8 @@ class Archiver:
     def _commit(self, staged: "Staged") -> None:
         """Everything before the commit of the rows is safe to repeat, and the commit moves the positions past it."""
         archive, tombstones, since = self._archive, self._tombstones, staged.since
-        if archive.progress().positions != since.positions:
+        latest = archive.progress()
+        if (latest.positions, latest.ticked) != (since.positions, since.ticked):
             raise _Overtaken
         tombstones.refresh(archive)
 

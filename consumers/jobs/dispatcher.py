@@ -17,7 +17,7 @@ from consumers.messaging.courier import Courier, archive_deliveries
 from consumers.messaging.destinations.settings import DestinationSettings
 from consumers.messaging.gate import Gate, LogEnd
 from consumers.messaging.triggers import TriggerEntry
-from consumers.runtime.loops import Loops
+from consumers.runtime.loops import Loops, note_activity
 from consumers.runtime.wall_clock import now
 from consumers.store.experiments import DispatcherStatus, announce_dispatcher
 from consumers.store.lease import Lease
@@ -54,17 +54,20 @@ def dispatch(system: System, destinations: DestinationSettings, stopping: thread
     """A lease picks one dispatcher. While two believe that they hold it, a message may be sent twice."""
     namespace, names = system.namespace, list(destinations.addresses)
     gate, lease = Gate(namespace, lambda: system.archive), Lease(namespace.server, namespace.keys, "dispatcher")
-    leading = False
+    leading, received = False, 0
 
     def watch_log() -> bool:
         gate.note(LogEnd(now(), system.log.offset_ranges()))
         return False
 
     def stand() -> bool:
-        nonlocal leading
+        nonlocal leading, received
         if leading := lease.hold():
             feed = gate.look()
             announce_dispatcher(feed.store, DispatcherStatus(names, feed.hold))
+            if feed.totals.counts.received != received:
+                received = feed.totals.counts.received
+                note_activity()
         return False
 
     def if_leading(step: Callable[[], bool]) -> Callable[[], bool]:
@@ -74,12 +77,12 @@ def dispatch(system: System, destinations: DestinationSettings, stopping: thread
         loops.start("watch on the log", watch_log, 1)
         loops.start("dispatcher", stand, 1.5, lease.release)
         for state in get_args(ListedState):
-            loops.start(f"entry of {state} players", if_leading(TriggerEntry(gate, names, state).step), 1)
+            loops.start(f"entry of {state} players", if_leading(TriggerEntry(gate, names, state).step), 1, idle_rest=5)
         if destinations.alarms_to:
             loops.start("alarm queue", if_leading(lambda: queue_alerts(gate)), 5)
         for name in names:
             courier = Courier(gate, name, destinations.open(name), alarms=name == destinations.alarms_to)
-            loops.start(f"courier to {name}", if_leading(courier.step), 0.5, courier.close)
-        loops.start("record of deliveries", if_leading(lambda: archive_deliveries(gate)), 2)
+            loops.start(f"courier to {name}", if_leading(courier.step), 0.5, courier.close, idle_rest=3)
+        loops.start("record of deliveries", if_leading(lambda: archive_deliveries(gate)), 2, idle_rest=5)
         while not stopping.wait(1):
             loops.wait(0)

@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from contextlib import closing
+from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -11,11 +12,13 @@ from consumers.archive import Archive
 from consumers.jobs.runner import JobProcess
 from consumers.jobs.system import System, WrongArchive, record_identity, recorded_identity
 from consumers.messaging.ledger import restore_ledger
+from consumers.players.timeline import Gap
+from consumers.runtime.loops import note_activity
 from consumers.runtime.wall_clock import now
 from consumers.store.lease import is_rebuilding
 from consumers.store.models import has_models
 from consumers.store.namespace import Identity, Store, StoreLost, name_of, switch
-from consumers.store.totals import Totals, read_totals
+from consumers.store.totals import read_totals
 from schemas.times import HOUR
 
 logger = logging.getLogger("onemore")
@@ -42,6 +45,8 @@ class Upkeep:
             return False
         # A cause must be seen twice, because an import takes the lease for its rebuild a moment after its commit.
         seen, self._cause = self._cause, why_rebuild(self._system)
+        if self._cause:
+            note_activity()
         if self._cause and seen:
             self._running = JobProcess(self._system.wiring, _restore_job, None)
         elif not self._cause:
@@ -111,10 +116,11 @@ def why_rebuild(system: System) -> str | None:
     if any(totals.position(each) < start <= archived.positions.get(each, 0) for each, (start, _) in ranges.items()):
         return "The log no longer holds records that the state in Redis lacks."
     late = archived.late - identity.late
+    gaps = tuple(gap for gap in totals.timeline.gaps if gap.final and gap.cause != "declared")
     if (
         late
         and now() >= identity.built_at + HOUR
-        and (late > LATE_SHARE * archived.applied or _fills_gap(system, totals))
+        and (late > LATE_SHARE * archived.applied or (gaps and _fills_gap(system, store, gaps, late)))
     ):
         return _LATE_EVENTS
     return None
@@ -138,13 +144,14 @@ def _agree_on_definition(store: Store, archive: Archive) -> Identity:
     return recorded
 
 
-def _fills_gap(system: System, totals: Totals) -> bool:
-    """Say whether late events have brought play into a gap that is final, and which no tick can withdraw any more."""
+@lru_cache(maxsize=1)
+def _fills_gap(system: System, store: Store, gaps: tuple[Gap, ...], _late: int) -> bool:
+    """Say whether late events have brought play into a gap that is final, and which no tick can withdraw any more.
+
+    Their number is only a key of the cache, so that history is searched once after they come, and not at every step.
+    """
     from consumers.history.attendance import players_added
 
-    gaps = [gap for gap in totals.timeline.gaps if gap.final and gap.cause != "declared"]
-    if not gaps:
-        return False
     with system.history() as history:
-        added = players_added(history, gaps, system.namespace.current().identity.batch)
+        added = players_added(history, gaps, store.identity.batch)
     return any(players >= max(gap.expected // 100, 3) for gap, players in zip(gaps, added, strict=True))

@@ -57,6 +57,9 @@ class Batch(NamedTuple):
     position: int
     """Where to resume after this batch."""
 
+    def has_more_than_ticks(self) -> bool:
+        return any(record.kind != "tick" for record in self.records)
+
 
 class OffsetRange(NamedTuple):
     start: int

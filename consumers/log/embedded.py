@@ -29,7 +29,7 @@ FORMAT = 3
 
 _PATIENCE = 10.0
 _GLANCE = 0.01
-_STANDBY_GLANCE = 0.1
+_LONGEST_GLANCE = 0.2
 _QUIET_PER_PAUSE = 20
 _TRIMMED_ROWS, _TRIMMED_BYTES = 20_000, 8 * 2**20  # One transaction of `trim` keeps writers waiting.
 _BLANK_ROWS = 1_000
@@ -236,7 +236,10 @@ class EmbeddedReader:
                 return []
             # The longer the log has been quiet, the less often it is looked at, so that an idle reader costs little.
             pause = max(_GLANCE, (time.monotonic() - self._last_read) / _QUIET_PER_PAUSE)
-            time.sleep(min(left, _STANDBY_GLANCE, pause if self._owned else _STANDBY_GLANCE))
+            pause = min(pause, _LONGEST_GLANCE) if self._owned else _LONGEST_GLANCE
+            time.sleep(min(pause, left))
+            if pause == _LONGEST_GLANCE >= left:
+                return []  # The caller's next poll begins with a look, and one is enough for a quiet log.
 
     def owned(self) -> frozenset[int]:
         return self._owned

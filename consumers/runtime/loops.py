@@ -31,14 +31,18 @@ class _Activity:
             self._latest = time.monotonic()
             self._resumed.notify_all()
 
+    def is_idle(self) -> bool:
+        return time.monotonic() - self._latest > IDLE_AFTER
+
     def wait_while_idle(self, seconds: float) -> None:
         with self._resumed:
-            if time.monotonic() - self._latest > IDLE_AFTER:
+            if self.is_idle():
                 self._resumed.wait(seconds)
 
 
 _activity = _Activity()
 note_activity = _activity.note
+is_idle = _activity.is_idle
 
 
 def note_progress() -> None:

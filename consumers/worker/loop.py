@@ -8,6 +8,7 @@ from pathlib import Path
 
 from consumers.log import Batch, Log, LogTrimmed
 from consumers.runtime.collector import collector_paused
+from consumers.runtime.loops import note_activity
 from consumers.runtime.metrics import note_conflict, timed
 from consumers.store.fence import Conflict
 from consumers.store.lease import announce_worker, withdraw_worker
@@ -40,6 +41,8 @@ class Worker:
                 self._forget()
             with timed("worker", "poll"):
                 batches = self._reader.poll(timeout, self._batch)
+            if any(batch.has_more_than_ticks() for batch in batches):
+                note_activity()
             for batch in batches:
                 with collector_paused():
                     self._consume(batch)

@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Response
 
 from consumers.jobs.snapshot_schedule import new_request
+from consumers.runtime.loops import note_activity
 from consumers.store.snapshots import list_snapshots, read_requests, save_request
 from schemas import limits
 from schemas.filters import find_segments
@@ -33,6 +34,7 @@ def snapshot_routes(states: GameStateCache) -> APIRouter:
                 429, "too_many", f"{limits.SNAPSHOT_REQUESTS} snapshots are waiting. Is a trainer running?"
             )
         save_request(archive, request := new_request(scope))
+        note_activity()
         response.headers["Location"] = f"/v1/snapshots/{request.id}"
         return request
 

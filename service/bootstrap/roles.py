@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from consumers.jobs.ranker import Ranker
 from consumers.jobs.system import System, WrongArchive
-from consumers.runtime.loops import Loops
+from consumers.runtime.loops import Loops, is_idle
 from consumers.runtime.metrics import timed
 from consumers.runtime.wall_clock import now
 from consumers.store.archived import tombstones_applied
@@ -24,15 +25,15 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("onemore")
 _RANKED_A_SECOND = 20_000
-_SECONDS_AFTER_DAMAGE = 30
+_SECONDS_AFTER_FAILURE = 30
 
 
 def start_worker(loops: Loops, system: System) -> None:
     # After each round trip the worker waits this long for the ranker to let go of the interpreter. The default is 5 ms.
     sys.setswitchinterval(0.001)
     worker = Worker(system.namespace.current, system.log)
-    loops.start("worker", worker.step, 0, worker.close)
-    loops.start("ranker", PacedRanker(system, worker).step, 0.2)
+    loops.start("worker", lambda: worker.step(1 if is_idle() else 0.2), 0, worker.close)
+    loops.start("ranker", PacedRanker(system, worker).step, 0.2, idle_rest=3)
 
 
 def start_trainer(loops: Loops, system: System, tick_every: int | None) -> None:
@@ -48,17 +49,17 @@ def start_trainer(loops: Loops, system: System, tick_every: int | None) -> None:
     leader = _Leader(system)
     loops.start("election", leader.stand, 1, leader.resign)
     archiving, upkeep, schedule = _Archiving(system, leader), Upkeep(system), Schedule(system)
-    loops.start("archiver", _outlasting_damage(archiving.step), 0.05, archiving.close)
-    loops.start("clock", leader.only(Clock(system, tick_every).step), 0.5)
-    loops.start("trainer", leader.only(_Training(system).step), 0.5)
-    loops.start("upkeep", leader.only(upkeep.step), 1, upkeep.close)
-    loops.start("maintenance", leader.only(lambda: _maintain(system)), 5)
-    loops.start("predictor", leader.only(SessionsPredictor(system).step), 1)
+    loops.start("archiver", outlasting_failures(archiving.step), 0.05, archiving.close, idle_rest=2)
+    loops.start("clock", leader.only(Clock(system, tick_every).step), 0.5, idle_rest=1)
+    loops.start("trainer", leader.only(_Training(system).step), 0.5, idle_rest=5)
+    loops.start("upkeep", leader.only(upkeep.step), 1, upkeep.close, idle_rest=3)
+    loops.start("maintenance", leader.only(lambda: _maintain(system)), 5, idle_rest=15)
+    loops.start("predictor", leader.only(SessionsPredictor(system).step), 1, idle_rest=15)
     loops.start("letter_case", leader.only(LetterCaseCheck(system).step), 5)
-    loops.start("measurement", leader.only(Measurements(system).step), 1)
-    loops.start("scheduler", leader.only(schedule.step), 0.5, schedule.close)
+    loops.start("measurement", leader.only(Measurements(system).step), 1, idle_rest=5)
+    loops.start("scheduler", leader.only(schedule.step), 0.5, schedule.close, idle_rest=3)
     if system.embedded:
-        loops.start("scrubber", _Scrubber(system).step, 1)
+        loops.start("scrubber", _Scrubber(system).step, 1, idle_rest=15)
 
 
 class _Leader:
@@ -86,27 +87,37 @@ class _Leader:
         self._lease.release()
 
     def only(self, step: Callable[[], bool]) -> Callable[[], bool]:
-        outlasting = _outlasting_damage(step)
+        outlasting = outlasting_failures(step)
         return lambda: self.leading and outlasting()
 
 
-def _outlasting_damage(step: Callable[[], bool]) -> Callable[[], bool]:
-    """Treat a damaged file as an outage, so that the process goes on taking events and serving risk.
+def outlasting_failures(step: Callable[[], bool]) -> Callable[[], bool]:
+    """Treat a damaged file, or a query that finds no room, as an outage. The process then goes on serving risk.
 
-    Finding the file means reading much of the archive, so the step is tried again only after a while.
+    Either shows only after much of the archive has been read, so the step is tried again only after a while.
     """
-    from consumers.archive import Damaged
+    import duckdb
 
-    damage, retry_at = "", 0.0
+    from consumers.archive import Damaged
+    from consumers.archive.errors import summary
+
+    failure, retry_at = "", 0.0
 
     def attempt() -> bool:
-        nonlocal damage, retry_at
+        nonlocal failure, retry_at
         if time.monotonic() >= retry_at:
             try:
                 return step()
             except Damaged as error:
-                damage, retry_at = str(error), time.monotonic() + _SECONDS_AFTER_DAMAGE
-        raise Unavailable(damage)
+                failure = str(error)
+            except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
+                failure = (
+                    f"A query over the archive ran out of memory or of scratch space ({summary(error)}). Free some "
+                    f"space in {tempfile.gettempdir()}, or set TMPDIR to a larger disk. If that is not the cause, "
+                    "please report this message."
+                )
+            retry_at = time.monotonic() + _SECONDS_AFTER_FAILURE
+        raise Unavailable(failure)
 
     return attempt
 
@@ -166,8 +177,10 @@ def _maintain(system: System) -> bool:
     from consumers.history import update_parts
 
     with timed("trainer", "maintain"):
-        update_parts(system.archive, system.namespace.current().game)
-        system.archive.maintain(now())
+        try:
+            update_parts(system.archive, system.namespace.current().game)
+        finally:
+            system.archive.maintain(now())  # A purge needs no Redis, and a vacuum may free the disk that was full.
     return False
 
 

@@ -78,7 +78,7 @@ def serve(
         states = GameStateCache(system)
         app = make_app(states, loops, keys, whole="api" in roles, cors_origins=cors_origins, destinations=destinations)
         if "api" in roles:
-            loops.start("view", states.step, 0.1)
+            loops.start("view", states.step, 0.1, idle_rest=1)
             loops.start("failover watch", system.namespace.server.follow_primary, 2)
         if "worker" in roles:
             start_worker(loops, system)
@@ -86,7 +86,7 @@ def serve(
             start_trainer(loops, system, tick_every)
         if "trainer" in roles and destinations.addresses:
             dispatcher = DispatcherProcess(system, destinations)
-            loops.start("dispatcher", dispatcher.step, 0.5, dispatcher.close)
+            loops.start("dispatcher", dispatcher.step, 0.5, dispatcher.close, idle_rest=5)
         config = uvicorn.Config(
             app,
             log_config=None,

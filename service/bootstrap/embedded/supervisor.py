@@ -8,6 +8,7 @@ import fcntl
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,7 @@ from typing import IO
 
 SOCKET = "redis.sock"
 LOG = "server.log"
+_RESTART_SECONDS = 0.25
 _SETTINGS = {
     "port": "0",
     "unixsocket": SOCKET,
@@ -24,6 +26,7 @@ _SETTINGS = {
     "aof-use-rdb-preamble": "no",
     "save": "",
     "maxmemory-policy": "noeviction",
+    "hz": "4",  # Housekeeping ten times a second would be a tenth of what an idle service costs.
     "loglevel": "warning",
 }
 
@@ -45,12 +48,15 @@ def keep(program: str) -> int:
     with Path("keeper.lock").open("a") as supervisor, Path("users.lock").open("a") as users:
         if not try_lock(supervisor):
             return 0
+        # This thread waits in the kernel for the last user to leave, so the loop below can look seldom.
+        last_to_leave = threading.Thread(target=fcntl.flock, args=(users, fcntl.LOCK_EX), daemon=True)
+        last_to_leave.start()
         server = None
         while not try_lock(users):
             if server and (server.poll() or 0) > 0:
                 return 1  # It gave up by itself, and would again. Its log says why.
             server = _start(program) or server
-            time.sleep(0.05)
+            last_to_leave.join(_RESTART_SECONDS)
         # While `users.lock` is held here, a newcomer waits for the old server to end.
         while not is_free(Path("server.lock")):
             with suppress(OSError), socket.socket(socket.AF_UNIX) as connection:
