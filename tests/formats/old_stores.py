@@ -2,14 +2,19 @@
 
 import json
 import sqlite3
+import struct
 import tarfile
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import msgspec
 import pytest
+from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
 
+from consumers.log.address import LogAddress
 from consumers.log.partitioning import digest, owning_shard
+from consumers.runtime.wall_clock import now
+from schemas.times import YEAR_5000
 from service.bootstrap.settings import Settings
 from service.bootstrap.system import open_system
 from tests.support.pipeline import at
@@ -17,7 +22,7 @@ from tests.support.pipeline import at
 HERE = Path(__file__).parent
 RECOMPUTED = frozenset({"worker_running", "regressors", "expected_sessions"})
 """These fields depend on running processes, and are absent after any rebuild until the trainer has computed them."""
-_KINDS = {"event": 2, "traits": 4, "tick": 5, "erasure": 6, "link": 8, "mark": 9}
+_KINDS = {"event": 2, "rejection": 3, "traits": 4, "tick": 5, "erasure": 6, "link": 8, "mark": 9}
 _SOURCES = {"live": 0, "import": 16, "backfill": 32}
 
 
@@ -88,55 +93,65 @@ class OldLog:
 
 
 class OldKafkaStore:
-    """`kafka-format-2.tar.xz`, replayed under a name of its own into a real topic and a real Redis.
+    """`kafka-format-2.tar.xz`, replayed under a name of its own into a real Redis and a real topic.
 
     Release 1.1 made it on Kafka with two shards. It imported `history.jsonl`, took one event of the player `visitor`,
     erased p2 and made a campaign. The archive has its Redis keys as commands, every record of the topic at its offset,
-    and the answers that it gave.
+    and the answers that it gave. Without a broker the records go into an embedded log, which is quicker.
     """
 
-    def __init__(self, folder, name, broker, redis):
-        from kafka import KafkaProducer
-
-        from consumers.log.kafka.log import KafkaLog
-
+    def __init__(self, folder, name, redis, broker=None):
         self.folder, self.answers = folder, thaw("kafka-format-2", folder)
-        self.settings = {"kafka": broker.servers, "redis": redis.url, "archive": str(folder / "archive")}
+        self.settings = {"kafka": broker and broker.servers, "redis": redis.url, "archive": str(folder / "archive")}
         self.flags = [part for flag, value in self.settings.items() for part in (f"--{flag}", value)]
-        self._topic, self._client, self._prefix = f"onemore.{name}.events", redis.client, f"om:{name}:"
+        self._name, self._topic = name, f"onemore.{name}.events"
+        self._address = LogAddress(str(folder / "onemore-data" / "logs"), self.settings["kafka"])
         game = folder / "game.toml"
         game.write_text(game.read_text().replace('name = "puzzle"', f'name = "{name}"'))
 
-        frozen = msgspec.msgpack.decode((folder / "store.msgpack").read_bytes())
-        with closing(KafkaLog(broker.servers, name, 2)) as log:
+        frozen, prefix = msgspec.msgpack.decode((folder / "store.msgpack").read_bytes()), f"om:{name}:"
+        with closing(self._address.open(name, create=True, shards=2)) as log:
             identity = log.identity
-        with closing(KafkaProducer(bootstrap_servers=broker.servers, linger_ms=50)) as producer:
-            for partition, records in enumerate(frozen["partitions"]):
-                for key, value, headers in records:
-                    producer.send(self._topic, value, key, list(map(tuple, headers)), partition)
-            producer.flush()
+        self._write([(partition, *record) for partition in (0, 1) for record in frozen["partitions"][partition]])
         for command, key, *values in frozen["redis"]:
-            redis.client.execute_command(command, key.replace(b"om:puzzle:", self._prefix.encode(), 1), *values)
-        stored = json.loads(redis.client.get(self._prefix + "identity"))
+            redis.client.execute_command(command, key.replace(b"om:puzzle:", prefix.encode(), 1), *values)
+        stored = json.loads(redis.client.get(prefix + "identity"))
         stored |= {"log": identity, "definition": stored["definition"] | {"name": name}}
-        redis.client.set(self._prefix + "identity", json.dumps(stored))
+        redis.client.set(prefix + "identity", json.dumps(stored))
 
     def lose_start(self, records=600):
-        from kafka import KafkaAdminClient, TopicPartition
-
-        with closing(KafkaAdminClient(bootstrap_servers=self.settings["kafka"])) as admin:
-            admin.delete_records({TopicPartition(self._topic, partition): records for partition in (0, 1)})
+        if self._address.kafka:
+            with closing(KafkaAdminClient(bootstrap_servers=self._address.kafka)) as admin:
+                admin.delete_records({TopicPartition(self._topic, partition): records for partition in (0, 1)})
+        else:
+            with closing(self._address.open(self._name)) as log:
+                log.trim({0: records, 1: records}, YEAR_5000)
         return self
 
     def produce(self, *events):
         """Write events as a backend does."""
-        from kafka import KafkaProducer
-
-        with closing(KafkaProducer(bootstrap_servers=self.settings["kafka"])) as producer:
-            for each in events:
-                partition = owning_shard(each.get("player_id") or each["guest_id"], 2)
-                producer.send(self._topic, json.dumps(each).encode(), partition=partition)
-            producer.flush()
+        homes = [owning_shard(each.get("player_id") or each["guest_id"], 2) for each in events]
+        self._write([(home, None, json.dumps(each).encode(), []) for home, each in zip(homes, events, strict=True)])
 
     def open(self):
         return opened(self.folder, **self.settings)
+
+    def _write(self, records):
+        if self._address.kafka:
+            with closing(KafkaProducer(bootstrap_servers=self._address.kafka, linger_ms=50)) as producer:
+                for partition, key, value, headers in records:
+                    producer.send(self._topic, value, key, list(map(tuple, headers)), partition)
+                producer.flush()
+            return
+        with closing(sqlite3.connect(Path(self._address.folder, self._name, "log.sqlite3"))) as db, db:
+            for partition, _, value, headers in records:
+                marks = dict(headers)
+                code = _KINDS[marks.get("onemore-kind", b"event").decode()]
+                code += _SOURCES[marks.get("onemore-source", b"live").decode()]
+                if origin := marks.get("onemore-origin"):
+                    origin = msgspec.msgpack.encode(struct.unpack(f">i{len(origin) // 8}q", origin))
+                db.execute(
+                    f"INSERT INTO records_{partition} SELECT length, NULL, ?, ?, ?, ? FROM partitions WHERE id = ?",
+                    (code, now(), origin, value, partition),
+                )
+                db.execute("UPDATE partitions SET length = length + 1 WHERE id = ?", (partition,))

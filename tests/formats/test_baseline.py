@@ -1,5 +1,7 @@
 """A store of release 1.1 on Kafka is upgraded, whether or not its log has lost its start."""
 
+import json
+
 import pytest
 from msgspec.structs import replace
 
@@ -20,19 +22,20 @@ from service.importer.importing import import_history, load_events, rebuild_from
 from tests.formats.old_stores import RECOMPUTED, OldKafkaStore, assert_holds
 from tests.support.pipeline import at, event, guest_event, link, players_of
 
-pytestmark = pytest.mark.xdist_group("kafka")
 LATER = [event(f"p{3 + hour % 70}", 40 + hour / 24, "attempt", id=hour, moves=hour % 7) for hour in range(24 * 12)]
 
 
 @pytest.fixture
-def make_store(broker, redis, tmp_path, game_name, monkeypatch):
+def make_store(redis, tmp_path, game_name, monkeypatch):
     monkeypatch.setattr("consumers.jobs.rebuild.HANDOVER", 0)
-    return lambda name="": OldKafkaStore(tmp_path / f"store{name}", game_name + name, broker, redis)
+    return lambda name="", broker=None: OldKafkaStore(tmp_path / f"store{name}", game_name + name, redis, broker)
 
 
 def stored_players(system):
-    """Once a threshold is reached, the times of the matches that led to it are of no use, and were not kept."""
-    return {name: replace(each, progress=[]) for name, each in players_of(system.namespace.refresh()).items()}
+    """Leave out the matches that led to a threshold, which were not kept, and the role, which a file may now give."""
+    return {
+        name: replace(each, progress=[], sent_as=0) for name, each in players_of(system.namespace.refresh()).items()
+    }
 
 
 def tables(system):
@@ -42,19 +45,25 @@ def tables(system):
 
 
 def history_of(store, system, until=None):
-    return read_history([store.folder / "history.jsonl"], system.namespace.current().game, at(500), until=until)
+    """Read the file that release 1.1 imported. Its one guest has a `player_id`, so today it must say that it may be."""
+    path = store.folder / "again.jsonl"
+    sent = map(json.loads, (store.folder / "history.jsonl").read_text().splitlines())
+    path.write_text("\n".join(json.dumps(each | {"maybe_guest": each["player_id"] == "guest"}) for each in sent))
+    return read_history([path], system.namespace.current().game, at(500), until=until)
 
 
-def test_a_store_whose_log_has_lost_its_start_gives_all_of_its_answers(make_store, serve):
-    store = make_store().lose_start()
+@pytest.mark.xdist_group("kafka")
+def test_a_store_whose_log_has_lost_its_start_gives_all_of_its_answers(make_store, serve, broker):
+    store = make_store(broker=broker).lose_start()
     service = serve("--role", "api", *store.flags, cwd=store.folder)
     for path, frozen in store.answers.items():
         assert_holds(service.read(path), frozen, path, RECOMPUTED | {"name"} if path == "/v1/status" else RECOMPUTED)
 
 
-def test_later_play_on_a_baseline_gives_what_it_gives_on_the_whole_history(make_store):
+@pytest.mark.xdist_group("kafka")
+def test_later_play_on_a_baseline_gives_what_it_gives_on_the_whole_history(make_store, broker):
     outcomes = []
-    for store in (make_store("whole"), make_store("trimmed").lose_start()):
+    for store in (make_store("whole", broker), make_store("trimmed", broker).lose_start()):
         # The old workers never read these. The first is a retry.
         store.produce(event("visitor", 39.5, "attempt", id="recent", moves=3.25), *LATER[:20])
         with store.open() as system:
@@ -78,7 +87,7 @@ def test_a_file_that_was_imported_before_the_upgrade_counts_once_after_it(make_s
     with store.open() as system, history_of(store, system) as history:
         before = stored_players(system)
         report = import_history(system, history)
-        assert report.replaced > 3_000
+        assert report.replaced == report.events - report.rejected_by_reason["erased"]
         assert stored_players(system) == before
 
 
@@ -102,7 +111,7 @@ def test_an_erasure_reaches_the_baseline(make_store):
         before = stored_players(system)
         system.log.append([Entry(owning_shard("guest", 2), encode(Erasure(digest("guest"), at(41))), kind="erasure")])
         rebuild(system)
-        assert before.keys() - stored_players(system).keys() == {"guest", "p4"}
+        assert before.keys() - stored_players(system).keys() == {"p4"}
 
         def stored_keys():
             table = system.archive.find_table("baseline")
@@ -112,7 +121,7 @@ def test_an_erasure_reaches_the_baseline(make_store):
                 }
 
         system.archive.maintain(now() + DAY)
-        assert stored_keys() == {player_key(name) for name in before.keys() - {"guest", "p4", ""}}
+        assert stored_keys() == set(map(player_key, before.keys() - {"p4"}))
 
 
 def test_a_new_definition_keeps_what_it_can_by_name_and_says_what_it_cannot(make_store, caplog):
