@@ -17,8 +17,8 @@ from msgspec.structs import replace
 from consumers.archive import Archive, Progress, Removal
 from consumers.archive.engine import Connection, load
 from consumers.history.links import Claim
-from consumers.jobs.archiver import Row, Staged, registered
-from consumers.jobs.erasure import Tombstones
+from consumers.jobs.erasure.tombstones import Tombstones
+from consumers.jobs.staging import Row, Staged, registered
 from consumers.log import Batch, Log, OffsetRange, Record
 from consumers.log.partitioning import address
 from consumers.log.reading import read_ranges

@@ -18,7 +18,8 @@ from consumers.archive import Archive, Progress, Tombstone
 from consumers.archive.engine import Connection
 from consumers.history.links import Claim, record_accepted
 from consumers.jobs.archiver import Archiver
-from consumers.jobs.erasure import Request, Tombstones, add_tasks
+from consumers.jobs.erasure.tasks import Request, add_tasks
+from consumers.jobs.erasure.tombstones import Tombstones
 from consumers.jobs.rebuild import build_generation, exclusively
 from consumers.jobs.system import System, record_learned, recorded_identity
 from consumers.log import OffsetRange
@@ -332,7 +333,7 @@ def _remove_old_state(system: System, archive: Archive) -> None:
         while log.trim({partition: offsets.end for partition, offsets in plan.ranges.items()}, YEAR_5000):
             pass
     drop_generations(server, system.wiring.game, keep=live.generation)
-    old_keys = [keys.prefix + "imports", *server.scan(keys.prefix + "{s}:*")]
+    old_keys: list[str | bytes] = [keys.prefix + "imports", *server.scan(keys.prefix + "{s}:*")]
     todays = keys.messaging.encode(), keys.ledger_lease.encode()
     old_keys += (key for key in server.scan(keys.prefix + "{c}:*") if not key.startswith(todays))
     server.calls([("UNLINK", key) for key in old_keys])
