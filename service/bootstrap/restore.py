@@ -20,8 +20,10 @@ import msgspec
 
 from consumers.archive import Archive, Damaged, Tombstone, games_in
 from consumers.archive.copying import copy_archive, remove_archive, tombstones_in
-from consumers.jobs import erasure
 from consumers.jobs.archiver import Archiver
+from consumers.jobs.erasure.redaction import Redactor
+from consumers.jobs.erasure.tasks import Request, Task, add_tasks, read_tasks
+from consumers.jobs.erasure.tombstones import Tombstones
 from consumers.jobs.system import recorded_identity
 from consumers.log import Log
 from consumers.log.address import LogAddress
@@ -48,7 +50,7 @@ class _Erasures(msgspec.Struct):
     """What is known of a game's erasures: those that are done, and those that are still to be spread to other ids."""
 
     tombstones: list[Tombstone] = []
-    tasks: list[erasure.Task] = []
+    tasks: list[Task] = []
 
 
 @dataclass
@@ -148,7 +150,7 @@ def _gather(found: _Erasures, staging: Path, settings: Settings, game: str, note
         is_drained = False
         with suppress(Problem):
             archive = Archive.open(location, game)
-            found.tasks += erasure.read_tasks(archive).values()
+            found.tasks += read_tasks(archive).values()
             is_drained = log is not None and _drain(archive, log)
         tombstones = None
         with suppress(Damaged):
@@ -189,13 +191,13 @@ def _present_log(settings: Settings, game: str, notes: list[str]) -> Iterator[Lo
             log.close()
 
 
-def _requests_in(log: Log) -> Iterator[erasure.Request]:
+def _requests_in(log: Log) -> Iterator[Request]:
     for batch in read_ranges(log, log.offset_ranges()):
         for record in batch.records:
             if record.kind == "erasure":
                 with suppress(Rejected):
                     if isinstance(item := control.decode(record.kind, record.value), control.Erasure):
-                        yield erasure.Request(item, batch.partition, record.received)
+                        yield Request(item, batch.partition, record.received)
 
 
 def _drain(archive: Archive, log: Log) -> bool:
@@ -212,13 +214,13 @@ def _apply(erasures: _Erasures, staging: Path, settings: Settings, game: str, re
     """Erase players from the staged archive and log, down to their files."""
     archive = Archive.open(staging / "archive", game)
     known = archive.last_erasure()
-    erasure.add_tasks(archive, erasures.tasks)
+    add_tasks(archive, erasures.tasks)
     try:
         with closing(LogAddress(str(staging / "logs"), settings.kafka).open(game)) as log:
             _drain(archive, log)
             if isinstance(log, EmbeddedLog) and erasures.tombstones:
                 mentioned = _guests_named_by_accounts(archive, erasures.tombstones)
-                redactor = erasure.Redactor(erasure.Tombstones(erasures.tombstones))
+                redactor = Redactor(Tombstones(erasures.tombstones))
                 redactor.redact(log, log.offset_ranges(), None, mentioned)
     except Problem as problem:
         if not settings.kafka or isinstance(problem, Unavailable | Damaged):

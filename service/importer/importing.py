@@ -244,7 +244,7 @@ def archive_history(archive: Archive, game: Game, history: History, *, remove: R
 
 
 def _note_erased_claims(archive: Archive, db: Connection) -> None:
-    from consumers.jobs.erasure import note_erased_claims
+    from consumers.jobs.erasure.tombstones import note_erased_claims
 
     note_erased_claims(archive, db, "arriving")
 

@@ -15,8 +15,9 @@ from msgspec.json import encode
 
 from consumers.archive import Archive
 from consumers.jobs import archiver as archiver_module
+from consumers.jobs import staging
 from consumers.jobs.archiver import accept_loss
-from consumers.jobs.erasure import read_tasks
+from consumers.jobs.erasure.tasks import read_tasks
 from schemas.problems import Problem, Unavailable
 from tests.support.archiving import SHARDS, killed_after
 from tests.support.needs import ROOT, eventually
@@ -70,11 +71,11 @@ ARCHIVING = """
 import sys
 from pathlib import Path
 from consumers.archive import Archive
-from consumers.jobs import archiver
+from consumers.jobs import archiver, staging
 from consumers.log.embedded import EmbeddedLog
 from schemas.game import parse_game
 folder, name = Path(sys.argv[1]), sys.argv[2]
-archiver._POLL_RECORDS = archiver.COMMIT_ROWS = 30
+archiver._POLL_RECORDS = staging.COMMIT_ROWS = 30
 game = parse_game(f'name = "{name}"')
 archiver.Archiver(Archive.open(folder / "archive", name), EmbeddedLog(folder / "log", 3), game, 3).drain()
 """
@@ -122,7 +123,7 @@ def test_an_archiver_that_stalls_just_before_its_commit_is_refused_and_goes_on(m
 @on_both_logs
 def test_two_archivers_at_once_archive_each_event_once_and_finish_the_erasures(make_rig, monkeypatch, log):
     monkeypatch.setattr(archiver_module, "_POLL_RECORDS", 40)
-    monkeypatch.setattr(archiver_module, "COMMIT_ROWS", 40)
+    monkeypatch.setattr(staging, "COMMIT_ROWS", 40)
     rig, chance = make_rig(log), random.Random(4)
     for part in range(5):
         rig.send(guest_event(f"g{part}", 0), *numbered(part * 80, part * 80 + 80), link(f"g{part}", f"a{part}", 1))

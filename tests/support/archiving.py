@@ -12,7 +12,7 @@ from consumers.archive import SENT_COLUMNS, Archive
 from consumers.archive.documents import Documents
 from consumers.jobs import archiver as archiver_module
 from consumers.jobs.archiver import Archiver
-from consumers.jobs.erasure import note_erased_claims
+from consumers.jobs.erasure.tombstones import note_erased_claims
 from consumers.log import Entry, Origin
 from consumers.log.embedded import EmbeddedLog
 from consumers.log.kafka.log import KafkaLog

@@ -9,6 +9,7 @@ import pytest
 
 from consumers.archive import Archive
 from consumers.jobs import archiver as archiver_module
+from consumers.jobs import staging
 from consumers.jobs.archiver import RETENTION, accept_loss
 from consumers.log import Entry, Origin
 from consumers.log.embedded import EmbeddedLog
@@ -97,10 +98,10 @@ def test_no_record_stops_it(make_rig, monkeypatch):
     kinds = "event", "traits", "rejection", "tick", "erasure", "link"
     rig.log.append([Entry(0, each, None, kind) for each in samples for kind in kinds])
 
-    def parse(value, received, parse=archiver_module.parse_event):
+    def parse(value, received, parse=staging.parse_event):
         return parse(value, received) if value != b"unforeseen" else 1 / 0
 
-    monkeypatch.setattr(archiver_module, "parse_event", parse)
+    monkeypatch.setattr(staging, "parse_event", parse)
     progress = rig.send(b"unforeseen", event("last", 1), partition=0).drain().published()
     assert progress.applied + progress.duplicate + sum(progress.rejected.values()) == len(samples) * len(kinds) + 2
     assert progress.rejected["unprocessable"] >= 1
@@ -131,7 +132,7 @@ def test_unread_fields_of_applied_events_are_counted_by_name_within_a_cap_in_any
 
 def test_commits_are_bounded(make_rig, monkeypatch):
     monkeypatch.setattr(archiver_module, "_POLL_RECORDS", 30)
-    monkeypatch.setattr(archiver_module, "COMMIT_ROWS", 60)
+    monkeypatch.setattr(staging, "COMMIT_ROWS", 60)
     rig = make_rig().send(*(event(f"p{number}", 1) for number in range(200))).drain()
     sizes = [size for (size,) in rig.query("SELECT count(*) FROM events GROUP BY batch")]
     assert (sum(sizes), max(sizes)) == (200, 60)

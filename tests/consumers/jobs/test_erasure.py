@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from consumers.jobs import archiver as archiver_module
+from consumers.jobs import staging
 from consumers.log import Entry
 from consumers.log.partitioning import owning_shard
 from consumers.log.reading import read_ranges
@@ -166,7 +167,7 @@ def test_a_claim_that_arrives_after_a_guests_erasure_erases_no_account(make_rig,
 
 def test_an_erasure_waits_for_a_link_that_lies_far_back_in_another_partition(make_rig, monkeypatch):
     monkeypatch.setattr(archiver_module, "_POLL_RECORDS", 9)
-    monkeypatch.setattr(archiver_module, "COMMIT_ROWS", 9)
+    monkeypatch.setattr(staging, "COMMIT_ROWS", 9)
     assert owning_shard("ada", 3) != owning_shard("cy", 3)
     rig = make_rig().send(*PLAY, link("phone", "ada", 1)).drain()
     rig.send(*[event("cy", 0)] * 30, link("phone", "cy", 2)).accept("phone", "cy", 2).erase("ada", 3)
