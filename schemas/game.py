@@ -198,6 +198,11 @@ class Game(Table):
         return self.churn_after + self.lateness
 
     @property
+    def only_reads_files(self) -> bool:
+        """Whether it says nothing of the game, as one that was written just to name the player's column."""
+        return self.model_fields_set <= {"name", "description", "columns", "files"}
+
+    @property
     def by_summaries(self) -> bool:
         return self.sessions.by == "summaries"
 

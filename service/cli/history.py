@@ -160,11 +160,11 @@ def _read_and_define(
 
     from schemas.game import parse_game
     from service.bootstrap.settings import find_game, read_definition
-    from service.infer.guess import only_reads_files, propose_from, reads_alike, with_studies
 
     length, path = span("churn-after", churn_after) if churn_after else None, find_game(game)
     text, notes = read_definition(path) if path else "", list[str]()
-    guesses = only_reads_files(given := parse_game(text, str(path)))
+    given = parse_game(text, str(path))
+    guesses = given.only_reads_files
     if path and churn_after:
         document = tomlkit.parse(text)
         document["churn_after"] = churn_after
@@ -176,6 +176,8 @@ def _read_and_define(
             cause = f"{first.file}, line {first.line}: {first.message}" if first else "check --as-of."
             raise BadInput(f"None of the {history.rows:,} rows is an event to analyze. {cause}")
         if guesses:
+            from service.infer.guess import propose_from, reads_alike, with_studies
+
             proposal = propose_from(history, files, given.churn_after if path else length)
             text, notes = with_studies(text, proposal) if path else proposal
             if not reads_alike(history, given, proposed := parse_game(text)):

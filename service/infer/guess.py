@@ -69,13 +69,8 @@ def reads_alike(history: History, given: Game, proposed: Game) -> bool:
     return (given.ignore, given.sessions.model_dump()) == (proposed.ignore, proposed.sessions.model_dump())
 
 
-def only_reads_files(game: Game) -> bool:
-    """Whether a definition says nothing of the game, as one that was written just to name the player's column."""
-    return game.model_fields_set <= {"name", "description", "columns", "files"}
-
-
 def with_studies(text: str, proposal: Proposal) -> Proposal:
-    """Such a definition with what the proposal would study. Players, sessions and churn stay as it has them."""
+    """Add the proposal's studies to a definition that only reads files. Its players, sessions and churn stay."""
     proposed, added = tomlkit.parse(proposal.toml), tomlkit.document()
     for key in _STUDIES:
         if key in proposed:

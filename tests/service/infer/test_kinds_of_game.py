@@ -7,7 +7,7 @@ import pytest
 
 from schemas.game import parse_game
 from schemas.problems import BadInput
-from service.infer.guess import only_reads_files, propose_game, with_studies
+from service.infer.guess import propose_game, with_studies
 from tests.service.importer.reading import NOW, json_lines, read, save
 from tests.service.infer.test_guess import proposed, used
 
@@ -192,7 +192,7 @@ def test_a_definition_that_only_names_columns_gets_studies_and_keeps_its_session
     ]
     text = '# mine\n[columns]\nplayer_id = "who"'
     given = parse_game(text)
-    assert (only_reads_files(given), only_reads_files(parse_game("features = {}"))) == (True, False)
+    assert (given.only_reads_files, parse_game("features = {}").only_reads_files) == (True, False)
     path = table(tmp_path, "who,time,score,platform", [(*row, "ios" if row[0] < "p5" else "web") for row in rows])
     completed = with_studies(text, propose_game([path], NOW, given=given)).toml
     game = parse_game(completed)
