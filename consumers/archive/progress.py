@@ -23,7 +23,7 @@ class Progress(msgspec.Struct, frozen=True):
     positions: dict[int, int] = {}
     """The offset at which the archiver goes on in each partition of the log."""
     ticked: dict[int, int] = {}
-    """The time of the last tick that was archived from each partition."""
+    """The time of the last tick that was archived from each partition, or the later watermark of a rebuild."""
     applied: int = 0
     duplicate: int = 0
     rejected: dict[str, int] = {}

@@ -116,6 +116,8 @@ def build_generation(
     else:
         store, learned = _load(system, game, shards, previous, earlier, clock, relearn=relearn, progress=progress)
 
+    _record_watermark(archive, shards, learned.timeline.clock)
+
     # Apply what the log has gained since that version of the archive, and rank the players.
     mirror_progress(server, store.keys, archive.progress)
     restore_ledger(store, archive)
@@ -266,6 +268,19 @@ def _watermark(clock: int, archived: Progress, earlier: Totals | None) -> int:
     """A tick that is dated in the future came from a machine whose date was wrong, and is passed over."""
     ticks = [*archived.ticked.values(), earlier.timeline.clock if earlier else 0]
     return max([clock, *(tick for tick in ticks if tick <= now())])
+
+
+def _record_watermark(archive: Archive, shards: int, clock: int) -> None:
+    """Count the new watermark as an archived tick. History moves it without one, and the archiver judges by ticks.
+
+    Otherwise the workers would pass over events that the archiver does not count as late, and no rebuild would follow.
+    """
+
+    def with_tick(progress: Progress) -> Progress:
+        return replace(progress, ticked={shard: max(progress.ticked.get(shard, 0), clock) for shard in range(shards)})
+
+    if any(archive.progress().ticked.get(shard, 0) < clock for shard in range(shards)):
+        archive.amend_progress(with_tick)
 
 
 def _catch_up(system: System, store: Store) -> None:
