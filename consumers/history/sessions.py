@@ -90,6 +90,16 @@ def players_ending_in(history: History, windows: Sequence[tuple[int, int]]) -> I
     return np.asarray(history.db.execute(query).fetchnumpy()["player"], np.int64)
 
 
+def player_groups(history: History, players: Ints) -> list[Ints]:
+    """Split these players into groups that fit in memory. A veteran may have a thousand times a newcomer's sessions."""
+    if not len(players):
+        return []
+    query = f"SELECT player, count(*) AS parts FROM all_parts WHERE {selecting(history, players)} GROUP BY 1 ORDER BY 1"
+    keys, parts = (np.asarray(column, np.int64) for column in history.db.execute(query).fetchnumpy().values())
+    groups = (np.cumsum(parts) - parts) // CHUNK_PARTS
+    return np.split(keys, np.flatnonzero(np.diff(groups)) + 1)
+
+
 def selecting(history: History, players: Selection) -> str:
     """Return the condition that `player` is one of these. It holds until the next call."""
     if isinstance(players, Chunk):

@@ -15,7 +15,7 @@ from consumers.history import History
 from consumers.history.baseline import veteran_keys
 from consumers.history.choice import ChosenPlayers, PlayerChoice, choose_players
 from consumers.history.features import PlayerFeatures, early_features, lifetime_features
-from consumers.history.sessions import SessionColumns, player_chunks, players_ending_in, read_sessions
+from consumers.history.sessions import SessionColumns, player_chunks, player_groups, players_ending_in, read_sessions
 from consumers.models.arrays import Bools, FeatureRows, Floats, Ints, Journeys
 from consumers.players.timeline import NEVER, WHOLE_GAME, GameTimeline
 from schemas.game import Game
@@ -26,7 +26,6 @@ SAMPLED = 50_000
 """The most players that one study is given."""
 _SCANNED = 1_000_000
 """The search for them ends after this many players, even if few have qualified."""
-_PLAYERS_AT_ONCE = 50_000
 _NOT_DRAWN = "were not drawn for the sample"
 _HELD = "are held back until a gap in the feed is over"
 
@@ -180,8 +179,8 @@ def released_rows(history: History, timeline: GameTimeline, after: int, most: in
     candidates = players_ending_in(history, [(start, until)]) if after else _latest_early(history, until, most)
     candidates = np.setdiff1d(candidates, veteran_keys(history))
     found = [np.empty((0, 3), np.int64)]
-    for at in range(0, len(candidates), _PLAYERS_AT_ONCE):
-        played = Timelines(read_sessions(history, candidates[at : at + _PLAYERS_AT_ONCE]), timeline)
+    for group in player_groups(history, candidates):
+        played = Timelines(read_sessions(history, group), timeline)
         early = _early_outcomes(played, game)
         released = early.reached & early.decided & ~early.spoiled & (early.end > start)
         found.append(np.column_stack([early.end, played.players, early.sessions])[released])

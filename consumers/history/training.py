@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from consumers.history.sessions import SessionColumns, players_ending_in, read_sessions
+from consumers.history.sessions import SessionColumns, player_groups, players_ending_in, read_sessions
 from consumers.models.arrays import Ints
 from consumers.models.risk.batch import SessionRows, session_type
 from consumers.players.timeline import NEVER
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 
 Windows = Sequence[tuple[int, int]]
 """Periods that do not overlap. Each excludes its start and includes its end."""
-
-_PLAYERS_AT_ONCE = 50_000
 
 
 class TrainingSessions:
@@ -67,9 +65,8 @@ class TrainingSessions:
 
     def add_ended_in(self, history: "History", windows: Windows) -> None:
         """Compute and keep the sessions that ended in the windows, reading only the players who have one."""
-        players = players_ending_in(history, list(windows))
-        for start in range(0, len(players), _PLAYERS_AT_ONCE):
-            self.add(read_sessions(history, players[start : start + _PLAYERS_AT_ONCE]), windows)
+        for players in player_groups(history, players_ending_in(history, list(windows))):
+            self.add(read_sessions(history, players), windows)
 
     def ended_in(self, windows: Windows) -> SessionRows:
         """Return the kept sessions that ended in one of the windows, in no particular order."""

@@ -1,4 +1,5 @@
 from consumers.history.choice import EVERYONE
+from consumers.history.sessions import player_groups, players_ending_in
 from consumers.history.studies import draw_sample
 from consumers.jobs.snapshots import take_snapshot
 from consumers.log.partitioning import player_key
@@ -74,3 +75,14 @@ def test_a_gap_in_the_outcome_window_holds_a_player_back_and_then_leaves_them_ou
         [omission] = early.population(2, 1).left_out
         assert (early.features().sessions.tolist(), omission.count) == ([1], 1)
         assert omission.reason.startswith(reason)
+
+
+def test_a_learning_step_reads_veterans_a_few_at_a_time_and_gets_the_same_rows(make_pipeline, monkeypatch):
+    pipeline = make_pipeline().send(*(event(f"p{n}", day) for n in range(4) for day in range(5))).tick(20).work()
+    at_once = pipeline.labels()
+    monkeypatch.setattr("consumers.history.sessions.CHUNK_PARTS", 10)
+    with pipeline.history() as history:
+        groups = player_groups(history, players_ending_in(history, [(0, at(20))]))
+    assert [len(group) for group in groups] == [2, 2]
+    assert len(at_once) == 20
+    assert pipeline.labels() == at_once
