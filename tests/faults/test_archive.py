@@ -109,17 +109,19 @@ def test_a_process_with_another_archive_serves_risk_and_refuses_the_rest_and_a_d
     rig.assert_as_without_faults(trained=True)
     assert other.progress().batch == 0
     right.kill()
+    stray.kill()
 
     files = list((rig.folder / "archive" / rig.name / "events").rglob("*.parquet"))
     files = [file for file in files if "_delta_log" not in file.parts]
     shutil.copytree(rig.folder / "archive", backup := rig.folder / "backup")
     for file in files:
         file.write_bytes(file.read_bytes()[:100])
-    right = rig.start("trainer")
-    assert_serves_while_events_wait(rig, stray)
+    right = rig.start()
+    rig.send(rig.next_act())
     says(right, "is damaged")
     assert any(file.name in right.output for file in files)
     assert failures(right, "damaged")
+    assert right.read("/v1/risk/p1")["risk"]
     assert right.stop() == 0
     for file in files:
         shutil.copy(backup / file.relative_to(rig.folder / "archive"), file)
