@@ -53,11 +53,16 @@ def test_each_event_counts_once_through_elections_of_leaders_a_controller_and_a_
     with cluster(tmp_path) as nodes:
         brokers = SimpleNamespace(servers=",".join(node.servers for node in nodes))
         observer = AdminClient({"bootstrap.servers": brokers.servers, "log_level": 0})
+        # A topic gets a replica on each broker that has registered, which is a moment after that broker listens.
+        for node in nodes:
+            client = AdminClient({"bootstrap.servers": node.servers, "log_level": 0})
+            eventually(lambda client=client: len(client.list_topics(timeout=30).brokers) == 3, "all three brokers")
         with Rig(game_name, brokers, own_redis.url, tmp_path, story) as rig:
 
             def partitions():
                 return observer.list_topics(rig.topic, timeout=30).topics[rig.topic].partitions.values()
 
+            assert {len(each.replicas) for each in partitions()} == {3}
             rig.hold_rebuilds()
             rig.wait_for_leaders()
             rig.tell_here(2)

@@ -7,6 +7,7 @@ import pytest
 import redis
 from confluent_kafka.admin import (
     AclBinding,
+    AclBindingFilter,
     AclOperation,
     AclPermissionType,
     AdminClient,
@@ -46,6 +47,11 @@ def grant_in_kafka(broker, game):
     admin = AdminClient({"bootstrap.servers": broker.servers})
     for done in admin.create_acls(bindings).values():
         done.result(30)
+    # The controller has them now, and the broker applies them a moment later.
+    anything = AclBindingFilter(
+        ResourceType.ANY, None, ResourcePatternType.ANY, None, None, AclOperation.ANY, AclPermissionType.ANY
+    )
+    eventually(lambda: set(bindings) <= set(admin.describe_acls(anything).result(30)), "the rights to apply")
 
 
 def refusals(node):
