@@ -17,7 +17,10 @@ class RejectedRow(NamedTuple):
 
 
 class ImportReport(BaseModel):
-    """Each row has one outcome: applied, duplicate, rejected or skipped. A dry run leaves null what only the store can tell."""
+    """Each row has one outcome: applied, duplicate, rejected or skipped.
+
+    A dry run leaves null what only the store can tell.
+    """
 
     rows: int
     events: int

@@ -135,7 +135,7 @@ def _twin_address(place: bytes) -> bytes:
 def settle_claims(archive: Archive, after_batch: int | None = None) -> int:
     """Decide the claims in `events` whose guest has no link yet, and return the number of links that this adds.
 
-    It commits a bounded number at a time, earliest first, so a call that is interrupted can simply be repeated. A caller
+    It commits a bounded number at a time, earliest first, so a call that is interrupted can be repeated. A caller
     that has settled the claims up to some batch already may pass it as `after_batch`.
     """
     added = 0

@@ -48,6 +48,7 @@ logger = logging.getLogger("onemore")
 HANDOVER = 2.0
 """The seconds for which the old generation stays, while running processes notice the switch."""
 _TRIES_TO_SETTLE = 10
+_OVERTAKEN = "The store changed during the rebuild, which was given up. Nothing is lost. Run it again."
 
 
 def rebuild(
@@ -72,12 +73,14 @@ def rebuild(
         assert previous, "A store is created before it is rebuilt."
         if force:
             accept_loss(archive, system.log)
-        game = game or previous.game
-        with closing(Archiver(archive, system.log, game, previous.shards, system.namespace.server)) as archiver:
+        rules = game or previous.game
+        with closing(Archiver(archive, system.log, rules, previous.shards, system.namespace.server)) as archiver:
             archiver.drain()
             if change:
-                change(archive, game)
+                change(archive, rules)
                 archiver.drain()  # An import may name guests of an erased account, who are now erased too.
+        # A setting such as the global holdout may have been edited meanwhile.
+        game = game or (latest_identity(system, archive) or previous).game
         return build_generation(system, game, previous.shards, clock=clock, progress=progress)
 
 
@@ -126,10 +129,15 @@ def build_generation(
     # Switch. The archive comes first: if this process dies between the two, the trainer sees that Redis trails it.
     counted = _lessons_counted(system, archive, live or previous)
     identity = replace(store.identity, forgotten_lessons=max(counted - learned.state.lessons, 0))
+    current = read_identity(server, game.name)
+    if (current and current.generation) != (live and live.generation):
+        raise Problem(_OVERTAKEN)  # This process stalled for longer than its lease, and another has rebuilt.
+    if current and current != live and current.fingerprint == identity.fingerprint:
+        identity = replace(identity, definition=current.definition, defined_at=current.defined_at)
     record_learned(archive, identity.generation, learned)
     record_identity(archive, identity)
-    if not switch(server, read_identity(server, game.name), identity):
-        raise Problem("The store changed during the rebuild, and still serves its old state. Run it again.")
+    if not switch(server, current, identity):
+        raise Problem(_OVERTAKEN)
     system.namespace.refresh()
     logger.info("The rebuilt state is live.", extra={"event": "rebuilt", "generation": identity.generation})
     if live:

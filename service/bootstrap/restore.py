@@ -20,6 +20,7 @@ import msgspec
 
 from consumers.archive import Archive, Damaged, Tombstone, games_in
 from consumers.archive.copying import copy_archive, remove_archive, tombstones_in
+from consumers.history import update_parts
 from consumers.jobs.archiver import Archiver
 from consumers.jobs.erasure.redaction import Redactor
 from consumers.jobs.erasure.tasks import Request, Task, add_tasks, read_tasks
@@ -228,6 +229,8 @@ def _apply(erasures: _Erasures, staging: Path, settings: Settings, game: str, re
         restored.notes.append(str(problem))  # The topic no longer reaches back to the backup.
     archive.add_erasures(erasures.tombstones)
     restored.erased += len({each.time for each in archive.erasures(known)})
+    if identity := recorded_identity(archive):
+        update_parts(archive, identity.game)  # This takes the erased players out of the session parts.
     archive.maintain(wall_clock.now())
 
 

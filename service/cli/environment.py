@@ -8,7 +8,7 @@ from functools import cache
 from consumers.runtime.collector import collect_seldom
 from schemas.problems import Problem
 
-ADDRESS_SPACE = 1024 * 2**20
+ADDRESS_SPACE = 4 * 2**30
 
 
 def prepare_process() -> None:

@@ -132,9 +132,9 @@ def test_a_date_that_was_a_year_ahead_does_no_lasting_harm(make_pipeline, monkey
         assert pipeline.rebuild().totals().sessions > rebuild_from_files(pipeline.system, None, force=True).sessions
 
     fresh = [Play(now() - 2 * HOUR, f"p{each}") for each in range(9)]
-    run_clock(pipeline.send(*map(as_event, fresh)), now() - HOUR)
+    run_clock(pipeline.send(*map(as_event, fresh)), now())
     load(sound, plays + sent * (not events_dated_wrongly))
-    run_clock(sound.send(*map(as_event, fresh)), now() - HOUR)
+    run_clock(sound.send(*map(as_event, fresh)), now())
     assert abs(pipeline.totals().clock - sound.totals().clock) < HOUR
     assert (pipeline.dump()["players"], status_of(pipeline).notes) == (sound.dump()["players"], [])
 

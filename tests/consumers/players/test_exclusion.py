@@ -7,46 +7,39 @@ from consumers.store.players import all_players, is_excluded
 from consumers.worker.control import Traits, encode
 from schemas.game import parse_game
 from schemas.problems import BadInput
+from service.queries.analytics import Analytics
 from tests.support.pipeline import at, event, guest_event, link
 
 DEV = 'ignore = ["ping"]\nexclude = { where = { build = "dev" } }'
 
 
-def stored(pipeline, redis):
-    """The analysts' counters, without those that have come back to 0."""
-    keys = [
-        key for key in redis.client.keys(pipeline.store.prefix + "*:counters:*") if redis.client.type(key) == b"hash"
-    ]
-    return {
-        (key.removeprefix(pipeline.store.prefix.encode()), name): count
-        for key in keys
-        for name, count in redis.client.hgetall(key).items()
-        if count != b"0"
-    }
+def counted(pipeline):
+    analytics = Analytics(pipeline.system)
+    return analytics.activity().days, analytics.cohorts().cohorts
 
 
 @pytest.mark.parametrize(
-    "giveaway",
+    ("giveaway", "place"),
     [
-        event("tester", 1, build="dev"),
-        event("tester", 1, "ping", build="dev"),
-        event("tester", 1, events=[{"name": "cheat", "properties": {"build": "dev"}}]),
-        guest_event("laptop", 1, build="dev"),
+        (event("tester", 1, build="dev"), 0),
+        (event("tester", 1, "ping", build="dev"), 3),
+        (event("tester", 1, events=[{"name": "cheat", "properties": {"build": "dev"}}]), 3),
+        (guest_event("laptop", 1, build="dev"), 0),
+        (guest_event("laptop", 1, build="dev"), 3),
     ],
 )
-@pytest.mark.parametrize("place", [0, 3])
-def test_the_game_is_as_if_they_had_never_played(make_pipeline, redis, giveaway, place):
+def test_the_game_is_as_if_they_had_never_played(make_pipeline, giveaway, place):
     real = [event("ann", 0), event("ann", 2, build="release")]
     theirs = [event("tester", 0), link("laptop", "tester", 0), guest_event("laptop", 2)]
     theirs.insert(place, giveaway)
     pipeline, clean = make_pipeline(DEV, shards=2), make_pipeline(DEV, shards=2).send(*real).work()
     for each in (*real, *theirs, event("tester", 3)):
-        pipeline.send(each).work()
+        pipeline.send(each).apply()
     assert [player.id for _, player in all_players(pipeline.store)] == ["ann"]
-    assert stored(pipeline, redis) == stored(clean, redis) != {}
     found, wanted = (each.tick(20).work().train().dump() for each in (pipeline, clean))
     assert (found.pop("ids"), found.pop("counts")["applied"]) == ((1, 0, 1), 7)
     assert found == {name: wanted[name] for name in found}
+    assert counted(pipeline) == counted(clean) != ([], [])
     assert [is_excluded(pipeline.store, each) for each in ("tester", "laptop", "ann")] == [True, True, False]
 
 

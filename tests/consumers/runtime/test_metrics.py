@@ -31,10 +31,12 @@ def test_each_moment_counts_for_the_innermost_stage_even_if_it_fails(monkeypatch
 
 
 def test_each_stage_that_the_manual_names_is_timed(make_pipeline):
-    row = (ROOT / "docs/operations.md").read_text().partition("A worker's are")[2].partition("\n")[0]
-    named = zip(("worker", "trainer"), row.split("the trainer's"), strict=True)
+    manual = (ROOT / "docs/operations.md").read_text()
+    named = re.findall(r"(worker|archiver|trainer)'s are (`[^.]*)", manual)
     stages = [(role, stage) for role, text in named for stage in re.findall(r"`(\w+)`", text)]
+    assert len(named) == 3
     before = {each: seconds(*each, "count") for each in stages}
     make_pipeline().send(event("a", 0), event("b", 0)).erase("b", 1).tick(30).work().train()
     # The rest are loops of a running service.
-    assert {each[1] for each in stages if seconds(*each, "count") == before[each]} == {"rank", "predict", "measure"}
+    untimed = {each[1] for each in stages if seconds(*each, "count") == before[each]}
+    assert untimed == {"rank", "trim", "predict", "measure", "maintain"}

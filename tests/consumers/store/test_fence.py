@@ -36,8 +36,10 @@ def test_every_other_script_takes_its_keys_from_those_declared(redis):
         named = ", ".join(re.findall(r"local ([\w, ]+) = unpack\(KEYS\)", source)).split(", ")
         for call in re.findall(r"redis\.p?call\(([^)]*)", source):
             name, *arguments = (part.strip() for part in call.split(","))
-            first, last, step = key_positions(redis, name.strip("'"))
-            for key in arguments[first - 1 : last if last > 0 else None : step] if first else []:
-                assert re.fullmatch(r"KEYS\[[^]]+]", key) or key in named, f"{path.name}: {call}"
+            # One script is given its command by the caller.
+            for command in re.findall(r'_read\(store, "(\w+)"', source) if name == "ARGV[1]" else [name.strip("'")]:
+                first, last, step = key_positions(redis, command)
+                for key in arguments[first - 1 : last if last > 0 else None : step] if first else []:
+                    assert re.fullmatch(r"KEYS\[[^]]+]", key) or key in named, f"{path.name}: {call}"
             calls += 1
     assert calls > 20

@@ -127,7 +127,7 @@ def test_gaps_count_as_they_do_for_one_player_and_one_found_late_revives_the_arc
         expected = {}
         for player in players:
             until = max(timeline.clock_of(player), player.last_seen)
-            silence = timeline.silence(player, player.last_end, until)
+            silence = timeline.silence(player, until)
             expected[player.id] = "active" if silence < store.game.churn_after else "churned", until, silence
         assert found == expected
         assert ranking.players == sum(state == "active" for state, *_ in expected.values())
@@ -188,7 +188,7 @@ def test_a_shard_that_is_not_ranked_holds_the_lists_clock_back(make_pipeline):
     ranker = Ranker(pipeline.store)
     pipeline.send(*(event(f"p{n}", 0) for n in range(6))).tick(1).work()
     ranker.step([0])
-    assert read_ranking(pipeline.store) is None
+    assert read_ranking(pipeline.store).scoring.timeline.clock == 0
     keep_up(ranker)
     pipeline.send(*(event(f"p{n}", 6) for n in range(6))).tick(8).work()
     ranker.step([0])

@@ -4,9 +4,9 @@ import sys
 
 from consumers.runtime.wall_clock import now
 from schemas.times import SECOND, parse_time
-from service.importer.files.history import read_history
+from service.importer.history import read_history
 from service.importer.importing import import_history
-from tests.service.importer.files.reading import NOW, save
+from tests.service.importer.reading import NOW, save
 from tests.support.needs import eventually
 from tests.support.processes import Redis, onemore
 
