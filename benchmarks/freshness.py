@@ -2,7 +2,8 @@
 
 Full load is the rate at which the worker drains a backlog of the same traffic, with every core free for it. A probe is
 the first event of a new player, timed from its hand-over to the producer until `GET /v1/risk/…` knows that player.
-Meanwhile the worker has one core, and the broker, the API and the load have the others.
+Meanwhile the worker has one core, and the broker, the API and the load have the others. The trainer shares those at a
+low priority, and archives every event.
 
 A run should be long enough for Redis to rewrite its append-only file. Give its seconds.
 """
@@ -24,7 +25,7 @@ import numpy as np
 from benchmarks import streams, testbed
 from benchmarks.meters import machine
 from tests.support.needs import eventually
-from tests.support.processes import Service
+from tests.support.processes import ONEMORE, Service
 
 PLAYERS, BACKLOG, PROBES_A_SECOND = 200_000, 400_000, 25
 SETTING, ADVISED, DEFAULT = "auto-aof-rewrite-min-size", "1gb", "64mb"
@@ -99,6 +100,7 @@ def main(seconds: int = 300) -> None:
         os.sched_setaffinity(0, [own])
         stack.enter_context(Service(*serve, "worker", cwd=folder))
         os.sched_setaffinity(0, shared)
+        stack.enter_context(Service(*serve, "trainer", cwd=folder, program=("nice", ONEMORE)))
         api = stack.enter_context(Service(*serve, "api", cwd=folder))
         api.publish({"player_id": "first", "name": "game_opened"})  # waits until the worker has its partitions
         for size, share in RUNS:
