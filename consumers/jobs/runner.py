@@ -117,7 +117,9 @@ def _main() -> None:
     except Exception as error:
         if not isinstance(error, Problem):
             logger.exception("The job %s failed unexpectedly.", job.function)
-        sys.stdout.write(str(error)[:2_000] if isinstance(error, Problem) else f"It raised {type(error).__name__}.")
+        reason = str(error)[:2_000] if isinstance(error, Problem) else f"It raised {type(error).__name__}."
+        with suppress(BrokenPipeError):  # The parent may have been killed.
+            os.write(sys.stdout.fileno(), reason.encode())
         sys.exit(1)
 
 

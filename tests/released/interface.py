@@ -17,7 +17,7 @@ from typer.main import get_command
 
 from schemas.game import Game, parse_game
 from service.cli import app
-from tests.formats.freeze import DAYS
+from tests.formats.freeze import DAYS, ERASED
 from tests.support.pipeline import event
 from tests.support.processes import Service, onemore, onemore_json
 
@@ -87,7 +87,7 @@ def outputs(folder):
     """Files, reports of commands, tables and metrics, from the oldest frozen store and a few more events."""
     with tarfile.open(HERE.parent / "formats/format-1.tar.xz") as archive:
         archive.extractall(folder, filter="data")
-    events = [event("newcomer", DAYS - 0.5), event("null", DAYS - 0.5)]
+    events = [event("newcomer", DAYS - 0.5), event("null", DAYS - 0.5), ERASED]
     (folder / "history.jsonl").write_text("\n".join(map(json.dumps, events)))
     with Service("serve", "--role", "api", cwd=folder) as service:
         operation = service.read("/openapi.json")["paths"]["/v1/snapshots/{snapshot_id}"]["get"]

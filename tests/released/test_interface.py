@@ -8,12 +8,14 @@ from tests.released import interface
 from tests.released.interface import HERE, broken
 
 RELEASES = sorted(HERE.glob("*.jsonl"))
+WITHDRAWN = "imported_as"
+"""Only imports wrote this field, and they no longer pass through the log. The changelog says so."""
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
 
 
 def claims(release, part):
     rows = map(json.loads, release.read_text().splitlines())
-    found = {claim: values for name, claim, values in rows if name == part}
+    found = {claim: values for name, claim, values in rows if name == part and WITHDRAWN not in claim}
     assert found
     return found
 

@@ -100,7 +100,7 @@ def test_on_a_terminal_it_prints_a_link_that_holds_no_key_and_signs_in_once(tmp_
 @pytest.mark.xdist_group("kafka")
 def test_a_second_machine_may_not_serve_one_store_with_keys_of_its_own(serve, broker, redis, game_name, tmp_path):
     (tmp_path / "game.toml").write_text(f'name = "{game_name}"')
-    shared = ["--role", "api", "--kafka", broker.servers, "--redis", redis.url, "--shards", 1]
+    shared = ["--role", "api", "--kafka", broker.servers, "--redis", redis.url, "--archive", "archive", "--shards", 1]
     serve(*shared, "--data", "first", cwd=tmp_path, env=MADE_KEYS)
     keys = read_keys(tmp_path / "first")
     assert status(serve(*shared, "--data", "first", cwd=tmp_path, env=MADE_KEYS), keys.read) == 200

@@ -10,7 +10,7 @@ from service.cli import app
 from tests.support.needs import ROOT
 
 MANUAL = (ROOT / "docs/operations.md").read_text()
-COMMON = {"--game", "--data", "--redis", "--kafka", "--log-level", "--log-format"}
+COMMON = {"--game", "--data", "--archive", "--redis", "--kafka", "--log-level", "--log-format"}
 
 
 def test_the_tables_have_each_command_with_its_options_and_explain_each_option():
