@@ -26,7 +26,7 @@ PREDICTIONS = 20_000
 """The most players whose features one pass reads, and the most predictions that it makes. The others wait."""
 _REST = 15
 """After a pass, the predictor rests this many times as long as its thread computed."""
-_SHORTEST_REST, _LONGEST_REST = 1, 600
+_SHORTEST_REST, _LONGEST_REST = 10, 600
 
 _Work = TypeVar("_Work")
 
