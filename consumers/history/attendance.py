@@ -1,15 +1,15 @@
-"""Counts the players in each hour, for the whole game and for each value of a segment. Gaps are found from these."""
+"""Counts who played when, for the whole game and for the large values of each segment. The feed is judged by this."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from consumers.models.feed.attendance import EVERYONE, Audience, DayAttendance
-from consumers.players.timeline import Gap
+from consumers.archive import Reading
+from consumers.models.arrays import Ints
+from consumers.models.feed.attendance import EVERYONE, LARGE_SHARE, WEEK, Attendance, Audience, Counts
 from schemas import limits
+from schemas.times import DAY, HOUR
 
 if TYPE_CHECKING:
     from consumers.history import History
@@ -18,89 +18,117 @@ _MOST_HOURS_A_DAY = 8
 """A player's further hours on one day are no evidence, or a single bot would hide an outage."""
 
 
-def read_attendance(history: "History", first_day: int = 0) -> dict[int, DayAttendance]:
-    """Return the attendance of each UTC day with play, from `first_day` on."""
+def read_attendance(history: "History", since: int = 0, watched: Collection[Audience] = ()) -> Attendance:
+    """Return the counts of the play from `since` on, for the `watched` values and for those that are large.
+
+    Returns and habits look back a week, so those of the first week are too low.
+    """
     db, places = history.db, range(len(history.game.segments))
-    db.execute(_player_hours(len(places)), {"first_hour": first_day * 24})
-    counts: defaultdict[int, dict[Audience, NDArray[np.int64]]] = defaultdict(dict)
-    last_play: defaultdict[int, list[int]] = defaultdict(lambda: [0] * 24)
-
-    def add(audience: Audience, day: int, hours: list[int], *rows: list[int]) -> None:
-        table = counts[day][audience] = np.zeros((3, 24), np.int64)
-        table[: len(rows), hours] = rows
-
-    for day, hours, present, arrived, times in db.execute(_OF_EVERYONE).fetchall():
-        add(EVERYONE, day, hours, present, arrived)
-        for hour, time in zip(hours, times, strict=True):
-            last_play[day][hour] = time
+    db.execute(_player_days(history), {"since": since})
+    attendance = {EVERYONE: _counts(history, "0", "0", {})[0]}
     for place in places:
-        for value, *row in db.execute(_of_values(place)).fetchall():
-            add((place, value), *row)
-    db.execute("DROP TABLE player_hours")
-    return {day: DayAttendance(tables, last_play[day]) for day, tables in counts.items()}
+        large = db.execute(_large_values(place)).fetchall()
+        values = sorted({value for (value,) in large} | {value for segment, value in watched if segment == place})
+        if values:
+            numbered = (f"list_position($values::VARCHAR[], {each}_{place}) - 1" for each in ("credited", "value"))
+            counts = _counts(history, *numbered, {"values": values})
+            attendance |= {(place, value): counts[number] for number, value in enumerate(values)}
+    db.execute("DROP TABLE player_days")
+    return attendance
 
 
-def _player_hours(segments: int) -> str:
-    """One row is one player in one hour, with each segment's value then and in the player's hour before."""
-    places = range(segments)
-    latest = "".join(f", arg_max(segment_{i}, last_play) AS segment_{i}" for i in places)
-    carried = "".join(f", last_value(segment_{i} IGNORE NULLS) OVER earlier AS segment_{i}" for i in places)
+def _player_days(history: "History") -> str:
+    """One row is one player on one day, with the time of their last play in each of its hours."""
+
+    def for_segments(template: str) -> str:
+        return "".join(f", {template.format(place)}" for place in range(len(history.game.segments)))
+
     # A value that came as a trait, or before the first hour that is read, is known only as the player's latest.
-    values = "".join(
-        f", coalesce(carried.segment_{i}, CASE WHEN segment_time_{i} <= last_play THEN players.segment_{i} END)"
-        f" AS segment_{i}, lag(carried.segment_{i}) OVER (PARTITION BY player ORDER BY hour) AS previous_{i}"
-        for i in places
-    )
+    value = """coalesce(
+        last_value(played.segment_{0} IGNORE NULLS) OVER in_order,
+        CASE WHEN segment_time_{0} <= hour_ends[-1] THEN players.segment_{0} END
+    ) AS value_{0}"""
+    credited = "coalesce(CASE WHEN is_return THEN lag(value_{0}) OVER in_order END, value_{0}) AS credited_{0}"
     return f"""
-        CREATE OR REPLACE TEMP TABLE player_hours AS
-        WITH played AS (
-            SELECT player, hour, max(last_play) AS last_play {latest}
-            FROM hours WHERE hour >= $first_hour GROUP BY player, hour
+        CREATE OR REPLACE TEMP TABLE player_days AS
+        WITH player_hours AS (
+            SELECT player, hour, max(last_play) AS last_play
+                {for_segments("arg_max(segment_{0}, last_play) AS segment_{0}")}
+            FROM hours WHERE last_play >= $since GROUP BY player, hour
         ),
-        carried AS (
-            SELECT player, hour, last_play,
-                row_number() OVER (PARTITION BY player, hour // 24 ORDER BY hour) AS nth {carried}
-            FROM played WINDOW earlier AS (PARTITION BY player ORDER BY hour)
+        played AS (
+            SELECT player, {history.day_sql(f"hour * {HOUR}")} AS day, list_sort(list(last_play)) AS hour_ends
+                {for_segments("arg_max(segment_{0}, last_play) AS segment_{0}")}
+            FROM player_hours GROUP BY player, day
+        ),
+        habits AS (
+            SELECT player, day, hour_ends,
+                coalesce(day - lag(day) OVER in_order <= {WEEK}, false) AS is_return,
+                least(lead(day) OVER in_order - day, {WEEK + 1}) AS away,
+                count(*) OVER (in_order RANGE {WEEK - 1} PRECEDING) AS habit
+                {for_segments(value)}
+            FROM played {"JOIN players USING (player)" if history.game.segments else ""}
+            WINDOW in_order AS (PARTITION BY player ORDER BY day)
         )
-        SELECT hour, last_play, nth <= {_MOST_HOURS_A_DAY} AS present, nth = 1 AS arrived {values}
-        FROM carried {"JOIN players USING (player)" if segments else ""}"""
+        SELECT * {for_segments(credited)} FROM habits WINDOW in_order AS (PARTITION BY player ORDER BY day)"""
 
 
-_OF_EVERYONE = """
-    -- One row is one day, with a list for its hours that had play.
-    WITH by_hour AS (
-        SELECT hour, count(*) FILTER (present) AS present, count(*) FILTER (arrived) AS arrived,
-            max(last_play) AS last_play
-        FROM player_hours GROUP BY hour
-    )
-    SELECT hour // 24, list(hour % 24), list(present), list(arrived), list(last_play) FROM by_hour GROUP BY ALL"""
-
-
-def _of_values(place: int) -> str:
-    """One row is one of a day's largest values of the segment, with a list for its hours."""
+def _large_values(place: int) -> str:
+    """One row is a value that had a large share of some week's play."""
     return f"""
-        WITH seen AS (
-            SELECT segment_{place} AS value, hour, present, arrived, false AS moved
-            FROM player_hours WHERE segment_{place} IS NOT NULL
-            UNION ALL
-            SELECT previous_{place}, hour, false, false, true
-            FROM player_hours WHERE previous_{place} <> segment_{place}
-        ),
-        by_hour AS (
-            SELECT value, hour, count(*) FILTER (present) AS present, count(*) FILTER (arrived) AS arrived,
-                count(*) FILTER (moved) AS moved
-            FROM seen GROUP BY value, hour
+        WITH weeks AS (
+            SELECT value_{place} AS value, day // {WEEK} AS week, count(*) AS players
+            FROM player_days GROUP BY value, week
+            QUALIFY players >= {LARGE_SHARE} * sum(players) OVER (PARTITION BY week)
         )
-        SELECT value, hour // 24 AS day, list(hour % 24), list(present), list(arrived), list(moved)
-        FROM by_hour GROUP BY value, day
-        QUALIFY row_number() OVER (PARTITION BY day ORDER BY sum(present + moved) DESC, value)
-            <= {limits.WATCHED_VALUES}"""
+        SELECT value FROM weeks WHERE value IS NOT NULL
+        GROUP BY value ORDER BY sum(players) DESC, value LIMIT {limits.WATCHED_VALUES}"""
 
 
-def players_added(history: "History", gaps: Sequence[Gap], after_batch: int) -> list[int]:
-    """Return, for each gap, how many players have events in it that were too late and were archived after a batch."""
-    query = """
-        SELECT count(DISTINCT player) FROM player_events
-        WHERE batch > $batch AND time > $start AND time < $end AND epoch_us(received) > time + $horizon"""
-    shared = {"batch": after_batch, "horizon": history.game.horizon}
-    return [history.db.execute(query, shared | {"start": gap.start, "end": gap.end}).fetchall()[0][0] for gap in gaps]
+def _counts(history: "History", credited: str, own: str, parameters: dict[str, Any]) -> list[Counts]:
+    """Return the counts of each audience. The two expressions number the audience of a day's play and of its player."""
+    hours = f"""
+        WITH player_hours AS (
+            SELECT {credited} AS audience, is_return, unnest(hour_ends) AS last_play,
+                generate_subscripts(hour_ends, 1) AS nth
+            FROM player_days WHERE audience IS NOT NULL
+        )
+        SELECT audience, last_play // {HOUR} AS hour, count(*) FILTER (nth <= {_MOST_HOURS_A_DAY}) AS present,
+            count(*) FILTER (nth <= {_MOST_HOURS_A_DAY} AND is_return) AS returned,
+            count(*) FILTER (nth = 1) AS arrived, max(last_play) AS latest
+        FROM player_hours GROUP BY audience, hour ORDER BY hour"""
+    days = f"""
+        SELECT {own} AS audience, day, habit, away, count(*) AS players
+        FROM player_days WHERE audience IS NOT NULL GROUP BY audience, day, habit, away ORDER BY ALL"""
+    tables = [
+        np.column_stack(list(history.db.execute(query, parameters).fetchnumpy().values())).astype(np.int64)
+        for query in (hours, days)
+    ]
+    audiences = range(len(parameters.get("values", [EVERYONE])))
+    return [Counts(*(table[table[:, 0] == number, 1:] for table in tables)) for number in audiences]
+
+
+def latest_plays(reading: Reading, since: int, ignored: Sequence[str]) -> Ints:
+    """Return the time of each id's last event in each hour after `since`, from the latest down."""
+    reading.attach_events("recent_events", since=since)
+    query = f"""
+        SELECT max(epoch_us(time)) AS last_play FROM recent_events
+        WHERE epoch_us(time) > $since AND type IN ('event', 'session') AND NOT list_contains($ignored::VARCHAR[], name)
+        GROUP BY coalesce(player_key, guest_key), epoch_us(time) // {HOUR} ORDER BY last_play DESC"""
+    found = reading.db.execute(query, {"since": since, "ignored": list(ignored)}).fetchnumpy()
+    return np.asarray(found["last_play"], np.int64)
+
+
+def usual_delay(reading: Reading, time: int) -> int:
+    """Return how long events have lately taken to arrive, at most, if they come in batches.
+
+    That is twice the median delay. Each hour of receipt has one vote, so that a single backfill is no habit.
+    """
+    reading.attach_events("recent_events", since=time - 3 * DAY)
+    query = f"""
+        WITH hours AS (
+            SELECT approx_quantile(epoch_us(received) - epoch_us(time), 0.5) AS delay
+            FROM recent_events WHERE source = 'live' GROUP BY epoch_us(received) // {HOUR}
+        )
+        SELECT CASE WHEN count(*) > 1 THEN 2 * greatest(quantile_disc(delay, 0.5), 0) ELSE 0 END FROM hours"""
+    return int(reading.db.execute(query).fetchall()[0][0])

@@ -13,7 +13,7 @@ from consumers.history.baseline import Veteran, read_veterans
 from consumers.history.columns import SUMMARY, reached_sql
 from consumers.history.views import SIGNALS, History, amounts_sql, sessions_sql
 from consumers.models.arrays import Bools, Floats, Ints
-from consumers.players.player import Session, SessionStats
+from consumers.players.player import Outages, Session, SessionStats
 from consumers.players.timeline import NEVER
 from consumers.players.valuation import MILLION
 from schemas.times import DAY, SECOND
@@ -120,8 +120,8 @@ def select_parts(history: History, players: Selection) -> None:
     history.chosen = players if isinstance(players, Chunk) else None
 
 
-def read_sessions(history: History, players: Selection) -> SessionColumns:
-    """Return every session of these players."""
+def read_sessions(history: History, players: Selection, outages: Outages = ()) -> SessionColumns:
+    """Return every session of these players. The silences in their pasts leave out the outages."""
     db, game = history.db, history.game
     select_parts(history, players)
     found = db.execute(f"""
@@ -148,7 +148,7 @@ def read_sessions(history: History, players: Selection) -> SessionColumns:
     return SessionColumns(
         player=player,
         records=np.column_stack(fields),
-        pasts=_pasts(sessions, is_first, SessionStats(*folded.T), game.churn_after),
+        pasts=_pasts(sessions, is_first, SessionStats(*folded.T), game.churn_after, outages),
         next_first=next_first,
         before=np.where(is_first, at_first, np.roll(after, 1)),
         after=after,
@@ -168,7 +168,7 @@ def _folded_pasts(veterans: Mapping[int, Veteran], player: Ints) -> Ints:
     return np.array(pasts, np.int64).reshape(-1, len(nothing))[rows]
 
 
-def _pasts(sessions: Any, is_first: Bools, folded: Any, churn_after: int) -> Ints:
+def _pasts(sessions: Any, is_first: Bools, folded: Any, churn_after: int, outages: Outages) -> Ints:
     """Apply `SessionStats.then` to all sessions at once, starting from each player's `folded` past.
 
     `sessions` is a `Session` and `folded` a `SessionStats`, whose fields are arrays with an entry for each session.
@@ -185,6 +185,8 @@ def _pasts(sessions: Any, is_first: Bools, folded: Any, churn_after: int) -> Int
     is_new = is_first & (folded.sessions == 0)
     previous_end = np.where(is_new, end, np.where(is_first, folded.end, np.roll(end, 1)))
     silence = np.maximum(first - previous_end, 0)
+    for start, until in outages:
+        silence -= np.maximum(np.minimum(until, first) - np.maximum(start, previous_end), 0)
     number = places - opening + 1
     initial = np.column_stack([each[is_first] for each in (folded.fast, folded.medium, folded.slow)])
     fast, medium, slow = _decayed_counts(number, (previous_end - end) / churn_after, initial).T

@@ -145,7 +145,7 @@ def draw_sample(history: History, timeline: GameTimeline, choice: PlayerChoice, 
     veterans = veteran_keys(history)
     scanned = 0
     for chunk in player_chunks(history):
-        played = Timelines(read_sessions(history, chunk), timeline)
+        played = Timelines(read_sessions(history, chunk, timeline.outages()), timeline)
         inside = (everyone >= chunk.low) & (everyone <= chunk.high)
         players = everyone[inside]
         outside = {
@@ -181,7 +181,7 @@ def released_rows(history: History, timeline: GameTimeline, after: int, most: in
     candidates = np.setdiff1d(candidates, veteran_keys(history))
     found = [np.empty((0, 3), np.int64)]
     for at in range(0, len(candidates), _PLAYERS_AT_ONCE):
-        played = Timelines(read_sessions(history, candidates[at : at + _PLAYERS_AT_ONCE]), timeline)
+        played = Timelines(read_sessions(history, candidates[at : at + _PLAYERS_AT_ONCE], timeline.outages()), timeline)
         early = _early_outcomes(played, game)
         released = early.reached & early.decided & ~early.spoiled & (early.end > start)
         found.append(np.column_stack([early.end, played.players, early.sessions])[released])

@@ -13,6 +13,7 @@ import numpy as np
 from consumers.history.sessions import SessionColumns, players_ending_in, read_sessions
 from consumers.models.arrays import Ints
 from consumers.models.risk.batch import SessionRows, session_type
+from consumers.players.player import Outages
 from consumers.players.timeline import NEVER
 from schemas.game import Game
 from schemas.problems import Unavailable
@@ -65,11 +66,11 @@ class TrainingSessions:
                 "Free some space there, or set TMPDIR to a larger disk."
             ) from None
 
-    def add_ended_in(self, history: "History", windows: Windows) -> None:
+    def add_ended_in(self, history: "History", windows: Windows, outages: Outages = ()) -> None:
         """Compute and keep the sessions that ended in the windows, reading only the players who have one."""
         players = players_ending_in(history, list(windows))
         for start in range(0, len(players), _PLAYERS_AT_ONCE):
-            self.add(read_sessions(history, players[start : start + _PLAYERS_AT_ONCE]), windows)
+            self.add(read_sessions(history, players[start : start + _PLAYERS_AT_ONCE], outages), windows)
 
     def ended_in(self, windows: Windows) -> SessionRows:
         """Return the kept sessions that ended in one of the windows, in no particular order."""

@@ -1,20 +1,22 @@
 """The live clock: while people play, it moves the watermark by writing a tick to every shard.
 
 Churn is an absence of events, so time has to be a record too. A tick is written only once all that was in the log at
-its time has been applied. It carries the gaps in the feed, so that every shard agrees on them.
+its time has been applied. It carries the gaps and shortfalls in the feed, so that every shard agrees on them.
 """
 
 import time
 from collections.abc import Callable
 
 from consumers.archive import Damaged
-from consumers.history.attendance import read_attendance
+from consumers.history.attendance import latest_plays, read_attendance, usual_delay
 from consumers.jobs.system import System
 from consumers.log import OffsetRange
-from consumers.models.feed.attendance import DayAttendance
-from consumers.models.feed.expectation import REMEMBERED_WEEKS
-from consumers.models.feed.gaps import find_gaps
-from consumers.players.timeline import GameTimeline
+from consumers.models.feed.attendance import Attendance, splice
+from consumers.models.feed.expectation import REMEMBERED_DAYS
+from consumers.models.feed.shortfalls import DOWNTIME, STRANDED_FOR, LastMinutes
+from consumers.models.feed.survey import Survey
+from consumers.players.days import day_of
+from consumers.players.timeline import Gap, Shortfall
 from consumers.runtime.wall_clock import now
 from consumers.store.namespace import Store
 from consumers.store.totals import Totals, read_totals
@@ -25,7 +27,6 @@ from schemas.times import DAY, HOUR, MINUTE, SECOND
 UPLOAD_ENDED_AFTER = 10 * MINUTE
 ARCHIVER_PATIENCE = 10 * SECOND
 """How long a tick waits for the archiver. After that it moves risk on, and leaves gaps and learning where they are."""
-_NEEDED_DAYS = 7 * (REMEMBERED_WEEKS + 2)
 _REST = 15
 """Within one hour, attendance is read again only after this many times as long as the last reading took."""
 
@@ -36,7 +37,7 @@ class Clock:
     def __init__(self, system: System, every: int | None, wall: Callable[[], int] = now) -> None:
         self._system, self._every, self._wall = system, every, wall
         self._pending: tuple[int, dict[int, OffsetRange]] | None = None
-        self._attendance: _RecentAttendance | None = None
+        self._watch: _FeedWatch | None = None
         self._uploaded = 0, 0
         self._last = self._quiet_since = self._busy_since = 0
 
@@ -81,46 +82,77 @@ class Clock:
         return totals.played if ended or moment - self._busy_since >= stale_after else 0
 
     def _tick(self, store: Store, totals: Totals, watermark: int, *, archived: bool) -> Tick | None:
-        timeline, generation = totals.timeline, store.identity.generation
+        timeline = totals.timeline
+        if self._watch is None or self._watch.store is not store:
+            self._watch = _FeedWatch(self._system, store)
         try:
-            days = self._read_attendance(store, totals, watermark) if archived else None
-        except (Unavailable, Damaged):
-            days = None  # The archiver reports the outage.
-        if days is not None:
-            gaps, hold = find_gaps(days, timeline, watermark, store.game, learns=True)
-        elif watermark - timeline.clock <= store.game.stale_after:
-            gaps, hold = timeline.gaps, max(timeline.cutoff, 1)
-        else:
-            return None  # This leap may cross an outage, which only the archive can show.
+            found = self._watch.look(totals, watermark) if archived else None
+        except Unavailable:
+            found = None  # The archiver reports the outage.
+        if found is None:
+            if watermark - timeline.clock > store.game.stale_after:
+                return None  # This leap may cross an outage, which only the archive can show.
+            shortfalls = tuple(each for each in timeline.shortfalls if each.cause != "restart")
+            found = timeline.gaps, max(timeline.cutoff, 1), shortfalls
+        gaps, hold, shortfalls = found
         # Shards keep the older gaps themselves, or every tick would carry them for ever.
         recent = tuple(gap for gap in gaps if gap.end >= timeline.too_late_until)
-        return Tick(watermark, store.shards, generation, recent, hold)
+        shortfalls += self._since_restart(totals, watermark)
+        return Tick(watermark, store.shards, store.identity.generation, recent, hold, shortfalls)
 
-    def _read_attendance(self, store: Store, totals: Totals, watermark: int) -> dict[int, DayAttendance]:
-        if self._attendance is None or self._attendance.store is not store:
-            self._attendance = _RecentAttendance(store)
-        return self._attendance.read(self._system, totals.timeline, watermark, totals.archived.applied)
+    def _since_restart(self, totals: Totals, watermark: int) -> tuple[Shortfall, ...]:
+        """Return a shortfall if Onemore was down and nobody has played since. Its senders may have given up on it."""
+        timeline, downtime = totals.timeline, DOWNTIME + (self._every or MINUTE)
+        waiting = tuple(each for each in timeline.shortfalls if each.cause == "restart")
+        if not (waiting or self._last) and totals.archived.ticked and watermark - timeline.clock > downtime:
+            waiting = (Shortfall(totals.played, "restart", found=watermark),)
+        return tuple(each for each in waiting if totals.played < each.found - DOWNTIME)
 
 
-class _RecentAttendance:
-    """Keeps the weeks from which play is expected, and reads again only the days that events can still reach."""
+class _FeedWatch:
+    """Judges the feed for each tick. It keeps the weeks that it needs, and reads again only what events can reach."""
 
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self._days: dict[int, DayAttendance] = {}
-        self._open_from: int | None = None
+    def __init__(self, system: System, store: Store) -> None:
+        self.store, self._system = store, system
+        self._attendance: Attendance = {}
+        self._open_from = 0
         self._hour = self._applied = -1
         self._rest_until = 0.0
+        self._delay = self._delay_hour = 0
 
-    def read(self, system: System, timeline: GameTimeline, watermark: int, applied: int) -> dict[int, DayAttendance]:
-        began, hour = time.monotonic(), watermark // HOUR
+    def look(self, totals: Totals, watermark: int) -> tuple[tuple[Gap, ...], int | None, tuple[Shortfall, ...]]:
+        """Return the gaps, the instant at which another may have begun, and the shortfalls."""
+        game = self.store.game
+        self._read(totals, watermark)
+        survey = Survey(self._attendance, totals.timeline, watermark, watermark - game.lateness, game)
+        quiet = self._judge(judge, watermark) if (judge := survey.last_minutes()) else None
+        return survey.gaps, survey.hold, (*survey.shortfalls, *filter(None, [quiet]))
+
+    def _read(self, totals: Totals, watermark: int) -> None:
+        began, hour, applied = time.monotonic(), watermark // HOUR, totals.archived.applied
         if applied == self._applied or (hour == self._hour and began < self._rest_until):
-            return self._days
-        oldest = min([timeline.cutoff, *(gap.start for gap in timeline.gaps if not gap.final)]) // DAY - _NEEDED_DAYS
-        first = oldest if self._open_from is None else self._open_from
-        with system.history() as history:
-            fresh = read_attendance(history, first)
-        self._days = {day: each for day, each in self._days.items() if oldest <= day < first} | fresh
-        self._open_from, self._hour, self._applied = timeline.too_late_until // DAY, hour, applied
+            return
+        game, too_late = self.store.game, totals.timeline.too_late_until
+        oldest = max(too_late - 2 * game.churn_after - STRANDED_FOR - REMEMBERED_DAYS * DAY, 0)
+        # An event changes the returns of the week before it, and that week's habits depend on one more.
+        changed = max(self._open_from - 8 * DAY, oldest)
+        with self._system.history() as history:
+            fresh = read_attendance(history, max(changed - 8 * DAY, 0), self._attendance.keys())
+        days = (day_of(each, game.timezone) for each in (oldest, changed))
+        self._attendance = splice(self._attendance, fresh, *days, game.timezone)
+        self._open_from, self._hour, self._applied = too_late, hour, applied
         self._rest_until = began + _REST * (time.monotonic() - began)
-        return self._days
+
+    def _judge(self, judge: LastMinutes, watermark: int) -> Shortfall | None:
+        """Judge the last minutes from the events themselves, up to the time whose events should have arrived."""
+        if (since := judge.window(watermark)) is None:
+            return None
+        with self._system.archive.read() as reading:
+            ignored = self.store.game.ignore
+            if not judge.judge(latest_plays(reading, since, ignored), since, watermark):
+                return None
+            if self._delay_hour != watermark // HOUR:
+                self._delay, self._delay_hour = usual_delay(reading, watermark), watermark // HOUR
+            until = watermark - self._delay
+            since = judge.window(until)
+            return None if since is None else judge.judge(latest_plays(reading, since, ignored), since, until)

@@ -12,8 +12,8 @@ from consumers.history import History
 from consumers.history.attendance import read_attendance
 from consumers.history.sessions import Chunk, SessionColumns, player_chunks, read_sessions
 from consumers.history.training import TrainingSessions
-from consumers.models.feed.attendance import DayAttendance
-from consumers.models.feed.gaps import find_gaps
+from consumers.models.feed.attendance import EVERYONE, Attendance
+from consumers.models.feed.survey import Survey
 from consumers.models.learned import Learned
 from consumers.models.risk.batch import release_windows, released
 from consumers.players.timeline import GameTimeline, learning_period, step_at
@@ -56,50 +56,48 @@ def learn_history(
     """
     game = history.game
     learned = learned or (history.baseline.learned() if history.baseline else None) or Learned()
-    timelines = [learned.timeline, *replay_ticks(read_attendance(history), learned.timeline, clock, game)]
-    learned.timeline = timelines[-1]
+    attendance = read_attendance(history)
+    timeline = learned.timeline = timeline_after(attendance, learned.timeline, clock, game)
+    steps = _steps(attendance, timeline, game)
     chunks = list(player_chunks(history))
-    whole = 2 * len(chunks) * len(timelines)
+    whole = 2 * len(chunks) * max(len(steps), 1)
     with closing(TrainingSessions(game)) as training:
         for done, chunk in enumerate(chunks, 1):
-            sessions = read_sessions(history, chunk)
+            sessions = read_sessions(history, chunk, timeline.outages())
             training.add(sessions)
             if each_chunk:
-                each_chunk(chunk, sessions, learned.timeline)
+                each_chunk(chunk, sessions, timeline)
             if progress:
-                progress(done * len(timelines), whole)
-        for done, timeline in enumerate(timelines, 1):
-            if timeline.cutoff > 0:
-                take_step(learned, training, timeline, step_at(timeline.cutoff, game), game)
+                progress(done * max(len(steps), 1), whole)
+        for done, time in enumerate(steps, 1):
+            take_step(learned, training, timeline, time, game)
             if progress:
                 progress(whole // 2 + done * len(chunks), whole)
     return learned
 
 
-def replay_ticks(
-    attendance: Mapping[int, DayAttendance], timeline: GameTimeline, clock: int, game: Game
-) -> Iterator[GameTimeline]:
-    """Yield the timeline after each tick of a history. A tick sees only the days that had begun by its time."""
-    days, known = sorted(attendance, reverse=True), dict[int, DayAttendance]()
-    play = (time for day in reversed(days) for time in attendance[day].last_play if time)
-    for time, learns in _ticks(list(play), clock, game):
-        if time > timeline.clock:
-            while days and days[-1] <= time // DAY:
-                known[days[-1]] = attendance[days[-1]]
-                days.pop()
-            gaps, hold = find_gaps(known, timeline, time, game, learns=learns)
-            yield (timeline := timeline.after(time, gaps, hold, game, learns=learns))
+def timeline_after(attendance: Attendance, timeline: GameTimeline, clock: int, game: Game) -> GameTimeline:
+    """Return the timeline at the end of a history.
 
-
-def _ticks(play: list[int], clock: int, game: Game) -> Iterable[tuple[int, bool]]:
-    """Return the time of each tick, and whether it moves learning on.
-
-    There is one at the start of each learning period that has play. The last only moves the watermark, so that where a
-    history ends changes no model. But where churn takes minutes, a whole history may lie inside one period, and then
-    the last tick must learn too.
+    Learning goes only up to the start of the last learning period, so that where a history ends changes no model. But
+    where churn takes minutes, a whole history may lie inside one period, and then it goes up to the end.
     """
-    if not play:
+    last_plays = attendance[EVERYONE].hours[:, -1]
+    last = min(max(int(last_plays.max(initial=0)), clock), now())
+    if not len(last_plays) or last <= timeline.clock:
+        return timeline
+    period = learning_period(game)
+    learns_until = last if game.churn_after < period else last // period * period
+    survey = Survey(attendance, timeline, last, learns_until - game.lateness, game)
+    if learns_until > timeline.clock:
+        timeline = timeline.after(learns_until, survey.gaps, survey.hold, game, learns=True)
+    return timeline.after(last, survey.gaps, None, game, learns=False, shortfalls=survey.shortfalls)
+
+
+def _steps(attendance: Attendance, timeline: GameTimeline, game: Game) -> list[int]:
+    """Return the times of the steps over a history: the start of each learning period with play, and the last step."""
+    if timeline.cutoff <= 0:
         return []
-    period, last = learning_period(game), min(max(play[-1], clock), now())
-    starts = sorted({min(time, last) // period * period for time in (*play, last)})
-    return [*((start, True) for start in starts), (last, game.churn_after < period)]
+    period, last = learning_period(game), step_at(timeline.cutoff, game)
+    starts = set((attendance[EVERYONE].hours[:, -1] // period * period).tolist())
+    return [*sorted(start for start in starts if start < last), last]

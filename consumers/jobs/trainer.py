@@ -57,7 +57,8 @@ class Trainer:
         learned = self._learned
         with closing(TrainingSessions(game)) as sessions:
             with timed("trainer", "read"), self._system.history() as history:
-                sessions.add_ended_in(history, release_windows(learned.state.position, last - game.lateness, game))
+                windows = release_windows(learned.state.position, last - game.lateness, game)
+                sessions.add_ended_in(history, windows, learned.timeline.outages())
             with timed("trainer", "learn"):
                 first = max(
                     learned.state.position, min(sessions.first_end, last) // (day := learning_period(game)) * day

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import deque
 from contextlib import closing
 
 from msgspec.structs import replace
@@ -16,12 +17,14 @@ from consumers.store.lease import is_rebuilding
 from consumers.store.models import has_models
 from consumers.store.namespace import Identity, Store, StoreLost, name_of, switch
 from consumers.store.totals import Totals, read_totals
-from schemas.times import HOUR
+from schemas.times import DAY, HOUR
 
 logger = logging.getLogger("onemore")
 LATE_SHARE = 0.001
 """Events that were too late for the live players start a rebuild once they are this share of history."""
 _SECONDS_BETWEEN_TRIES = 30
+_unfilled: deque[object] = deque(maxlen=1)
+"""The late events and gaps that were last found not to meet. Upkeep asks each second, and the answer is costly."""
 
 
 class Upkeep:
@@ -139,12 +142,18 @@ def _agree_on_definition(store: Store, archive: Archive) -> Identity:
 
 
 def _fills_gap(system: System, totals: Totals) -> bool:
-    """Say whether late events have brought play into a gap that is final, and which no tick can withdraw any more."""
-    from consumers.history.attendance import players_added
+    """Say whether late events have brought play into a gap that is too old for a tick to withdraw it."""
+    from consumers.history.attendance import read_attendance
+    from consumers.models.feed.survey import is_filled
 
-    gaps = [gap for gap in totals.timeline.gaps if gap.final and gap.cause != "declared"]
-    if not gaps:
+    timeline = totals.timeline
+    gaps = tuple(gap for gap in timeline.gaps if gap.end < timeline.too_late_until and gap.cause != "declared")
+    seen = system.archive.id, totals.archived.late, gaps
+    if not gaps or seen in _unfilled:
         return False
     with system.history() as history:
-        added = players_added(history, gaps, system.namespace.current().identity.batch)
-    return any(players >= max(gap.expected // 100, 3) for gap, players in zip(gaps, added, strict=True))
+        attendance = read_attendance(history, gaps[0].start - 8 * DAY, [(gap.segment, gap.value) for gap in gaps])
+    if any(is_filled(gap, attendance) for gap in gaps):
+        return True
+    _unfilled.append(seen)
+    return False

@@ -235,7 +235,7 @@ def _matching_now(
     """Those of them who pass the filters as they are stored at this moment, in the same order."""
     game, found = store.game, zip(places, read_players(store, places), strict=True)
     players = {place: player for place, player in found if player and is_listed(player, store.rules)}
-    rows = rows_of(players.items(), store.rules)
+    rows = rows_of(players.items(), store.rules, scoring.timeline.outages())
     rows = scored(rows, scoring.model, scoring.timeline, filters.horizon or game.churn_after)
     in_state = (silences(rows, scoring.timeline) < game.churn_after) == (filters.state == "active")
     return rows[in_state & matching(rows, game, filters)], players

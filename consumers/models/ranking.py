@@ -15,7 +15,7 @@ from xxhash import xxh32_intdigest
 from consumers.models.arrays import Bools, Floats, Ints
 from consumers.models.risk.learning import ServingModel
 from consumers.models.risk.reasons import Wording
-from consumers.players.player import Player, SessionStats
+from consumers.players.player import Outages, Player, SessionStats
 from consumers.players.rules import Rules
 from consumers.players.timeline import WHOLE_GAME, GameTimeline
 from consumers.players.valuation import lifetime
@@ -57,11 +57,11 @@ def blank_rows(places: list[tuple[int, bytes]], segments: int) -> RankedRows:
     return rows
 
 
-def rows_of(players: Iterable[tuple[tuple[int, bytes], Player]], rules: Rules) -> RankedRows:
+def rows_of(players: Iterable[tuple[tuple[int, bytes], Player]], rules: Rules, outages: Outages = ()) -> RankedRows:
     """Of players, each with their shard and digest. The rows are not scored yet."""
     places, numbers, values, codes = [], list[int](), list[float](), list[int]()
     for place, player in players:
-        past, seen = player.history(rules.churn_after), player.last_seen
+        past, seen = player.history(rules.churn_after, outages), player.last_seen
         activated = rules.state(player, seen)
         state = activated if past.end == seen else rules.state(player, past.end)
         places.append(place)

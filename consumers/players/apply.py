@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right, insort
 
 from consumers.players.features import add
 from consumers.players.fold import fold_oldest
-from consumers.players.player import Player, Session
+from consumers.players.player import Outages, Player, Session
 from consumers.players.rules import EventEffect, Rules
 from consumers.players.signals import note
 from consumers.players.values import label
@@ -15,7 +15,7 @@ from schemas import limits
 from schemas.events import Event, InnerEvent, Properties
 
 
-def apply(player: Player, event: Event, rules: Rules, unusable: dict[str, int]) -> None:
+def apply(player: Player, event: Event, rules: Rules, unusable: dict[str, int], outages: Outages = ()) -> None:
     """Update the player's segments, value, sessions, activations and features with one event of play.
 
     `unusable` counts, by property, the values that a rule needed as a number and could not read as one.
@@ -59,7 +59,7 @@ def apply(player: Player, event: Event, rules: Rules, unusable: dict[str, int]) 
     if session and rules.by_summaries:
         insort(player.open, session)  # It is whole only now, and summaries of one instant are ordered by content.
     if len(player.open) > limits.OPEN_SESSIONS:
-        fold_oldest(player, rules)
+        fold_oldest(player, rules, outages)
 
 
 def apply_traits(player: Player, time: int, traits: Properties, rules: Rules) -> None:

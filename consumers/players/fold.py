@@ -8,19 +8,19 @@ player, and needs no timer.
 from bisect import bisect_right
 from itertools import compress
 
-from consumers.players.player import Player
+from consumers.players.player import Outages, Player
 from consumers.players.rules import Rules
 
 
-def fold(player: Player, until: int, rules: Rules) -> None:
+def fold(player: Player, until: int, rules: Rules, outages: Outages = ()) -> None:
     """Move every open session that had ended by `until` into the player's past."""
     while player.open and player.open[0].end <= until:
-        fold_oldest(player, rules)
+        fold_oldest(player, rules, outages)
 
 
-def fold_oldest(player: Player, rules: Rules) -> None:
+def fold_oldest(player: Player, rules: Rules, outages: Outages = ()) -> None:
     """Move the oldest open session into the player's past."""
-    past = player.past = player.past.then(player.open.pop(0), rules.churn_after)
+    past = player.past = player.past.then(player.open.pop(0), rules.churn_after, outages)
     for node in compress(range(rules.nodes), player.reached):
         if not player.activated_in[node] and player.reached[node] <= past.end:
             player.activated_in[node] = past.sessions

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from consumers.players import aggregates
 from consumers.players.fold import fold_oldest
-from consumers.players.player import Player, Session, SessionStats
+from consumers.players.player import Outages, Player, Session, SessionStats
 from consumers.players.rules import Rules
 from schemas import limits
 from schemas.times import DAY, SECOND
 
 
-def merge(account: Player, guest: Player, rules: Rules) -> Player:
+def merge(account: Player, guest: Player, rules: Rules, outages: Outages = ()) -> Player:
     """Return the account with the play of both. Neither argument may be used afterwards."""
     merged = without_play(account, rules)
     merged.excluded |= guest.excluded
@@ -31,11 +31,11 @@ def merge(account: Player, guest: Player, rules: Rules) -> Player:
     merged.aggregates = aggregates.merge(first.aggregates, second.aggregates)
     if rules.valuation:
         merged.value = rules.valuation.merge(first.value, second.value)
-    _merge_pasts(merged, first, second, rules)
+    _merge_pasts(merged, first, second, rules, outages)
     _merge_thresholds(merged, first, second, rules)
     merged.open = sorted(first.open + second.open) if rules.by_summaries else _joined(first.open + second.open, rules)
     while len(merged.open) > limits.OPEN_SESSIONS:
-        fold_oldest(merged, rules)
+        fold_oldest(merged, rules, outages)
     return merged
 
 
@@ -62,19 +62,20 @@ def _joined(sessions: list[Session], rules: Rules) -> list[Session]:
     return joined
 
 
-def _merge_pasts(merged: Player, first: Player, second: Player, rules: Rules) -> None:
+def _merge_pasts(merged: Player, first: Player, second: Player, rules: Rules, outages: Outages) -> None:
     """The second's folded sessions are numbered after the first's."""
     before = first.past.sessions
-    merged.past = join_pasts(first.past, second.past, rules.churn_after) if second.past.sessions else first.past
+    merged.past = join_pasts(first.past, second.past, rules.churn_after, outages) if second.past.sessions else first.past
     merged.activated_in = [
         own or (other and before + other) for own, other in zip(first.activated_in, second.activated_in, strict=True)
     ]
 
 
-def join_pasts(first: SessionStats, second: SessionStats, churn_after: int) -> SessionStats:
+def join_pasts(first: SessionStats, second: SessionStats, churn_after: int, outages: Outages = ()) -> SessionStats:
     """Join the folded sessions of two ids. It is exact if one began after the other had ended, on a later day."""
     older, newer = sorted((first, second), key=lambda past: past.end)
     between, fading = max(newer.start - older.end, 0), (older.end - newer.end) / churn_after
+    between -= sum(max(min(end, newer.start) - max(start, older.end), 0) for start, end in outages)
     start = min(first.start, second.start)
     return replace(
         newer,

@@ -15,6 +15,9 @@ from schemas.times import DAY, SECOND
 
 _LARGEST = 2**62
 
+Outages = tuple[tuple[int, int], ...]
+"""The start and the end of each gap in the whole game's feed, in order. They do not overlap."""
+
 
 class Session(Struct, array_like=True, gc=False, order=True):
     """One unbroken stretch of play, or one session summary."""
@@ -60,7 +63,7 @@ class SessionStats(Struct, array_like=True, gc=False, frozen=True):
     days: int = 0
     """Days, in UTC, on which a session ended."""
     gap: int = 0
-    """Seconds of silence before the last session."""
+    """Seconds of silence before the last session. This and the next two leave out outages."""
     idle: int = 0
     """Seconds of silence between all sessions."""
     lapses: int = 0
@@ -78,7 +81,7 @@ class SessionStats(Struct, array_like=True, gc=False, frozen=True):
     """Wins less losses, in thousandths of the tries."""
     exit: int = 0
 
-    def then(self, session: Session, churn_after: int) -> "SessionStats":
+    def then(self, session: Session, churn_after: int, outages: Outages = ()) -> "SessionStats":
         """Return these statistics as they stand after one more session."""
         first, end, before = session.first, session.end, self.end
         play = (
@@ -94,6 +97,10 @@ class SessionStats(Struct, array_like=True, gc=False, frozen=True):
         if end < before:
             end = before
         gap, fading = first - before if first > before else 0, (before - end) / churn_after
+        for start, until in reversed(outages):
+            if until <= before:
+                break
+            gap -= max(min(until, first) - max(start, before), 0)
         return SessionStats(
             self.sessions + 1,
             self.start,
@@ -165,11 +172,11 @@ class Player(Struct, array_like=True, gc=False, tag=3):
         """When the last session ended, from which silence counts. It is 0 for a player without a session."""
         return max(self.open[-1].end, self.past.end) if self.open else self.past.end
 
-    def history(self, churn_after: int) -> SessionStats:
+    def history(self, churn_after: int, outages: Outages = ()) -> SessionStats:
         """Return the statistics of all sessions so far, the open ones included."""
         past = self.past
         for session in self.open:
-            past = past.then(session, churn_after)
+            past = past.then(session, churn_after, outages)
         return past
 
 

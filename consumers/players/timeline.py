@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from consumers.players.player import Player
+from consumers.players.player import Outages, Player
 from schemas import limits
 from schemas.game import Game
 from schemas.times import DAY, HOUR, MINUTE, SECOND
@@ -35,13 +35,31 @@ class Gap(Struct, frozen=True, array_like=True):
     final: bool = False
     """Until then, late events may shrink it or withdraw it."""
     cause: Literal["shortfall", "silence", "declared"] = "shortfall"
-    """`silence` is for a game too young to have any expectation."""
+    """`silence` is for a game in which too few returns were expected to judge by."""
     new_normal: bool = False
     """It closed because it had lasted, and the play in it is what is expected from then on."""
 
     def label(self, game: Game) -> str | None:
         """Such as platform:ios, or None for the whole game."""
         return None if self.segment == WHOLE_GAME else f"{game.segments[self.segment]}:{self.value}"
+
+
+class Shortfall(Struct, frozen=True, array_like=True):
+    """Clearly less play than was expected. It holds the triggers' messages, and changes no figure."""
+
+    start: int
+    cause: Literal["quiet", "regulars", "restart"]
+    """Few play in the last minutes, many regulars stopped together, or nobody has played since Onemore was down."""
+    expected: int = 0
+    observed: int = 0
+    end: int = NEVER
+    """From then on it holds only the messages of the players who fell silent at its start."""
+    found: int = 0
+    """The end of the time that the evidence is from."""
+
+    def strands(self, player: Player, churn_after: int) -> bool:
+        """Say whether the player was active at its start, and has not been seen since it was found."""
+        return self.cause == "regulars" and self.start - churn_after < player.last_seen < self.found
 
 
 class GameTimeline(Struct, frozen=True):
@@ -53,13 +71,24 @@ class GameTimeline(Struct, frozen=True):
     """Events dated up to then are too late for the live player, and their deduplication keys are forgotten."""
     gaps: tuple[Gap, ...] = ()
     """In order of their starts."""
+    shortfalls: tuple[Shortfall, ...] = ()
+    """Those that still bear on messages."""
 
-    def after(self, time: int, gaps: tuple[Gap, ...], hold: int | None, game: Game, *, learns: bool) -> "GameTimeline":
+    def after(
+        self,
+        time: int,
+        gaps: tuple[Gap, ...],
+        hold: int | None,
+        game: Game,
+        *,
+        learns: bool,
+        shortfalls: tuple[Shortfall, ...] = (),
+    ) -> "GameTimeline":
         """With one more tick, which brings the recent gaps. `hold` is where a gap may turn out to have begun."""
         older = (gap for gap in self.gaps if gap.end < self.too_late_until and gap not in gaps)
         gaps = tuple(sorted([*older, *gaps], key=lambda gap: gap.start))[-limits.GAPS :]
         if not learns:
-            return GameTimeline(time, self.cutoff, self.too_late_until, gaps)
+            return GameTimeline(time, self.cutoff, self.too_late_until, gaps, shortfalls)
         # An open gap leaves all as an import up to its start would, so one stray event changes no model.
         period = learning_period(game)
         unsettled = (
@@ -70,10 +99,19 @@ class GameTimeline(Struct, frozen=True):
         cutoff = max(self.cutoff, min(time - game.lateness, hold or NEVER, *unsettled))
         awaited = (gap.start - 1 for gap in gaps if gap.end > time - game.horizon)
         too_late_until = max(self.too_late_until, min(cutoff - game.churn_after, NEVER, *awaited))
-        return GameTimeline(time, cutoff, too_late_until, gaps)
+        return GameTimeline(time, cutoff, too_late_until, gaps, shortfalls)
 
     def open_gaps(self) -> list[Gap]:
         return [gap for gap in self.gaps if gap.end > self.clock]
+
+    def outages(self) -> Outages:
+        """Return the gaps of the whole game, with those that overlap made one."""
+        merged: list[tuple[int, int]] = []
+        for gap in self.gaps:
+            if gap.segment == WHOLE_GAME:
+                start, end = merged.pop() if merged and gap.start <= merged[-1][1] else (gap.start, gap.end)
+                merged.append((start, max(end, gap.end)))
+        return tuple(merged)
 
     def game_clock(self) -> int:
         """It stays at the start of an open gap of the whole game."""

@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from consumers.log import Entry, Record, RecordKind
 from consumers.log.partitioning import DIGEST_BYTES, owning_shard, shard_at
-from consumers.players.timeline import NEVER, WHOLE_GAME, Gap
+from consumers.players.timeline import NEVER, WHOLE_GAME, Gap, Shortfall
 from schemas import limits
 from schemas.events import STORED_ID_CHARACTERS, Properties, Role, check_player_id
 from schemas.problems import Rejected
@@ -33,12 +33,17 @@ class Tick(Struct, frozen=True):
     """The gaps in the feed, but for those that ended before `too_late_until`."""
     hold: _StorableTime | None = None
     """Learning must not pass this time, because a gap may turn out to have begun there."""
+    shortfalls: tuple[Shortfall, ...] = ()
 
     def __post_init__(self) -> None:
         for gap in self.gaps:
             times = _FIRST <= gap.start <= _LAST and (_FIRST <= gap.end <= _LAST or gap.end == NEVER)
             if not (times and gap.segment >= WHOLE_GAME and max(abs(gap.expected), abs(gap.observed)) < 2**53):
                 raise ValueError("A gap is out of range")
+        for each in self.shortfalls:
+            times = all(0 <= time < YEAR_5000 for time in (each.start, each.found, 0 if each.end == NEVER else each.end))
+            if not (times and max(abs(each.expected), abs(each.observed)) < 2**53):
+                raise ValueError("A shortfall is out of range")
 
 
 class Erasure(Struct, frozen=True, omit_defaults=True):

@@ -39,6 +39,7 @@ class Intake:
         self._stored: dict[bytes, bytes | None] = {}
         # A partition that is no shard only forwards, and gets no ticks that would drop its days.
         id_days = state.id_days if partition < generation.shards else {}
+        self._outages = state.timeline.outages()
         self._ids = Ids(id_days, state.timeline.too_late_until, generation.game.horizon)
 
     def take(self, items: Sequence[Parsed]) -> None:
@@ -137,7 +138,7 @@ class Intake:
         if event.link or event.name in rules.ignored:
             return player
         player.id = player_id
-        apply(player, event, rules, state.unusable)
+        apply(player, event, rules, state.unusable, self._outages)
         if event.time > state.played:
             state.played = max(state.played, min(event.time, received))
         return player

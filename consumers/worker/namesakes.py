@@ -102,7 +102,7 @@ class Namesakes:
         for slot in (self.plain, self._twin):
             if slot and (player := slot.player):
                 if player.open and player.open[0].end <= state.timeline.too_late_until:
-                    fold(player, state.timeline.too_late_until, rules)
+                    fold(player, state.timeline.too_late_until, rules, state.timeline.outages())
                 state.tally(player, rules)
                 if (packed := pack(player)) != slot.stored:
                     self._changes.players[slot.key] = packed

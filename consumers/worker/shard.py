@@ -82,7 +82,7 @@ class Shard:
         if tick.generation < self._generation.identity.generation or tick.time <= state.timeline.clock:
             return Changes()
         gaps = tuple(gap for gap in tick.gaps if gap.segment < len(game.segments))
-        state.timeline = state.timeline.after(tick.time, gaps, tick.hold, game, learns=True)
+        state.timeline = state.timeline.after(tick.time, gaps, tick.hold, game, learns=True, shortfalls=tick.shortfalls)
         expired = [day for day in state.id_days if (day + 1) * DAY <= state.timeline.too_late_until]
         for day in expired:
             del state.id_days[day]

@@ -26,6 +26,7 @@ class Scorer:
         game = rules.game
         self._rules, self._model = rules, model
         self._timeline = timeline if timeline.clock else GameTimeline(played)
+        self._outages = timeline.outages()
         self._wording = Wording(game)
         self._churn_after = format_span(game.churn_after)
         self._fresh_since = now - game.stale_after
@@ -42,7 +43,7 @@ class Scorer:
     def risk(self, player: Player, *, horizon: int = 0, explained: bool = True) -> Risk:
         """As of the later of the clock and the player's last event."""
         rules, timeline = self._rules, self._timeline
-        clock, past = timeline.clock_of(player), player.history(rules.churn_after)
+        clock, past = timeline.clock_of(player), player.history(rules.churn_after, self._outages)
         as_of = max(clock, player.last_seen)
         silence = timeline.silence(player, as_of)
         state: State = "active"
@@ -63,7 +64,7 @@ class Scorer:
         return answer
 
     def ahead(self, player: Player) -> list[RiskAhead]:
-        rules, past = self._rules, player.history(self._rules.churn_after)
+        rules, past = self._rules, player.history(self._rules.churn_after, self._outages)
         if not self._model or not past.sessions or rules.finished_at(player):
             return []
         silences = (rules.churn_after * np.linspace(0, 1, 29) ** 1.5).round().astype(np.int64)

@@ -84,7 +84,7 @@ def training_rows(system):
     game, timeline = store.game, read_totals(store).timeline
     with closing(TrainingSessions(game)) as sessions, system.history() as history:
         windows = release_windows(0, timeline.cutoff, game)
-        sessions.add_ended_in(history, windows)
+        sessions.add_ended_in(history, windows, timeline.outages())
         labels, intervals = released(
             sessions.ended_in(windows), sessions.texts, timeline.gaps, 0, timeline.cutoff, game
         )
@@ -105,9 +105,9 @@ def training_rows(system):
 
 def players_of(store):
     """By id. Old sessions are folded whenever a player is next written, so here all are folded alike."""
-    until, players = read_totals(store).timeline.too_late_until, {}
+    timeline, players = read_totals(store).timeline, {}
     for _, player in all_players(store):
-        fold(player, until, store.rules)
+        fold(player, timeline.too_late_until, store.rules, timeline.outages())
         players[player.id] = player
     return players
 

@@ -51,7 +51,7 @@ class Replay:
         self._events, self._timeline = events[::-1], GameTimeline(gaps=tuple(gaps))
         self._sessions = TrainingSessions(game)
         with archived(game, events) as history:
-            self._sessions.add_ended_in(history, [(0, NEVER)])
+            self._sessions.add_ended_in(history, [(0, NEVER)], self._timeline.outages())
 
     def until(self, time):
         while self.clock + DAY <= time:

@@ -1,1 +1,1 @@
-"""Finds gaps in the feed, from how many players there were in each hour."""
+"""Finds shortfalls and gaps in the feed, by comparing the returns that came with those that were expected."""

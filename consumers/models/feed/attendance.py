@@ -1,71 +1,123 @@
-"""How many players were there in each hour, which is the evidence that the feed works.
+"""Who played when, which is the evidence that the feed works.
 
-Hours and days count from 1970, in UTC.
+A *return* is play by someone who played on one of the seven days before. Hours count from 1970 in UTC, and days are
+those of the game's time zone.
 """
 
-from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from consumers.models.arrays import Bools, Floats, Ints
+from consumers.players.days import day_of, day_start
 from consumers.players.timeline import WHOLE_GAME
+from schemas.times import HOUR
 
 Audience = tuple[int, str]
 """A segment's place in the definition, and one of its values."""
 EVERYONE: Audience = WHOLE_GAME, ""
 
-PRESENT, ARRIVED, MOVED = range(3)
-"""The rows of a day's counts: the players in each hour, those of them who were in no earlier hour of that day, and the
-players who had this value and were seen with another."""
-_LARGE_SHARE = 0.05
+WEEK = 7
+LARGE_SHARE = 0.05
+"""A segment's value is watched if it has this share of the play."""
 
 
-class DayAttendance:
-    """One day's counts, as an array of shape (3, 24) for each audience, and the time of the last play in each hour."""
+class Counts(NamedTuple):
+    """The play of one audience. A return counts for the value that the player had before it, so an update loses none."""
 
-    def __init__(self, counts: dict[Audience, NDArray[np.int64]], last_play: list[int]) -> None:
-        self.counts, self.last_play = counts, last_play
-        sizes = {audience: table[PRESENT].sum() for audience, table in counts.items()}
-        least = max(_LARGE_SHARE * sizes.pop(EVERYONE, 0), 1)
-        self.large_values = {audience for audience, size in sizes.items() if size >= least}
+    hours: Ints
+    """Rows of an hour, its players, those who are returning, those who are first seen that day, and its last play."""
+    days: Ints
+    """Rows of a day, a habit, a number of days away, and how many of the day's players had both.
 
-
-class PlayedHour(NamedTuple):
-    hour: int
-    present: int
-    arrived: int
+    A habit is the number of days played in the week that ends with this day. A player who is not back within a week
+    counts as away for eight days.
+    """
 
 
-class Attendance:
-    """Of one audience."""
+Attendance = Mapping[Audience, Counts]
 
-    def __init__(self, days: Mapping[int, DayAttendance], audience: Audience) -> None:
-        self._counts = {day: each.counts[audience] for day, each in days.items() if audience in each.counts}
-        self._days = sorted(self._counts)
 
-    def table(self, first_day: int, days: int, row: int = PRESENT) -> NDArray[np.float64]:
-        table = np.zeros((days, 24))
-        for day in self._days_in(first_day * 24, (first_day + days) * 24):
-            table[day - first_day] = self._counts[day][row]
-        return table
+def splice(older: Attendance, newer: Attendance, first_day: int, day: int, zone: str) -> Attendance:
+    """Return the older counts from `first_day` up to `day`, followed by the newer ones."""
+    first_hour, hour = _first_hour(first_day, zone), _first_hour(day, zone)
+    spliced = {}
+    for audience, new in newer.items():
+        old = older.get(audience, new)
+        hours = old.hours[(first_hour <= old.hours[:, 0]) & (old.hours[:, 0] < hour)], new.hours[new.hours[:, 0] >= hour]
+        days = old.days[(first_day <= old.days[:, 0]) & (old.days[:, 0] < day)], new.days[new.days[:, 0] >= day]
+        spliced[audience] = Counts(np.concatenate(hours), np.concatenate(days))
+    return spliced
 
-    def total(self, start: int, end: int, row: int = PRESENT) -> int:
-        parts = (self._counts[day][row, max(start - day * 24, 0) : end - day * 24] for day in self._days_in(start, end))
-        return int(sum(part.sum() for part in parts))
 
-    def played(self, start: int, end: int) -> Iterator[PlayedHour]:
-        for day in self._days_in(start, end):
-            for hour, (present, arrived, _) in enumerate(self._counts[day].T.tolist(), day * 24):
-                if present and start <= hour < end:
-                    yield PlayedHour(hour, present, arrived)
+class Grid:
+    """Numbers the hours and the days from the day of the first play until a week after `time`."""
 
-    def last_played(self, before: int) -> int | None:
-        for day in reversed(self._days_in(0, before)):
-            if len(hours := np.flatnonzero(self._counts[day][PRESENT, : before - day * 24])):
-                return day * 24 + int(hours[-1])
-        return None
+    def __init__(self, first_hour: int, time: int, zone: str) -> None:
+        self.first_day = day_of(first_hour * HOUR, zone)
+        self.today = day_of(time // HOUR * HOUR, zone) - self.first_day
+        self.days = self.today + WEEK + 1
+        starts = np.array([_first_hour(self.first_day + day, zone) for day in range(self.days + 1)])
+        self.first_hour = int(starts[0])
+        self.starts: Ints = starts - self.first_hour
+        """The first hour of each day."""
+        self.time = time
+        self.now = time // HOUR - self.first_hour
+        """The hour that is not over yet. Arrays by hour end with it."""
+        self.day: Ints = np.repeat(np.arange(self.days), np.diff(starts))[: self.now + 1]
+        self.slot: Ints = 24 * self.day + np.minimum(np.arange(self.now + 1) - self.starts[self.day], 23)
+        """The place of each hour in a table of local days by 24 hours."""
 
-    def _days_in(self, start: int, end: int) -> list[int]:
-        return self._days[bisect_left(self._days, start // 24) : bisect_left(self._days, -(-end // 24))]
+    def instant(self, hour: int) -> int:
+        return int(self.first_hour + hour) * HOUR
+
+    def hour_from(self, instant: int) -> int:
+        """Return the first hour that begins at or after the instant, within the bounds of the arrays."""
+        return min(max(-(-instant // HOUR) - self.first_hour, 0), self.now + 1)
+
+    def covered(self, periods: Iterable[tuple[int, int]]) -> Bools:
+        """Return which hours begin in one of the periods."""
+        hours = np.zeros(self.now + 1, bool)
+        for start, end in periods:
+            hours[self.hour_from(start) : self.hour_from(end)] = True
+        return hours
+
+    def by_day(self, hourly: Floats | Bools) -> Floats:
+        return np.bincount(self.day, hourly, self.days).astype(float)
+
+    def table(self, hourly: Floats) -> Floats:
+        return np.bincount(self.slot, hourly, 24 * self.days).reshape(-1, 24).astype(float)
+
+
+class Series:
+    """One audience's counts as dense arrays.
+
+    `present`, `returning`, `arrived` and `last_play` are by hour. `waiting` and `came` have the shape (days, habit,
+    days since the last play): the players who could return on that day, and those of them who did.
+    """
+
+    def __init__(self, counts: Counts, grid: Grid) -> None:
+        self.grid = grid
+        rows = counts.hours[counts.hours[:, 0] <= grid.first_hour + grid.now]
+        hourly = np.zeros((4, grid.now + 1), np.int64)
+        hourly[:, rows[:, 0] - grid.first_hour] = rows[:, 1:].T
+        self.present: Floats = hourly[0].astype(float)
+        self.returning: Floats = hourly[1].astype(float)
+        self.arrived: Floats = hourly[2].astype(float)
+        self.last_play: Ints = hourly[3]
+        self.players = grid.by_day(self.arrived)
+
+        day, habit, away, players = counts.days.T
+        known = (grid.first_day <= day) & (day <= grid.first_day + grid.today)
+        played = np.zeros((grid.days, WEEK, WEEK + 1))
+        played[day[known] - grid.first_day, habit[known] - 1, away[known] - 1] = players[known]
+        still_away = played[:, :, ::-1].cumsum(2)[:, :, ::-1]
+        self.waiting, self.came = np.zeros((2, grid.days, WEEK, WEEK))
+        for since in range(1, WEEK + 1):
+            self.waiting[since:, :, since - 1] = still_away[:-since, :, since - 1]
+            self.came[since:, :, since - 1] = played[:-since, :, since - 1]
+
+
+def _first_hour(day: int, zone: str) -> int:
+    return -(-day_start(day, zone) // HOUR)

@@ -1,80 +1,123 @@
-"""How many players to expect in an hour: a level, times a factor for the hour of day and one for the weekday."""
+"""How many returns to expect, given who is active.
 
-from collections.abc import Iterable
-from typing import NamedTuple
+Each player who was seen in the last week belongs to a class: the number of days that they played in a week, and the
+number of days since. For day d and class c,
+
+    expected(d) = weekday(d) · level(d) · Σ waiting(d, c) · rate(d, c)
+
+`rate` is the share of the class that came back on a day, over the last eight weeks. `weekday` is what this weekday had
+against those rates, and `level` is what the last week had against all that, if it is below 1. The day's total is spread
+over its hours as on the same weekday before. Only earlier days enter, so nothing is expected for the first week.
+
+New players are in no class, and a launch's players leave the classes as they go. So neither installs that stop nor a
+launch that ends is missing play.
+"""
+
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.lib.stride_tricks import sliding_window_view
 
-from consumers.models.feed.attendance import Attendance
+from consumers.models.arrays import Bools, Floats
+from consumers.models.feed.attendance import WEEK, Series
 
-WEEK = 168
-REMEMBERED_WEEKS = 8
-_LEVEL_HOURS = 48, WEEK, 4 * WEEK
-
-Hours = tuple[int, int]
-"""From the first, up to but not including the second."""
-
-
-class Expectation(NamedTuple):
-    cumulative: list[float]
-    """Over the hours of a week that begins as 1970 did."""
-    dispersion: float
-
-    def between(self, start: int, end: int) -> float:
-        sums = self.cumulative
-        return (end // WEEK - start // WEEK) * sums[WEEK] + sums[end % WEEK] - sums[start % WEEK]
+REMEMBERED_DAYS = 8 * WEEK
+REGULAR_HABIT = 3
+"""A regular played on at least this many days of a week."""
+_SURGE = 2
+"""One-day players count up to this multiple of their usual number, since a surge of installs may never come back."""
+_SHAPE_PRIOR = 10
+"""The weight, in player-hours, of all days' shape in that of one weekday."""
+_ONE_SIGMA_BELOW = 0.16
 
 
-def expect(attendance: Attendance, day: int, unseen: Iterable[Hours]) -> Expectation | None:
-    """From the eight weeks before the day, without the hours that are `unseen`. None with under a week of them."""
-    first_day = day - 7 * REMEMBERED_WEEKS
-    observed = attendance.table(first_day, 7 * REMEMBERED_WEEKS).ravel()
-    usable = np.ones(observed.size, bool)
-    for start, end in unseen:
-        usable[max(start - first_day * 24, 0) : max(end - first_day * 24, 0)] = False
-    observed *= usable
-    usable &= observed.cumsum() > 0
-    if usable.sum() < WEEK:
-        return None
+class Expectation:
+    """What was expected of an audience. Nothing is learned from `unseen` hours, or from the week after them."""
 
-    shape = _weekly_shape(observed.reshape(-1, 7, 24).sum(0), usable.reshape(-1, 7, 24).sum(0))
-    fitted = np.tile(shape, REMEMBERED_WEEKS) * usable
-    seen, foreseen = observed[usable], fitted[usable]
-    # The lowest level, so that the end of a spike is no shortfall.
-    level = min((seen[-hours:].sum() + 1) / (foreseen[-hours:].sum() + 1) for hours in _LEVEL_HOURS)
-    by_day = (level * shape).reshape(7, 24)
-    by_day *= np.minimum(2 * _precedent(observed, usable) / by_day.sum(1), 1)[:, None]
-    cumulative = np.roll(by_day.ravel(), first_day * 24 % WEEK).cumsum()
-    return Expectation([0.0, *cumulative.tolist()], _dispersion(observed, fitted))
+    def __init__(self, series: Series, unseen: Bools) -> None:
+        self._series, grid = series, series.grid
+        self._usable = (trailing(grid.by_day(unseen), WEEK + 1, lag=0) == 0) & (np.arange(grid.days) < grid.today)
+
+        play = grid.table(series.present) * self._usable[:, None]
+        totals = play.sum(1, keepdims=True)
+        # Each day has an equal say in the shape, or a launch day would dictate it.
+        shares, evidence = play / np.maximum(totals, 1), _weeks_before(totals)
+        weekday_shape = _normalised(_weeks_before(shares))
+        self.shape = _normalised(evidence * weekday_shape + _SHAPE_PRIOR * _normalised(trailing(shares)))
+        """(days, 24): each hour's share of its day."""
+        self.usual: Floats = self.shape * evidence / np.maximum(_weeks_before(self._usable * 1.0), 1)[:, None]
+        """(days, 24): the mean play of that hour of the week, by new and returning players."""
+
+        self.daily_returns = self._expected(grid.by_day(series.returning), first_habit=1)
+        """In player-hours."""
+        table = self.shape * self.daily_returns[:, None]
+        self.returns: Floats = table.ravel()[grid.slot]
+        """The same by hour."""
+        quarters = (each.reshape(-1, 4, 6).sum(2) for each in (grid.table(series.returning), table))
+        self.dispersion: Floats = self._dispersion(*quarters)[grid.day]
+        """By hour: the variance of returns, as a multiple of a Poisson count's."""
+
+    @cached_property
+    def regulars(self) -> tuple[Floats, Floats, Floats]:
+        """By day: the regulars who came back, the number expected, and the dispersion."""
+        came = self._series.came[:, REGULAR_HABIT - 1 :].sum((1, 2))
+        expected = self._expected(came, REGULAR_HABIT)
+        return came, expected, self._dispersion(came[:, None], expected[:, None])
+
+    def _expected(self, outcome: Floats, first_habit: int) -> Floats:
+        usable, classes = self._usable, np.s_[:, first_habit - 1 :]
+        waiting, came = self._series.waiting[classes].copy(), self._series.came[classes] * usable[:, None, None]
+        waited = waiting * usable[:, None, None]
+        exposure = trailing(waited)
+        rates = trailing(came) / (exposure + 1)
+        if first_habit == 1:
+            days = trailing(waited[:, 0] > 0)
+            waiting[:, 0] = np.minimum(waiting[:, 0], _SURGE * exposure[:, 0] / np.maximum(days, 1))
+        weekday = _weeks_before(outcome * usable) / ((rates * _weeks_before(waited)).sum((1, 2)) + 1)
+        expected = (rates * waiting).sum((1, 2)) * weekday
+        # The last two days are left out, so that the start of an outage does not excuse the rest of it.
+        seen, foreseen = (trailing(each * (usable & (expected > 0)), WEEK, lag=3) + 5 for each in (outcome, expected))
+        return np.asarray(expected * np.minimum(seen / foreseen, 1))
+
+    def _dispersion(self, observed: Floats, expected: Floats) -> Floats:
+        """Measure by day how far counts have fallen below their expectation. A quantile ignores past outages."""
+        counted = (expected >= 1) & self._usable[:, None]
+        residuals = np.where(counted, (observed - expected) / np.sqrt(np.maximum(expected, 1)), np.inf)
+        days, width = len(residuals), 4 * WEEK
+        padded = np.pad(residuals, ((width + 2, 0), (0, 0)), constant_values=np.inf)
+        windows = np.sort(sliding_window_view(padded, width, axis=0)[:days].reshape(days, -1))
+        low = windows[np.arange(days), (_ONE_SIGMA_BELOW * np.isfinite(windows).sum(1)).astype(int)]
+        return np.asarray(np.minimum(low, -1) ** 2)
 
 
-def _weekly_shape(observed: NDArray[np.float64], weeks: NDArray[np.int64]) -> NDArray[np.float64]:
-    """Both are by weekday and hour: the players, and the number of weeks in which they were counted."""
-    mean = observed.sum() / weeks.sum()
-    by_hour = mean * (observed.sum(0) + 1) / (mean * weeks.sum(0) + 1)
-    shape = np.outer((observed.sum(1) + 1) / (weeks @ by_hour + 1), by_hour)
-    # A weekend that begins at noon in UTC, or a weekly maintenance, fits no product of two factors.
-    shape *= np.minimum(2 * (observed + 1) / (weeks * shape + 1), 1)
-    return shape.ravel()
+def trailing(daily: Floats | Bools, days: int = REMEMBERED_DAYS, lag: int = 1) -> Floats:
+    """Return, for each day, the sum over so many days that end `lag` days before it."""
+    sums = np.concatenate([np.zeros((days + lag, *daily.shape[1:])), daily.cumsum(0)])
+    return np.asarray(sums[days : days + len(daily)] - sums[: len(daily)])
 
 
-def _precedent(observed: NDArray[np.float64], usable: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """By weekday: the play of the last two days or, if more, what that weekday had in both of its last two weeks.
-
-    A launch that fades within a week looks like a weekly habit, until it fails to repeat.
-    """
-    seen = observed[usable]
-    trend = min((seen[-WEEK:].sum() + 1) / (seen[-2 * WEEK : -WEEK].sum() + 1), 1)
-    totals, whole = observed.reshape(-1, 7, 24).sum(2).T, usable.reshape(-1, 7, 24).sum(2).T == 24
-    repeated = np.array([np.append([0, 0], days[kept])[-2:].min() for days, kept in zip(totals, whole, strict=True)])
-    return np.asarray(np.maximum(trend * repeated, seen[-48:].sum() / 2) + 1, np.float64)
+def cusum(steps: Floats) -> Floats:
+    """Return Page's cumulative sum, S = max(0, S + step), before the first step and after each one."""
+    sums = np.append(0, steps.cumsum())
+    return np.asarray(sums - np.minimum.accumulate(sums))
 
 
-def _dispersion(observed: NDArray[np.float64], fitted: NDArray[np.float64]) -> float:
-    """Pearson's, of six-hour sums about their own week's level."""
-    sums, shares = (each.reshape(REMEMBERED_WEEKS, -1, 6).sum(2) for each in (observed, fitted))
-    expected = shares * (sums.sum(1) / np.maximum(shares.sum(1), 1e-9))[:, None]
-    counted = expected > 0
-    squares = (sums - expected)[counted] ** 2 / expected[counted]
-    return max(float(squares.sum() / max(counted.sum() - counted.any(1).sum(), 1)), 1.0)
+def last_zero(sums: Floats, until: int) -> int:
+    """Return where the excursion began that a cumulative sum is on at `until`."""
+    return int(np.flatnonzero(sums[: until + 1] == 0)[-1])
+
+
+def least_of_neighbours(hourly: Floats) -> Floats:
+    """Return what is sure to be due in each hour even if daylight saving moves the players' day by an hour."""
+    return np.asarray(sliding_window_view(np.pad(hourly, 1, "edge"), 3).min(1))
+
+
+def _weeks_before(daily: Floats) -> Floats:
+    sums = np.zeros_like(daily)
+    for shift in range(WEEK, min(REMEMBERED_DAYS + 1, len(daily)), WEEK):
+        sums[shift:] += daily[:-shift]
+    return sums
+
+
+def _normalised(table: Floats) -> Floats:
+    return np.asarray(table / np.maximum(table.sum(1, keepdims=True), 1e-9))

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from consumers.models.arrays import Bools, Ints
 from consumers.models.ranking import RankedRows, blank_rows, is_listed, risks_of, rows_of, short_digests, silences
 from consumers.models.selection import CHUNK
+from consumers.players.player import Outages
 from consumers.players.timeline import WHOLE_GAME, GameTimeline
 from consumers.runtime.wall_clock import now
 from consumers.store.changed import take_changed
@@ -75,6 +76,9 @@ class ShardRanking:
         self.stored: bytes = store.server.call("GET", self._keys.ranking) or b""
         self._header = decode_header(self.stored) if self.stored else ShardHeader(RowLog.new(0), RowLog.new(0))
         self.scoring: Scoring | None = None
+        scored = store.server.call("GET", self._keys.scoring)
+        self._outages = msgspec.msgpack.decode(scored, type=Scoring).timeline.outages() if scored else ()
+        """Those that the stored rows leave out."""
         self._commands: list[Command] = []
         self._sums = RunningSums(store, 0)
         self._index(LogCopy(store, shard, self._header.recent.id))
@@ -84,7 +88,9 @@ class ShardRanking:
         """Gives how many players were read, and whether they were all who had changed. Raises Conflict."""
         digests, packed_state, whole = take_changed(self._store.server, self._keys)
         state = msgspec.msgpack.decode(packed_state, type=ShardState) if packed_state else ShardState(0)
-        header, rows = self._header, self._differing(self._read(digests))
+        rereading = list(dict.fromkeys([*digests, *self._outdated(scoring.timeline.outages())]))
+        self._outages = scoring.timeline.outages()
+        header, rows = self._header, self._differing(self._read(rereading))
         purging = state.erasures != header.erasures and abs(now() - header.purged) > _PURGE_EVERY
         # A gap that is found late, or a clock that is set back, can make a churned player active again.
         reviving = bool(header.archive.rows) and not self._surely_churned(header.archived_until, scoring.timeline)
@@ -106,6 +112,13 @@ class ShardRanking:
         self.stored = stored
         return len(digests), whole
 
+    def _outdated(self, outages: Outages) -> list[bytes]:
+        """Return the players who have played since the start of an outage that is new, has moved or is withdrawn."""
+        if outages == self._outages:
+            return []
+        since = min(start for start, _ in set(outages) ^ set(self._outages))
+        return list(self._rows["player"][self._latest & (self._rows["end"] > since)].tolist())
+
     def _read(self, digests: Sequence[bytes]) -> RankedRows:
         """A blank row for one who is in no list."""
         rules, parts, unlisted = self._store.rules, [], []
@@ -116,7 +129,7 @@ class ShardRanking:
                     listed.append((place, player))
                 else:
                     unlisted.append(place)
-            parts.append(rows_of(listed, rules))
+            parts.append(rows_of(listed, rules, self._outages))
         return np.concatenate([*parts, blank_rows(unlisted, len(rules.segments))])
 
     def _differing(self, rows: RankedRows) -> RankedRows:
