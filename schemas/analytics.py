@@ -3,6 +3,8 @@
 from datetime import date
 from typing import Literal
 
+from pydantic import Field
+
 from schemas.parts import Part
 from schemas.times import Time
 
@@ -33,6 +35,10 @@ class ActivityDay(Part):
     """The day is over."""
     gap: bool
     """A gap in the feed touches the day, so its counts may be too low."""
+    gaps: list[str] = Field(default_factory=list)
+    """The columns that a gap touches. `new` is among them just after one, since those who began in it look new then."""
+    silent: bool = False
+    """Hardly anybody played, though many did on the days around. It is no gap, but retention on it says nothing."""
 
 
 class Activity(Counted):
@@ -51,7 +57,7 @@ class Cohort(Part):
     d14: int | None
     d30: int | None
     gaps: list[str]
-    """The columns that a gap in the feed touches."""
+    """The columns that a gap in the feed touches, or whose day is `silent`."""
 
 
 class Cohorts(Counted):
@@ -124,7 +130,7 @@ class ValueAtRisk(Part):
 
 
 class Alarm(Part):
-    """Fewer sessions were followed by another within 24 hours than the risk model expected."""
+    """Fewer sessions were followed by another within 24 hours than expected, or many regulars stopped together."""
 
     since: Time
     """The start of the first day of the fall."""

@@ -1,7 +1,9 @@
-"""Gaps in the feed: what the operator says of them in game.toml, and how they are reported."""
+"""Gaps and shortfalls in the feed: what the operator says of them in game.toml, and how they are reported."""
 
-from datetime import date, datetime
+from contextlib import suppress
+from datetime import date, datetime, time
 from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo
 
 from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
@@ -12,10 +14,22 @@ from schemas.times import Time, format_time, parse_time
 
 
 def _instant(written: object) -> int:
-    """A date is its midnight, and a time with no zone is UTC."""
+    """A time with no zone is UTC. `with_local_dates` has made a time of each date."""
     if not isinstance(written, str | date | datetime):
         raise ValueError(f"{written!r} is not a time; write one such as 2026-03-01T12:00:00Z")
     return parse_time(str(written))
+
+
+def with_local_dates(written: object, zone: str) -> object:
+    """Return the table `[feed]` as it was written, with each date replaced by its midnight in the game's time zone."""
+    if isinstance(written, dict):
+        return {key: value if key == "segment" else with_local_dates(value, zone) for key, value in written.items()}
+    if isinstance(written, list):
+        return [with_local_dates(each, zone) for each in written]
+    if isinstance(written, str | date):
+        with suppress(ValueError):
+            return datetime.combine(date.fromisoformat(str(written).strip()), time(), ZoneInfo(zone))
+    return written
 
 
 _Instant = Annotated[int, BeforeValidator(_instant), PlainSerializer(format_time, return_type=str)]
@@ -41,7 +55,7 @@ class DeclaredGap(FeedPeriod):
 class FeedSettings(Table):
     gaps: tuple[DeclaredGap, ...] = Field((), max_length=limits.GAPS)
     trust: tuple[FeedPeriod, ...] = Field((), max_length=limits.GAPS)
-    """No gap is found in these."""
+    """No gap or shortfall is found in these."""
 
 
 class FeedGap(Part):
@@ -55,10 +69,32 @@ class FeedGap(Part):
     segment: str | None
     """Such as platform:ios, or null for the whole game."""
     expected: int
-    """This and `observed` count each player once in each hour. It is 0 with under a week of history."""
+    """The returns that were due. This and `observed` count each player once in each hour."""
     observed: int
     cause: Literal["shortfall", "silence", "declared"]
     provisional: bool
     """Late events may still shrink it or withdraw it."""
     message: str
     """What it means, and what to do."""
+
+
+class FeedShortfall(Part):
+    """Clearly less play than was expected. It holds the triggers' messages, and changes no figure."""
+
+    model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
+
+    start: Time = Field(alias="from")
+    cause: Literal["quiet", "regulars", "restart"]
+    """Few play in the last minutes, many regulars stopped together, or nobody has played since Onemore was down."""
+    expected: int
+    """This and `observed` count players. Both are 0 for a restart."""
+    observed: int
+    holds: Literal["everyone", "silent_players", "nobody"]
+    """Whose messages wait: all, only those of the players who fell silent at its start, or none since a release."""
+    message: str
+    """What it means, and what to do."""
+
+
+class FeedRelease(Part):
+    released: list[FeedShortfall]
+    """The shortfalls that were holding messages. It is empty if none was."""

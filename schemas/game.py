@@ -14,12 +14,14 @@ from pydantic import (
     StringConstraints,
     Tag,
     ValidationError,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
 from schemas import limits
 from schemas.columns import Columns
-from schemas.feed import FeedSettings
+from schemas.feed import FeedSettings, with_local_dates
 from schemas.problems import BadInput
 from schemas.table import Names, Table, Text
 from schemas.times import DAY, SECOND, Span
@@ -244,6 +246,11 @@ class Game(Table):
             if modes.won is not None:
                 features[f"win_{mode}"] = Feature(event=modes.event, where=played, share=modes.won)
         return features
+
+    @field_validator("feed", mode="before")
+    @classmethod
+    def _has_local_dates(cls, written: object, info: ValidationInfo) -> object:
+        return with_local_dates(written, info.data.get("timezone", "UTC"))
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from schemas.feed import FeedGap
+from schemas.feed import FeedGap, FeedShortfall
 from schemas.model import ModelStatus
 from schemas.parts import Part
 from schemas.times import Time
@@ -49,6 +49,8 @@ class Status(Part):
     excluded_players: int = 0
     gaps: list[FeedGap] = Field(default_factory=list)
     """Oldest first."""
+    shortfalls: list[FeedShortfall] = Field(default_factory=list)
+    """Those that hold messages, or would without a release."""
     notes: list[str] = Field(default_factory=list)
     """What looks wrong in the stored data, and what to do."""
 

@@ -64,6 +64,7 @@ def _player_days(history: "History") -> str:
         habits AS (
             SELECT player, day, hour_ends,
                 coalesce(day - lag(day) OVER in_order <= {WEEK}, false) AS is_return,
+                lag(day) OVER in_order IS NOT NULL AS is_familiar,
                 least(lead(day) OVER in_order - day, {WEEK + 1}) AS away,
                 count(*) OVER (in_order RANGE {WEEK - 1} PRECEDING) AS habit
                 {for_segments(value)}
@@ -89,13 +90,14 @@ def _counts(history: "History", credited: str, own: str, parameters: dict[str, A
     """Return the counts of each audience. The two expressions number the audience of a day's play and of its player."""
     hours = f"""
         WITH player_hours AS (
-            SELECT {credited} AS audience, is_return, unnest(hour_ends) AS last_play,
+            SELECT {credited} AS audience, is_return, is_familiar, unnest(hour_ends) AS last_play,
                 generate_subscripts(hour_ends, 1) AS nth
             FROM player_days WHERE audience IS NOT NULL
         )
         SELECT audience, last_play // {HOUR} AS hour, count(*) FILTER (nth <= {_MOST_HOURS_A_DAY}) AS present,
             count(*) FILTER (nth <= {_MOST_HOURS_A_DAY} AND is_return) AS returned,
-            count(*) FILTER (nth = 1) AS arrived, max(last_play) AS latest
+            count(*) FILTER (nth = 1) AS arrived,
+            count(*) FILTER (nth <= {_MOST_HOURS_A_DAY} AND is_familiar) AS familiar, max(last_play) AS latest
         FROM player_hours GROUP BY audience, hour ORDER BY hour"""
     days = f"""
         SELECT {own} AS audience, day, habit, away, count(*) AS players

@@ -6,6 +6,7 @@ state, so late events, links and erasures show in the next answer.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from operator import add
 from typing import Any, Literal
@@ -17,7 +18,7 @@ from consumers.history.choice import EVERYONE, ChosenPlayers, PlayerChoice, choo
 from consumers.history.columns import STREAMED
 from consumers.history.views import session_starts_sql
 from consumers.models.analytics.activity import RETENTION_DAYS, CohortCounts, DayCounts, activity_days, cohorts
-from consumers.models.analytics.calendar import MONTH, WEEK, Calendar, as_date, churned_by, gap_days
+from consumers.models.analytics.calendar import MONTH, WEEK, Calendar, as_date, churned_by, gap_days, silent_days
 from consumers.models.analytics.funnel import StepCounts, funnel_steps
 from consumers.models.analytics.groups import Group, GroupCohort, compare_groups, size
 from consumers.players.days import day_of
@@ -62,13 +63,15 @@ class Counts:
 
     def activity(self) -> Activity:
         counts = count_days(self._history, self._chosen)
-        days = activity_days(counts, self._calendar, has_value=bool(self._game.value))
+        days = activity_days(counts, self._with_silent_days, has_value=bool(self._game.value))
         return Activity(**self._heading(), days=days)
 
     def cohorts(self, by: Literal["day", "week"] = "day") -> Cohorts:
         counts = self._cohort_counts
         first = as_date(min(counts)) if counts else None
-        return Cohorts(**self._heading(), by=by, history_from=first, cohorts=cohorts(counts, self._calendar, by))
+        return Cohorts(
+            **self._heading(), by=by, history_from=first, cohorts=cohorts(counts, self._with_silent_days, by)
+        )
 
     def funnel(self) -> Funnel | Missing:
         if not (progress := self._game.progress):
@@ -111,6 +114,12 @@ class Counts:
                 f"definition's compare ({', '.join(game.compare)})."
             )
         return GroupComparisons(**self._heading(), comparisons=comparisons, groups=summaries)
+
+    @cached_property
+    def _with_silent_days(self) -> Calendar:
+        """The calendar with the whole game's silent days, whichever players are chosen."""
+        visits = self._history.db.execute("SELECT day, count(*) FROM parts GROUP BY day").fetchall()
+        return replace(self._calendar, silent=silent_days(dict(visits)))
 
     @cached_property
     def _chosen(self) -> ChosenPlayers:

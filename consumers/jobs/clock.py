@@ -7,16 +7,15 @@ its time has been applied. It carries the gaps and shortfalls in the feed, so th
 import time
 from collections.abc import Callable
 
-from consumers.archive import Damaged
 from consumers.history.attendance import latest_plays, read_attendance, usual_delay
 from consumers.jobs.system import System
 from consumers.log import OffsetRange
 from consumers.models.feed.attendance import Attendance, splice
 from consumers.models.feed.expectation import REMEMBERED_DAYS
-from consumers.models.feed.shortfalls import DOWNTIME, STRANDED_FOR, LastMinutes
+from consumers.models.feed.shortfalls import STRANDED_FOR, LastMinutes
 from consumers.models.feed.survey import Survey
 from consumers.players.days import day_of
-from consumers.players.timeline import Gap, Shortfall
+from consumers.players.timeline import DOWNTIME, Gap, Shortfall
 from consumers.runtime.wall_clock import now
 from consumers.store.namespace import Store
 from consumers.store.totals import Totals, read_totals

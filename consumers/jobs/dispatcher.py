@@ -53,7 +53,8 @@ class DispatcherProcess:
 def dispatch(system: System, destinations: DestinationSettings, stopping: threading.Event) -> None:
     """A lease picks one dispatcher. While two believe that they hold it, a message may be sent twice."""
     namespace, names = system.namespace, list(destinations.addresses)
-    gate, lease = Gate(namespace, lambda: system.archive), Lease(namespace.server, namespace.keys, "dispatcher")
+    gate = Gate(namespace, lambda: system.archive, started=now())
+    lease = Lease(namespace.server, namespace.keys, "dispatcher")
     leading = False
 
     def watch_log() -> bool:

@@ -5,7 +5,7 @@ times of the watermark: each day over history, and each hour when live. So no ro
 often the trainer runs.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable
 from contextlib import closing
 
 from consumers.history import History
@@ -20,7 +20,6 @@ from consumers.players.timeline import GameTimeline, learning_period, step_at
 from consumers.runtime.loops import note_progress
 from consumers.runtime.wall_clock import now
 from schemas.game import Game
-from schemas.times import DAY
 
 OnProgress = Callable[[int, int], None]
 """It is told how much work is done, and how much there is."""

@@ -91,7 +91,7 @@ class SnapshotDraft:
             progress=counts.funnel(),
             comparisons=Counts(history, timeline, EVERYONE, self._since).comparisons(),
             gaps=report_gaps(timeline, game),
-            alarms=describe_alarms(learned.watch, game).alarms,
+            alarms=describe_alarms(learned.watch, learned.timeline, game).alarms,
             value=value,
             **self._features.result()._asdict(),
             **self._network_studies()._asdict(),

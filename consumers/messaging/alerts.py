@@ -1,4 +1,4 @@
-"""Queues one message for each retention alarm and each gap in the feed."""
+"""Queues one message for each retention alarm, and each gap and shortfall in the feed."""
 
 import hashlib
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from consumers.messaging.gate import FeedState, Gate
 from consumers.messaging.ledger import Change, open_ledger
-from consumers.models.feed.report import report_gaps
+from consumers.models.feed.report import report_gaps, report_shortfalls
 from consumers.store.alarms import read_alarm_status
 from consumers.store.outbox import ALARMS, Announcement, QueuedMessage, read_announced
 from schemas.times import DAY, HOUR, parse_time
@@ -30,7 +30,7 @@ def _news(feed: FeedState) -> Change | None:
     store = feed.store
     announced, messages = read_announced(store), []
     before = announced.copy()
-    for found, data in (*_alarms(feed), *_gaps(feed)):
+    for found, data in (*_alarms(feed), *_gaps(feed), *_shortfalls(feed)):
         at = next((at for at, each in enumerate(announced) if found.overlaps(each)), None)
         if at is None:
             announced.append(found)
@@ -61,3 +61,13 @@ def _gaps(feed: FeedState) -> Iterator[tuple[Announcement, dict[str, Any]]]:
         if gap.cause != "declared" and gap.end > min(feed.now - DAY, timeline.clock):
             found = Announcement("feed.gap", report.segment, gap.start, min(gap.end - 1, timeline.clock))
             yield found, report.model_dump()
+
+
+def _shortfalls(feed: FeedState) -> Iterator[tuple[Announcement, dict[str, Any]]]:
+    """Yield those that hold all messages."""
+    clock = feed.totals.timeline.clock
+    for shortfall, report in zip(
+        feed.shortfalls, report_shortfalls(feed.shortfalls, feed.shortfalls, clock), strict=True
+    ):
+        if report.holds == "everyone":
+            yield Announcement("feed.shortfall", None, shortfall.start, clock), report.model_dump()

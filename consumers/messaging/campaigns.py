@@ -154,7 +154,7 @@ def _candidates(store: Store, ranking: Ranking | None, plan: CampaignPlan) -> _A
     places = [key_of(store, each) for each in dict.fromkeys(map(str, plan.player_ids))]
     found = [each for at in range(0, len(places), CHUNK) for each in read_accounts(store, places[at : at + CHUNK])]
     players = dict(filter(None, found))
-    rows = rows_of(players.items(), rules)
+    rows = rows_of(players.items(), rules, scoring.timeline.outages())
     playing = np.array([is_listed(each, rules) for each in players.values()], bool)
     rows[playing] = scored(rows[playing], scoring.model, scoring.timeline, plan.horizon or rules.churn_after)
     wanted = matching(rows, store.game, plan)

@@ -4,8 +4,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from consumers.log import OffsetRange
+from consumers.messaging.holds import unreleased
 from consumers.messaging.ledger import is_restored
+from consumers.models.feed.report import report_shortfalls
 from consumers.players.player import Player
+from consumers.players.timeline import DOWNTIME, Shortfall
 from consumers.runtime.wall_clock import now
 from consumers.store.lease import is_rebuilding
 from consumers.store.namespace import Namespace, Store
@@ -37,19 +40,28 @@ class FeedState(NamedTuple):
     """In addition, Redis and the archive have all that the log has, and nothing is rewriting them."""
     hold: str | None
     """Why nobody may enter or be sent a message."""
+    shortfalls: list[Shortfall]
+    """Those that no operator has released."""
 
     def is_stale(self, player: Player) -> bool:
-        """Say whether an open gap covers the player."""
-        timeline = self.totals.timeline
-        return timeline.clock_of(player) < timeline.clock
+        """Say whether an open gap covers the player, or they fell silent at the start of a shortfall."""
+        timeline, churn_after = self.totals.timeline, self.store.game.churn_after
+        stranded = any(each.strands(player, churn_after) for each in self.shortfalls)
+        return stranded or timeline.clock_of(player) < timeline.clock
 
 
 class Gate:
-    """It is safe to share between threads. `archive` gives the store's archive, or raises Unavailable."""
+    """It is safe to share between threads. `archive` gives the store's archive, or raises Unavailable.
 
-    def __init__(self, namespace: Namespace, archive: Callable[[], "Archive"], wall: Callable[[], int] = now) -> None:
+    After downtime, the gate stays closed until the feed has been judged at about the time when this process `started`.
+    """
+
+    def __init__(
+        self, namespace: Namespace, archive: Callable[[], "Archive"], wall: Callable[[], int] = now, started: int = 0
+    ) -> None:
         self.namespace, self.archive, self.wall = namespace, archive, wall
         self._ends: list[LogEnd] = []
+        self._started = started
 
     def note(self, end: LogEnd) -> None:
         """Unless it is told the log's end every second or so, the gate closes."""
@@ -64,7 +76,16 @@ class Gate:
         totals = read_totals(store, {*(for_workers or ()), *(for_archiver or ())})
         unrestored = self._unrestored(store)
         behind = unrestored or _behind(store, totals, for_workers, for_archiver)
-        return FeedState(store, totals, moment, not unrestored, not behind, behind or _unseen(store, totals, moment))
+        shortfalls = unreleased(store, totals.timeline)
+        hold = behind or _unseen(store, totals, moment) or self._short_of_play(totals, shortfalls)
+        return FeedState(store, totals, moment, not unrestored, not behind, hold, shortfalls)
+
+    def _short_of_play(self, totals: Totals, shortfalls: list[Shortfall]) -> str | None:
+        clock = totals.timeline.clock
+        if clock < self._started - DOWNTIME:
+            return "The feed has not been judged since Onemore started. Check the trainer's log if this lasts."
+        reports = report_shortfalls(shortfalls, shortfalls, clock)
+        return next((each.message for each in reports if each.holds == "everyone"), None)
 
     def _end_after(self, time: int) -> dict[int, OffsetRange] | None:
         return next((each.offsets for each in self._ends if each.time > time), None)

@@ -76,7 +76,7 @@ def _entries_a_day(store: Store, ranking: Ranking, rules: TriggerRules) -> float
             if player and session.end > ranking.as_of - churn_after:
                 moments.append((place, replace(player, open=player.open[: at + 1], last_seen=session.end)))
                 waits.append(player.open[at + 1].first - session.end if at + 1 < len(player.open) else np.inf)
-    rows = rows_of(moments, store.rules)
+    rows = rows_of(moments, store.rules, ranking.timeline.outages())
     crossings, chances = _crossings(store, ranking, rules, rows, np.array(waits))
 
     rest, free_from = max(rules.cooldown, rules.window), dict[bytes, float]()

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from consumers.archive import Removal
 from consumers.archive.engine import Connection, load, scalar
+from consumers.history.days import day_sql
 from consumers.players.days import day_of
 from schemas.times import DAY, MINUTE
 
@@ -32,7 +33,7 @@ _MINOR_UNITS = (100, 1_000_000)
 _OLD_ROWS = """
     CREATE OR REPLACE TEMP VIEW old_rows AS
     SELECT coalesce(player_id, guest_id) AS sender, epoch_us(time) AS time, name, id, properties
-    FROM events WHERE source = 'import-1.x' AND type IN ('event', 'session') AND id IS NOT NULL"""
+    FROM events WHERE {old} AND type IN ('event', 'session') AND id IS NOT NULL"""
 
 # One row for each old row that a new one is a copy of, by the rule for duplicates.
 _SAME_IDS = f"""
@@ -58,7 +59,7 @@ _UNPAIRED = f"""
     UNION ALL FROM new
     ORDER BY sender, properties, id"""
 
-_IS_REPLACED = """source = 'import-1.x' AND EXISTS (
+_IS_REPLACED = """source <> 'live' AND EXISTS (
     FROM replaced
     WHERE old_sender = coalesce(player_id, guest_id) AND old_time = epoch_us(time) AND old_name = name AND old_id = id
 )"""
@@ -80,10 +81,15 @@ def replaced_rows(db: Connection, new_rows: str, exports: Sequence[int], zone: s
     `db` has the archive's view `events`. The view `new_rows` has a sender, a time in microseconds, a name, an id,
     properties and the number of a file. `exports` are the numbers of the files that are vendors' exports.
     """
-    db.execute(_OLD_ROWS)
+    db.execute(f"CREATE OR REPLACE TEMP VIEW new_rows AS FROM {new_rows} WHERE name IS NOT NULL")
+    old = "source = 'import-1.x'"
+    if zone != "UTC" and _files_of_bare_dates(db, zone):
+        # These dates may have been imported before the game was given its time zone.
+        local_day = day_sql("epoch_us(time) - 1", zone), day_sql("epoch_us(time)", zone)
+        old = f"({old} OR source = 'import' AND epoch_us(time) % {DAY} = 0 AND {' = '.join(local_day)})"
+    db.execute(_OLD_ROWS.format(old=old))
     if not scalar(db, "SELECT count(*) FROM (FROM old_rows LIMIT 1)"):
         return None
-    db.execute(f"CREATE OR REPLACE TEMP VIEW new_rows AS FROM {new_rows} WHERE name IS NOT NULL")
     db.execute(_SAME_IDS)
     dated = _files_of_bare_dates(db, zone)
     db.execute(f"CREATE OR REPLACE TEMP TABLE unpaired AS {_UNPAIRED}")

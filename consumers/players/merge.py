@@ -65,7 +65,9 @@ def _joined(sessions: list[Session], rules: Rules) -> list[Session]:
 def _merge_pasts(merged: Player, first: Player, second: Player, rules: Rules, outages: Outages) -> None:
     """The second's folded sessions are numbered after the first's."""
     before = first.past.sessions
-    merged.past = join_pasts(first.past, second.past, rules.churn_after, outages) if second.past.sessions else first.past
+    merged.past = (
+        join_pasts(first.past, second.past, rules.churn_after, outages) if second.past.sessions else first.past
+    )
     merged.activated_in = [
         own or (other and before + other) for own, other in zip(first.activated_in, second.activated_in, strict=True)
     ]

@@ -15,6 +15,8 @@ from schemas.times import DAY, HOUR, MINUTE, SECOND
 
 NEVER = 2**62
 WHOLE_GAME = -1
+DOWNTIME = 2 * MINUTE
+"""Senders retry through a shorter restart. After a longer one, messages wait until somebody plays."""
 
 _LIVE_PERIODS = (HOUR, 30 * MINUTE, 15 * MINUTE, 5 * MINUTE, MINUTE, 15 * SECOND, 5 * SECOND)
 """Each divides an hour, so that live steps include the times of the steps over history."""

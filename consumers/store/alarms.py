@@ -4,9 +4,12 @@ import msgspec
 
 from consumers.models.analytics.alarm import FEWEST_DAYS, NEW_NORMAL_DAYS, RetentionFall, RetentionWatch
 from consumers.models.analytics.calendar import as_date
-from consumers.players.days import day_start
+from consumers.models.feed.report import describe_shortfall
+from consumers.players.days import day_of, day_start
+from consumers.players.timeline import GameTimeline, Shortfall
 from consumers.store.namespace import Store
 from consumers.store.server import Command
+from consumers.store.totals import read_totals
 from schemas.analytics import Alarm, Alarms
 from schemas.game import Game
 from schemas.times import format_time
@@ -29,16 +32,35 @@ def read_alarms(store: Store) -> list[Alarm]:
 
 
 def read_alarm_status(store: Store) -> Alarms:
-    return describe_alarms(read_watch(store), store.game)
+    return describe_alarms(read_watch(store), read_totals(store).timeline, store.game)
 
 
-def describe_alarms(watch: RetentionWatch, game: Game) -> Alarms:
+def describe_alarms(watch: RetentionWatch, timeline: GameTimeline, game: Game) -> Alarms:
     zone = game.timezone
     needs = f"The retention alarm needs {FEWEST_DAYS} days of returns that the risk model has forecast."
+    alarms = [_describe(fall, zone) for fall in reversed(watch.falls)]
+    # A loss in one night is a single day's evidence for the watch, which can be too little.
+    for loss in timeline.shortfalls:
+        days = day_of(loss.start, zone), day_of(loss.found, zone)
+        known = any(not fall.segment and fall.since <= days[1] and days[0] <= fall.until + 1 for fall in watch.falls)
+        if loss.cause == "regulars" and loss.found <= timeline.clock and not known:
+            alarms.append(_describe_loss(loss, timeline.clock))
     return Alarms(
-        alarms=[_describe(fall, zone) for fall in reversed(watch.falls)],
+        alarms=sorted(alarms, key=lambda alarm: alarm.raised, reverse=True),
         judged_until=format_time(day_start(watch.judged + 1, zone)) if watch.armed else None,
         needs=None if watch.armed else needs,
+    )
+
+
+def _describe_loss(loss: Shortfall, clock: int) -> Alarm:
+    return Alarm(
+        since=format_time(loss.start),
+        raised=format_time(loss.found),
+        ended=format_time(loss.end) if loss.end <= clock else None,
+        segment=None,
+        observed=loss.observed,
+        expected=loss.expected,
+        message=f"{describe_shortfall(loss)} Either they have left, or their events no longer arrive.",
     )
 
 

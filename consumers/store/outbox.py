@@ -95,7 +95,7 @@ class Disposition(NamedTuple):
 
 
 class Announcement(Struct, array_like=True, frozen=True):
-    """An alarm or a gap, as it was known when its message was queued."""
+    """An alarm, a gap or a shortfall, as it was known when its message was queued, or the release of a shortfall."""
 
     type: str
     segment: str | None

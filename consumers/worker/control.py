@@ -41,7 +41,9 @@ class Tick(Struct, frozen=True):
             if not (times and gap.segment >= WHOLE_GAME and max(abs(gap.expected), abs(gap.observed)) < 2**53):
                 raise ValueError("A gap is out of range")
         for each in self.shortfalls:
-            times = all(0 <= time < YEAR_5000 for time in (each.start, each.found, 0 if each.end == NEVER else each.end))
+            times = all(
+                0 <= time < YEAR_5000 for time in (each.start, each.found, 0 if each.end == NEVER else each.end)
+            )
             if not (times and max(abs(each.expected), abs(each.observed)) < 2**53):
                 raise ValueError("A shortfall is out of range")
 

@@ -180,7 +180,7 @@ class Intake:
         elif isinstance(step, GuestMoved):
             linking.follow(account, step)
         elif isinstance(step, Handover):
-            namesakes.plain.player = linking.receive(account, step, self._rules)
+            namesakes.plain.player = linking.receive(account, step, self._rules, self._outages)
         elif isinstance(step, Relay):
             if step.traits and isinstance(traits := decode("traits", step.value), Traits):
                 namesakes.plain.player = self._describe(account, traits, account.id)

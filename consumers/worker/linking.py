@@ -22,7 +22,7 @@ from consumers.log.partitioning import ADDRESS_BYTES, address, shard_at
 from consumers.players import links
 from consumers.players.links import LinkState
 from consumers.players.merge import merge
-from consumers.players.player import Player, SentAs, pack, unpack_player
+from consumers.players.player import Outages, Player, SentAs, pack, unpack_player
 from consumers.players.rules import Rules
 from schemas.events import TWIN_PREFIX, Event, guest_twin
 from schemas.problems import Rejected
@@ -132,7 +132,7 @@ def follow(account: Player, step: GuestMoved) -> None:
         account.guests[step.guest] = LinkState.LINKED_TWIN
 
 
-def receive(account: Player, step: Handover, rules: Rules) -> Player:
+def receive(account: Player, step: Handover, rules: Rules, outages: Outages) -> Player:
     """Raises an error for a forged player, so that the worker skips the step."""
     account.guests[step.guest] = LinkState.LINKED_TWIN if step.twin else LinkState.LINKED
     if not step.player:
@@ -140,7 +140,7 @@ def receive(account: Player, step: Handover, rules: Rules) -> Player:
     guest = unpack_player(step.player)
     if _shape(guest) != _shape(account) or not _is_within_range(guest):
         raise ValueError("No worker of this store can have written this player.")
-    return merge(account, guest, rules)
+    return merge(account, guest, rules, outages)
 
 
 def _shape(player: Player) -> list[int]:

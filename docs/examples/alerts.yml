@@ -40,6 +40,13 @@ groups:
         annotations:
           summary: The clock has stopped for want of play, so answers are stale. Check whatever sends the events.
 
+      - alert: OnemoreShortfall
+        expr: max by (job) (onemore_shortfalls) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Less play arrives than was expected, so triggers hold their messages. See the shortfalls in /v1/status.
+
       - alert: OnemoreFeedGap
         expr: max by (job) (onemore_open_gaps) > 0
         for: 5m

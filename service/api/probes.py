@@ -7,6 +7,7 @@ from fastapi.responses import PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from consumers.messaging.holds import unreleased
 from consumers.runtime.loops import Loops
 from consumers.runtime.wall_clock import now
 from consumers.store.alarms import read_alarms
@@ -77,6 +78,7 @@ class _GameMetrics:
             game_state = self._states.refresh()
             learned = read_trainer_state(game_state.store)
             ringing = {alarm.segment or "all" for alarm in read_alarms(game_state.store) if not alarm.ended}
+            holding = unreleased(game_state.store, game_state.totals.timeline)
             of_triggers = trigger_metrics(game_state.store)
         except Problem:
             yield GaugeMetricFamily("onemore_up", up, 0)
@@ -92,6 +94,11 @@ class _GameMetrics:
                 "open_gaps",
                 "Gaps in the feed that are open, of the game or of a segment.",
                 len(totals.timeline.open_gaps()),
+            ),
+            (
+                "shortfalls",
+                "Shortfalls in the feed that hold all messages.",
+                sum(each.end > totals.timeline.clock for each in holding),
             ),
             ("model_version", "0 until the first model.", learned.version),
         ]

@@ -57,7 +57,7 @@ def status(
     if as_json:
         return say_json(found.model_dump_json(indent=2))
     model = found.model
-    say(*(gap.message for gap in found.gaps), *found.notes, aside=True)
+    say(*(each.message for each in found.gaps), *(each.message for each in found.shortfalls), *found.notes, aside=True)
     return say_table(
         {
             "Game": f"{found.game.name}. {found.game.description}".rstrip(". "),

@@ -77,7 +77,7 @@ def serve(
         ),
     ] = None,
     alarms_to: Annotated[
-        str | None, option("alarms-to", "Send retention alarms and gaps in the feed to this destination.", "NAME")
+        str | None, option("alarms-to", "Send retention alarms, gaps and shortfalls to this destination.", "NAME")
     ] = None,
     tls_cert: Annotated[Path | None, option("tls-cert", "Serve HTTPS, with this PEM certificate.", "FILE")] = None,
     tls_key: Annotated[Path | None, option("tls-key", "The certificate's private key.", "FILE")] = None,

@@ -266,6 +266,7 @@ class EventConverter(_ColumnConverter):
             settings,
             f"{table.name}, column {quoted(layout.time, ' and ')}",
             lambda: (time_at(record, layout.time) for record in table.records()),
+            game.timezone,
         )
         self._durations = duration_reader(table, settings, layout.duration, self._whose_and_when)
         self.is_numbered = layout.id is not None and numbers_rows(table, layout.id)

@@ -68,6 +68,7 @@ class ExportConverter:
             self._given[role] = [column for column in found if column]
         # A raw export is in UTC and has the vendor's columns alone. A warehouse's table may be neither.
         self._is_raw = vendor.is_raw(table) and not (self._given["player_id"] or self._given["time"])
+        self._zone = game.timezone
         self._times = self._new_time_reader()
         fields = {plain_key(path) for role in _FIELDS for path in getattr(vendor, role).split()}
         taken = [(name,) for name in table.columns if plain_key(name) in fields]
@@ -197,6 +198,7 @@ class ExportConverter:
             settings,
             f"{self._table.name}, its times",
             lambda: (self._written_time(ExportRow(record), record) for record in self._table.records()),
+            self._zone,
         )
 
     def _written_time(self, row: ExportRow, record: Fields) -> Any:

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, time
-from functools import lru_cache
-from itertools import repeat
+from functools import cached_property, lru_cache
+from itertools import islice, repeat
 from operator import mul
 from typing import Any, cast
 from zoneinfo import ZoneInfo
@@ -41,30 +41,38 @@ _UNSTATED = datetime(1, 1, 1)  # noqa: DTZ001
 
 
 class TimeReader:
-    """Reads the time column of one table. `column` gives all its values, should a date's order need settling."""
+    """Reads the time column of one table. `column` gives all its values, should a date's order need settling.
 
-    def __init__(self, settings: Columns, where: str, column: Callable[[], Iterable[Any]]) -> None:
+    A date without a time is the midnight of the file's own time zone or, if that is not set, of the game's.
+    """
+
+    def __init__(
+        self, settings: Columns, where: str, column: Callable[[], Iterable[Any]], game_zone: str = "UTC"
+    ) -> None:
         self.format = settings.time_format
         """The format that was set or, once a date has needed it, the order of day and month that the column shows."""
         self.zoneless = False
         self._doubtful: Counter[str] = Counter()
         self._stated_format = settings.time_format
         self._zone = ZoneInfo(settings.timezone) if settings.timezone else UTC
+        self._day_zone = ZoneInfo(settings.timezone or game_zone)
         self._where, self._column = where, column
 
     def read(self, value: Any) -> int:
         """Return the instant. Raises ValueError or OverflowError, or BadInput if day and month cannot be told apart."""
         if isinstance(value, datetime):
-            return self._instant(value)
+            return self._midnight(value) if _is_midnight(value) and self._has_only_dates else self._instant(value)
         if isinstance(value, bool) or not isinstance(value, str | int | float | date):
             raise ValueError(value)
         text = str(value).strip()
         if self.format == "excel" and re.fullmatch(r"\d{5}([.,]\d+)?", text):
             milliseconds = round((float(text.replace(",", ".")) - _EXCEL_1970) * DAY / 1000)
-            return self._instant(to_datetime(milliseconds * 1000).replace(tzinfo=None))
+            moment = to_datetime(milliseconds * 1000).replace(tzinfo=None)
+            return self._midnight(moment) if text.isdecimal() and self._has_only_dates else self._instant(moment)
         if self.format and self.format not in NAMED_TIME_FORMATS:
             try:
-                return self._instant(datetime.strptime(text, self.format))  # noqa: DTZ007
+                moment = datetime.strptime(text, self.format)  # noqa: DTZ007
+                return self._instant(moment) if re.search("%[HIXcz]", self.format) else self._midnight(moment)
             except ValueError:
                 if not _ISO.fullmatch(text):
                     raise
@@ -133,6 +141,15 @@ class TimeReader:
             )
         return notes
 
+    @cached_property
+    def _has_only_dates(self) -> bool:
+        """Whether the column begins with whole days alone. A spreadsheet stores a date as the time of its midnight."""
+        values = filter(None, islice(self._column(), _FEW_TIMES))
+        return all(_is_midnight(each) if isinstance(each, datetime) else str(each).isdecimal() for each in values)
+
+    def _midnight(self, day: date) -> int:
+        return from_datetime(datetime.combine(day, time(), self._day_zone))
+
     def _instant(self, moment: datetime, count: int = 1) -> int:
         if moment.tzinfo is None:
             self.zoneless = True
@@ -143,7 +160,8 @@ class TimeReader:
 
     def _unusual(self, text: str) -> int:
         if compact := _COMPACT.fullmatch(text):
-            return self._instant(datetime.fromisoformat(f"{compact[1]}T{compact[2] or '00'}"))
+            moment = datetime.fromisoformat(f"{compact[1]}T{compact[2] or '00'}")
+            return self._instant(moment) if compact[2] else self._midnight(moment)
         if "/DATE(" in text:
             return parse_time(text)
         if _GROUPED.fullmatch(text):
@@ -156,6 +174,8 @@ class TimeReader:
             raise ValueError(text)
         if (numbers := _EITHER_ORDER.fullmatch(parts["day"])) and self.format not in ("day-first", "month-first"):
             self.format = self._order(numbers)
+        if not (parts["minute"] or parts["utc"]):
+            return self._midnight(_day(parts["day"], self.format == "day-first"))
         zone = parts["offset"] or ("Z" if parts["utc"] else "")
         clock = _clock(f"{(parts['minute'] or '0:00').replace('.', ':')}{parts['half'] or ''} {zone}")
         minute = datetime.combine(_day(parts["day"], self.format == "day-first"), clock)
@@ -190,6 +210,10 @@ def _epochs(values: Sequence[Any]) -> list[int] | None:
     if digits not in _EPOCH_UNITS or min(numbers) < 10 ** (digits - 1):
         return None
     return list(map(mul, numbers, repeat(_EPOCH_UNITS[digits])))
+
+
+def _is_midnight(moment: datetime) -> bool:
+    return moment.tzinfo is None and moment.time() == time()
 
 
 def _tidy(text: str) -> str:

@@ -1,6 +1,7 @@
 """Answers about the game as a whole: status, the overview and the models."""
 
-from consumers.models.feed.report import report_gaps
+from consumers.messaging.holds import unreleased
+from consumers.models.feed.report import report_gaps, report_shortfalls
 from consumers.models.network.sdbn import TENURES, Network
 from consumers.models.risk.learning import FEWEST_SESSIONS
 from consumers.runtime.wall_clock import now
@@ -20,6 +21,7 @@ from service.queries.upkeep import upkeep_notes
 
 def status(game_state: GameState) -> Status:
     store, totals = game_state.store, game_state.totals
+    timeline = totals.timeline
     return Status(
         game=summarise(store.game),
         counts=totals.counts,
@@ -38,6 +40,7 @@ def status(game_state: GameState) -> Status:
         refused_links=totals.refused_links,
         excluded_players=totals.excluded,
         gaps=report_gaps(totals.timeline, store.game),
+        shortfalls=report_shortfalls(timeline.shortfalls, unreleased(store, timeline), timeline.clock),
         notes=[*upkeep_notes(store, totals, now()), *letter_case_notes(store)],
     )
 

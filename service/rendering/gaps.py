@@ -24,10 +24,11 @@ def period(gap: FeedGap) -> str:
 def sentences(gaps: Sequence[FeedGap]) -> list[str]:
     if not gaps:
         return []
-    last = gaps[-1]
+    last = max(gaps, key=lambda gap: gap.start)
     which = f"{period(last)}{f', in {last.segment} only' if last.segment else ''}"
     found = f"a gap {which}" if len(gaps) == 1 else f"{len(gaps)} gaps, the latest {which}"
     return [
         f"The feed has had {found}.",
-        "No silence in a gap counts as churn, and counts for its days may be too low.",
+        "No silence in a gap counts as churn, and counts that span one may be too low.",
+        "New players just after one may be too high.",
     ]

@@ -86,6 +86,11 @@ def retention_sentences(activity: Activity | Missing, cohorts: Cohorts | Missing
         found.append(f"{day.active:,} played on {day.day}, and {day.weekly_active:,} in the week up to it.")
         if spans_a_gap(activity, day, 7):
             found.append("A gap in the feed touches that week, so its counts may be too low.")
+    if silent := sum(day.silent for day in activity.days):
+        found.append(
+            f"Hardly anybody played on {silent:,} of {len(activity.days):,} days. They are not gaps, because they "
+            "recur each week or too few returns were due, but retention that falls on them is left out."
+        )
     for column in ("d1", "d7", "d30"):
         if (rate := latest_retention(cohorts, column)) and rate.players >= _FEWEST:
             trend = f", {trend_of(rate)}" if rate.change is not None else ""

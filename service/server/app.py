@@ -12,6 +12,7 @@ from consumers.runtime.loops import Loops
 from service.api.analytics import analytics_routes
 from service.api.campaigns import campaign_routes
 from service.api.export import export_routes
+from service.api.feed import feed_routes
 from service.api.ingest import event_schemas, ingest_routes
 from service.api.lists import list_routes
 from service.api.players import player_routes
@@ -90,6 +91,7 @@ def make_app(
             snapshot_routes(states),
             campaign_routes(states),
             trigger_routes(states, destinations),
+            feed_routes(states),
             vendor_routes(ingestor, keys),
             pages,
             file_routes(states),

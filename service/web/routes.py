@@ -50,6 +50,7 @@ ROUTES: dict[Requirement, list[str]] = {
         "DELETE /v1/triggers/{trigger_id}",
         "POST /v1/destinations/{name}/test",
         "POST /v1/destinations/{name}/enable",
+        "POST /v1/feed/release",
     ],
     # Their secret may come in the body or the address: a key or a link to sign in, or a vendor's client's ingest key.
     "checked by the route": [

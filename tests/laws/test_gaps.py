@@ -2,15 +2,23 @@
 
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from consumers.history.attendance import read_attendance
+from consumers.history.counts import Counts
+from consumers.jobs import upkeep
+from consumers.jobs.ranker import Ranker
+from consumers.players.timeline import Gap
 from consumers.runtime.wall_clock import now
 from consumers.store.models import read_model, read_trainer_state
+from consumers.store.ranking import read_ranking, select
+from schemas.filters import Filters
 from schemas.times import DAY, HOUR
 from service.queries.scoring import Scorer
-from tests.support.feeds import Play, attendance_of, history, with_hole
-from tests.support.pipeline import START, at
+from service.rendering.charts.counts import retention
+from tests.support.feeds import Play, attendance_of, history, simulate, with_hole
+from tests.support.pipeline import START, at, event
 from tests.support.studio import as_event, load, run_clock, status_of, stream
 
 PLATFORMS = 'segments = "platform"'
@@ -44,16 +52,13 @@ def answers(pipeline, players):
 def test_the_archive_gives_the_attendance_that_plain_python_counts(make_pipeline):
     bot = [Play(at(3) + hour * HOUR, "bot", "ios") for hour in range(40)]
     movers = [play._replace(platform="pc") if play.time > at(9) and play.player < "p2" else play for play in SMALL]
-    pipeline, plays = make_pipeline(PLATFORMS), sorted(movers + bot)
+    pipeline, plays = make_pipeline(f'{PLATFORMS}\ntimezone = "Asia/Kolkata"'), sorted(movers + bot)
     wanted = attendance_of(plays, pipeline.game)
     with pipeline.send(*map(as_event, plays)).archive().history() as archived:
         found = read_attendance(archived)
     assert found.keys() == wanted.keys()
-    for day, each in wanted.items():
-        assert found[day].last_play == each.last_play
-        assert {who: table.tolist() for who, table in found[day].counts.items()} == {
-            who: table.tolist() for who, table in each.counts.items()
-        }
+    for audience, counts in wanted.items():
+        assert [rows.tolist() for rows in found[audience]] == [rows.tolist() for rows in counts]
 
 
 def test_one_test_event_after_an_old_export_changes_nothing_and_answers_stay_stale(make_pipeline):
@@ -124,3 +129,67 @@ def test_players_who_really_leave_over_a_week_have_churned(make_pipeline):
     plays = [play for play in SMALL if play.time < leaving.get(play.player, 2**62)]
     assert load(pipeline, plays).gaps == []
     assert {pipeline.risk(play.player)["state"] for play in plays if play.player in leaving} == {"churned"}
+
+
+BUSY = history(1200, 32, 3)
+
+
+@pytest.mark.parametrize("replayed_on", [22.25, 31])
+def test_a_final_gap_goes_when_its_events_are_replayed_however_late(make_pipeline, monkeypatch, replayed_on):
+    pipeline, sent = make_pipeline(), [play for play in BUSY if play.time < at(replayed_on)]
+    holed = with_hole(sent, 18, 20.75)
+    load(pipeline, holed)
+    assert [gap.final for gap in run_clock(pipeline, at(replayed_on)).totals().timeline.gaps] == [True]
+    run_clock(pipeline.send(*map(as_event, set(sent) - set(holed))), at(replayed_on) + HOUR)
+    monkeypatch.setattr(upkeep, "now", lambda: now() + HOUR)
+    monkeypatch.setattr(upkeep, "LATE_SHARE", 1)
+    upkeep.restore(pipeline.system)
+    assert pipeline.totals().timeline.gaps == ()
+
+
+def test_an_outage_is_no_part_of_a_returning_players_silences_live_in_lists_or_rebuilt(make_pipeline):
+    pipeline = make_pipeline("feed.gaps = [{ from = 2024-01-03, to = 2024-01-11 }]")
+    ranker, gap = Ranker(pipeline.store), Gap(at(2), at(10), cause="declared")
+    pipeline.send(event("a", 1), event("a", 11)).work()
+    ranker.rank()
+    pipeline.tick(11.5, gap).work()
+    ranker.rank()
+    [row] = select(pipeline.store, read_ranking(pipeline.store), Filters()).rows()
+    assert (row["gap"], row["lapses"]) == (2 * 86_400, 0)
+
+    live = pipeline.tick(20, gap).send(event("a", 20)).work().player("a")
+    assert (live.past.gap, live.past.idle, live.past.lapses) == (2 * 86_400, 2 * 86_400, 0)
+    assert pipeline.rebuild().player("a").past == live.past
+
+
+def test_counts_that_span_a_gap_and_new_players_just_after_it_are_marked_and_the_chart_breaks(make_pipeline):
+    pipeline = make_pipeline("feed.gaps = [{ from = 2024-01-16, to = 2024-01-18 }]")
+    load(pipeline, with_hole(BUSY, 15, 17))
+    with pipeline.history() as archived:
+        counts = Counts(archived, pipeline.totals().timeline)
+        days, cohorts = counts.activity().days, counts.cohorts()
+    marked = {name: [day.day.day for day in days[:31] if name in day.gaps] for name in ("new", "weekly_active")}
+    assert marked == {"new": [16, 17, 18, 19], "weekly_active": list(range(16, 24))}
+    assert [each.cohort.day for each in cohorts.cohorts if "players" in each.gaps] == [18, 19]
+    assert retention(cohorts, None).marks[0].y.count(None) == 1
+
+
+def test_retention_on_a_day_without_any_data_is_marked(make_pipeline):
+    pipeline = make_pipeline()
+    load(pipeline, simulate(np.full(24, 60.0), loyal=0.05, calendar=np.arange(24) % 7 < 3).plays())
+    with pipeline.history() as archived:
+        cohorts = Counts(archived, pipeline.totals().timeline).cohorts().cohorts
+    assert pipeline.totals().timeline.gaps == ()
+    assert [each.cohort.day for each in cohorts if "d1" in each.gaps] == [3, 10, 17]
+
+
+@pytest.mark.parametrize("zone", ["America/Los_Angeles", "Asia/Tokyo"])
+def test_bare_dates_are_the_games_days_and_count_once_if_imported_before_it_had_a_zone(make_pipeline, zone):
+    pipeline, plays = make_pipeline(), [Play("2024-01-05", "a"), Play("2024-01-06", "a"), Play("2024-01-06", "b")]
+    load(pipeline, plays)
+    load(pipeline.rebuild(f'timezone = "{zone}"'), plays)
+    assert load(pipeline, plays).duplicate == 3
+    with pipeline.history() as archived:
+        days = Counts(archived, pipeline.totals().timeline).activity().days
+        assert archived.db.execute("SELECT count(*) FROM events").fetchall() == [(3,)]
+    assert [(day.day.day, day.active) for day in days] == [(5, 1), (6, 2)]

@@ -49,9 +49,20 @@ def activity_days(counts: Mapping[int, DayCounts], calendar: Calendar, *, has_va
                 value=row.millionths / MILLION if has_value else None,
                 complete=day < calendar.today,
                 gap=day in calendar.gaps,
+                gaps=_touched_columns(day, calendar),
+                silent=day in calendar.silent and day not in calendar.gaps,
             )
         )
     return days
+
+
+def _touched_columns(day: int, calendar: Calendar) -> list[str]:
+    spans = {"active": 1, "new": 1, "weekly_active": WEEK, "monthly_active": MONTH, "sessions": 1}
+    return [
+        column
+        for column, days in spans.items()
+        if calendar.touches(day, days) or (column == "new" and day in calendar.after_gaps)
+    ]
 
 
 def cohorts(counts: Mapping[int, CohortCounts], calendar: Calendar, by: Literal["day", "week"]) -> list[Cohort]:
@@ -61,7 +72,7 @@ def cohorts(counts: Mapping[int, CohortCounts], calendar: Calendar, by: Literal[
         if day >= calendar.first:
             start = day - as_date(day).weekday() if by == "week" else day
             members[start].append(counts[day])
-    found = []
+    found, doubtful_starts, doubtful_returns = [], calendar.gaps | calendar.after_gaps, calendar.gaps | calendar.silent
     for start, rows in members.items():
         last = start + (WEEK - 1 if by == "week" else 0)
         over = [after for after in RETENTION_DAYS if last + after < calendar.today]
@@ -71,7 +82,7 @@ def cohorts(counts: Mapping[int, CohortCounts], calendar: Calendar, by: Literal[
         gaps = [
             f"d{after}" if after else "players"
             for after in (0, *over)
-            if not calendar.gaps.isdisjoint(range(start + after, last + after + 1))
+            if not (doubtful_returns if after else doubtful_starts).isdisjoint(range(start + after, last + after + 1))
         ]
         found.append(Cohort(cohort=as_date(start), players=sum(row.players for row in rows), gaps=gaps, **returned))
     return found

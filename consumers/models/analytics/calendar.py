@@ -3,12 +3,15 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
+from functools import cached_property
+from statistics import median
 
 from consumers.players.days import day_of
 from consumers.players.timeline import GameTimeline, Gap
 
 WEEK, MONTH = 7, 30
 """The days over which weekly and monthly players are counted."""
+_HANDFUL, _MANY, _SILENT_SHARE = 10, 30, 0.02
 _EPOCH = date(1970, 1, 1)
 
 
@@ -22,6 +25,31 @@ class Calendar:
     """Earlier days may lack some of their play."""
     gaps: frozenset[int] = frozenset()
     """The days that a gap in the feed touches."""
+    silent: frozenset[int] = frozenset()
+    """The days on which hardly anybody played, though many did on the days around."""
+
+    @cached_property
+    def after_gaps(self) -> frozenset[int]:
+        """The days just after a gap, when those who began in it look new: as many as it touched, and a week at most."""
+        days = set[int]()
+        for last in self.gaps.difference(day - 1 for day in self.gaps):
+            length = next((back for back in range(1, WEEK) if last - back not in self.gaps), WEEK)
+            days.update(range(last + 1, last + 1 + length))
+        return frozenset(days)
+
+    def touches(self, last: int, days: int) -> bool:
+        """Say whether a gap touches the so many days that end with this one."""
+        return not self.gaps.isdisjoint(range(last - days + 1, last + 1))
+
+
+def silent_days(play: Mapping[int, int]) -> frozenset[int]:
+    """Return the days with next to none of the play that is usual within a week of them, given each day's visits."""
+    silent = []
+    for day in range(min(play, default=0), max(play, default=0)):
+        if (own := play.get(day, 0)) < _HANDFUL:
+            usual = median([play[near] for near in range(day - WEEK, day + WEEK + 1) if near in play] or [0])
+            silent += [day] * (usual >= _MANY and own <= _SILENT_SHARE * usual)
+    return frozenset(silent)
 
 
 def gap_days(timeline: GameTimeline, zone: str, segments: Mapping[int, Collection[str]]) -> frozenset[int]:

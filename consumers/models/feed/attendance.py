@@ -24,10 +24,10 @@ LARGE_SHARE = 0.05
 
 
 class Counts(NamedTuple):
-    """The play of one audience. A return counts for the value that the player had before it, so an update loses none."""
+    """One audience's play. A return counts for the value that the player had before, so an update loses none."""
 
     hours: Ints
-    """Rows of an hour, its players, those who are returning, those who are first seen that day, and its last play."""
+    """Rows of an hour, four counts of its players, and its last play. The counts are those that `Series` names."""
     days: Ints
     """Rows of a day, a habit, a number of days away, and how many of the day's players had both.
 
@@ -45,7 +45,10 @@ def splice(older: Attendance, newer: Attendance, first_day: int, day: int, zone:
     spliced = {}
     for audience, new in newer.items():
         old = older.get(audience, new)
-        hours = old.hours[(first_hour <= old.hours[:, 0]) & (old.hours[:, 0] < hour)], new.hours[new.hours[:, 0] >= hour]
+        hours = (
+            old.hours[(first_hour <= old.hours[:, 0]) & (old.hours[:, 0] < hour)],
+            new.hours[new.hours[:, 0] >= hour],
+        )
         days = old.days[(first_day <= old.days[:, 0]) & (old.days[:, 0] < day)], new.days[new.days[:, 0] >= day]
         spliced[audience] = Counts(np.concatenate(hours), np.concatenate(days))
     return spliced
@@ -93,19 +96,21 @@ class Grid:
 class Series:
     """One audience's counts as dense arrays.
 
-    `present`, `returning`, `arrived` and `last_play` are by hour. `waiting` and `came` have the shape (days, habit,
-    days since the last play): the players who could return on that day, and those of them who did.
+    By hour, `present` counts all players, `returning` those who played in the week before, `arrived` those who are
+    first seen that day, and `familiar` those who played on any earlier day. `waiting` and `came` have the shape (days,
+    habit, days since the last play): the players who could return on that day, and those of them who did.
     """
 
     def __init__(self, counts: Counts, grid: Grid) -> None:
         self.grid = grid
         rows = counts.hours[counts.hours[:, 0] <= grid.first_hour + grid.now]
-        hourly = np.zeros((4, grid.now + 1), np.int64)
+        hourly = np.zeros((5, grid.now + 1), np.int64)
         hourly[:, rows[:, 0] - grid.first_hour] = rows[:, 1:].T
         self.present: Floats = hourly[0].astype(float)
         self.returning: Floats = hourly[1].astype(float)
         self.arrived: Floats = hourly[2].astype(float)
-        self.last_play: Ints = hourly[3]
+        self.familiar: Floats = hourly[3].astype(float)
+        self.last_play: Ints = hourly[4]
         self.players = grid.by_day(self.arrived)
 
         day, habit, away, players = counts.days.T

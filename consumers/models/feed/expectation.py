@@ -48,6 +48,10 @@ class Expectation:
         self.usual: Floats = self.shape * evidence / np.maximum(_weeks_before(self._usable * 1.0), 1)[:, None]
         """(days, 24): the mean play of that hour of the week, by new and returning players."""
 
+        seen, usual = (trailing(each.sum(1) * self._usable, WEEK, lag=3) + 1 for each in (play, self.usual))
+        self.play: Floats = (self.usual * np.minimum(seen / usual, 1)[:, None]).ravel()[grid.slot]
+        """By hour: the usual play, or less if the last week had less."""
+
         self.daily_returns = self._expected(grid.by_day(series.returning), first_habit=1)
         """In player-hours."""
         table = self.shape * self.daily_returns[:, None]

@@ -22,6 +22,10 @@ from schemas.times import DAY, HOUR
 _DARK, _WORKING = 0.01, 0.3
 _DECISIVE = 5.0
 """The log-likelihood ratio that opens a gap. A total silence reaches it after 17 expected returns."""
+_SUGGESTIVE = 1.5
+"""This is enough if the whole game's new players have decisively vanished too. Alone they are no evidence."""
+_NO_CHANCE = 15
+"""A long silence is no chance if the weeks before it had this many players in as long a time."""
 _RESUMED = 0.25
 """Play has stopped while it is below this share of the expected returns."""
 _SURVIVORS, _SURVIVING_SHARE = 10, 0.02
@@ -90,19 +94,17 @@ class GapSearch:
         """Work out each whole hour's evidence for an outage, from all that is known so far."""
         series, grid = self._series, self._grid
         self.expectation = Expectation(series, self._unseen)
-        expected = self.expectation.returns
-        # Play in the hour before or after may be this hour's, moved by daylight saving in another zone.
-        beside = np.convolve(series.returning, [1, 0, 1])[1:-1]
-        moved = (beside > _RESUMED * expected) | (np.arange(len(expected)) >= grid.now - 1)
-        expected = np.where(moved, least_of_neighbours(expected), expected)
-        evidence = (_WORKING - _DARK) * expected - math.log(_WORKING / _DARK) * series.returning
         own, whole = (trailing(each.players, 4 * WEEK) for each in (series, self._audiences[EVERYONE]))
-        judged = (own >= LARGE_SHARE * whole)[grid.day] & ~self.unjudged
-        self._evidence = (evidence * judged / self.expectation.dispersion)[: grid.now]
+        weights = ((own >= LARGE_SHARE * whole)[grid.day] & ~self.unjudged) / self.expectation.dispersion
+        self._evidence = (weights * _evidence(series.returning, self.expectation.returns))[: grid.now]
+        self._of_all_play = (weights * _evidence(series.present, self.expectation.play))[: grid.now]
 
     def _missing_returns(self, at: int) -> _Suspect | None:
         sums = cusum(self._evidence[at:])
-        decisive = int(np.argmax(sums > _DECISIVE))
+        enough = sums > _DECISIVE
+        if self._audience == EVERYONE:
+            enough |= (sums > _SUGGESTIVE) & (cusum(self._of_all_play[at:]) > _DECISIVE)
+        decisive = int(np.argmax(enough))
         return _Suspect(at + last_zero(sums, decisive), at + decisive) if decisive else None
 
     def _silence(self, at: int) -> _Suspect | None:
@@ -112,17 +114,21 @@ class GapSearch:
         """
         if self._audience != EVERYONE:
             return None
-        present, churn_after = self._series.present, self._game.churn_after / HOUR
-        first = int(np.argmax(present > 0))
-        marks = np.append(np.flatnonzero((self._series.last_play > 0) | self.unjudged), self._grid.now)
+        series, churn_after = self._series, self._game.churn_after / HOUR
+        first = int(np.argmax(series.present > 0))
+        marks = np.append(np.flatnonzero((series.last_play > 0) | self.unjudged), self._grid.now)
         long = np.flatnonzero(np.diff(marks) - 1 > churn_after / 2)
         for start, end in zip((marks[long] + 1).tolist(), marks[long + 1].tolist(), strict=True):
-            if start >= at and start > first and not self._is_weekly(start, end, first):
-                before = present[first:start][~self._unseen[first:start]][-4 * _WEEK_HOURS :]
-                if len(before) < _WEEK_HOURS or (
-                    end - start >= churn_after and before.mean() * (end - start) >= _SURVIVORS
-                ):
-                    return _Suspect(start, end, silent=True)
+            if start < at or start <= first or self._is_weekly(start, end, first):
+                continue
+            before, length = series.arrived[first:start][~self._unseen[first:start]], end - start
+            if len(before) < _WEEK_HOURS:
+                suspect = before.sum() >= _NO_CHANCE or length >= max(churn_after, 2 * _WEEK_HOURS)
+            else:
+                pace = min(before[-_WEEK_HOURS:].mean(), before[-2 * _WEEK_HOURS :][:_WEEK_HOURS].mean())
+                suspect = length >= churn_after and (pace * length >= _NO_CHANCE or length >= self._patience)
+            if suspect:
+                return _Suspect(start, end, silent=True)
         return None
 
     def _is_weekly(self, start: int, end: int, first: int) -> bool:
@@ -248,3 +254,12 @@ class GapSearch:
             if (now - played) * HOUR < self._game.churn_after + DAY:
                 starts.append(played)
         self.hold = min((self._instant(each) for each in starts if each < now), default=None)
+
+
+def _evidence(observed: Floats, expected: Floats) -> Floats:
+    """Return each hour's log-likelihood ratio of an outage against a working feed, for Poisson counts."""
+    # Play in the hour before or after may be this hour's, moved by daylight saving in another zone.
+    moved = np.convolve(observed, [1, 0, 1])[1:-1] > _RESUMED * expected
+    moved[-2:] = True  # The hour after these is not over.
+    expected = np.where(moved, least_of_neighbours(expected), expected)
+    return (_WORKING - _DARK) * expected - math.log(_WORKING / _DARK) * observed

@@ -1,11 +1,20 @@
-"""Gaps as status, snapshots and imports show them, each with what to do."""
+"""Gaps and shortfalls as status, snapshots and imports show them, each with what to do."""
 
-from consumers.players.timeline import NEVER, GameTimeline, Gap
-from schemas.feed import FeedGap
+from collections.abc import Collection, Iterable
+from typing import Literal
+
+from consumers.players.timeline import NEVER, GameTimeline, Gap, Shortfall
+from schemas.feed import FeedGap, FeedShortfall
 from schemas.game import Game
 from schemas.times import describe_time, format_time
 
 _TRUST = "add this time to `trust` under [feed] in game.toml"
+_REMEDY = "Check what sends the events. If the feed works, release the messages with `POST /v1/feed/release`."
+_EFFECTS = {
+    "everyone": f"Their events may be missing, so triggers hold all messages until play recovers. {_REMEDY}",
+    "silent_players": f"Triggers send again, but not to the players who have been silent since then. {_REMEDY}",
+    "nobody": "An operator has released the messages.",
+}
 
 
 def report_gaps(timeline: GameTimeline, game: Game) -> list[FeedGap]:
@@ -34,7 +43,7 @@ def _what_happened(gap: Gap, timeline: GameTimeline, game: Game) -> str:
     )
     evidence = {
         "declared": "as game.toml declares",
-        "silence": "with too little history before it to say what play was due",
+        "silence": "when nobody played for too long to be chance, though too few returns were due to judge by",
         "shortfall": f"with {gap.observed:,} player-hours where {gap.expected:,} were expected",
     }[gap.cause]
     whose = "those players" if label else "players"
@@ -57,3 +66,34 @@ def _what_to_do(gap: Gap, timeline: GameTimeline) -> str:
         return f"Check the sender, and import what is missing. If players really have left, {_TRUST}."
     lasted = "It closed because it had lasted: the play since then is taken as normal. " * gap.new_normal
     return f"{lasted}Import its events if you have them. If the feed did work, {_TRUST}, and run `onemore rebuild`."
+
+
+def report_shortfalls(
+    shortfalls: Iterable[Shortfall], holding: Collection[Shortfall], clock: int
+) -> list[FeedShortfall]:
+    """`holding` has those that no operator has released."""
+    reports = []
+    for each in shortfalls:
+        holds: Literal["everyone", "silent_players", "nobody"] = "nobody"
+        if each in holding:
+            holds = "everyone" if each.end > clock else "silent_players"
+        reports.append(
+            FeedShortfall(
+                start=format_time(each.start),
+                cause=each.cause,
+                expected=each.expected,
+                observed=each.observed,
+                holds=holds,
+                message=f"{describe_shortfall(each)} {_EFFECTS[holds]}",
+            )
+        )
+    return reports
+
+
+def describe_shortfall(shortfall: Shortfall) -> str:
+    since, counts = describe_time(shortfall.start), f"{shortfall.observed:,} where {shortfall.expected:,} were expected"
+    return {
+        "quiet": f"Far fewer players than usual have been seen since {since}: {counts}.",
+        "regulars": f"Many regular players stopped together around {since}, with returns at {counts}.",
+        "restart": f"Onemore was down, and nobody has played since {since}.",
+    }[shortfall.cause]

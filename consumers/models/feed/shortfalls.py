@@ -11,8 +11,6 @@ from consumers.models.feed.expectation import Expectation, cusum, last_zero, lea
 from consumers.players.timeline import Shortfall
 from schemas.times import DAY, HOUR, MINUTE
 
-DOWNTIME = 2 * MINUTE
-"""Senders retry through a shorter restart. After a longer one, messages wait until somebody plays."""
 STRANDED_FOR = 8 * WEEK * DAY
 """For this long after a hold has ended without them, the players who fell silent at its start get no message."""
 
@@ -80,7 +78,10 @@ def _recovery(series: Series, expectation: Expectation, first: int, found: int) 
         level = expected[first:found].sum() / max(usual[: found - first].sum(), 1e-9)
         return np.asarray(observed[first:] / np.maximum(level * usual, 1))
 
-    shares = np.maximum(share_of_level(*expectation.regulars[:2]), share_of_level(returns, expectation.daily_returns))
+    # Those who come back after more than a week make no return, but they are familiar.
+    familiar, week = grid.by_day(series.familiar), slice(max(first - WEEK, 0), first)
+    expected = expectation.daily_returns * (familiar[week].sum() + 1) / last_week
+    shares = np.maximum(share_of_level(*expectation.regulars[:2]), share_of_level(familiar, expected))
     playing = np.flatnonzero(usual >= usual[:WEEK].max() / 4)
     for place, day in enumerate(playing.tolist()):
         if day >= found - first and shares[day] >= _RECOVERED:

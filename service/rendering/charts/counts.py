@@ -1,5 +1,6 @@
 """Charts of the analysts' counts: players by day, retention by cohort, the funnel, and compared groups."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from datetime import date, timedelta
 
@@ -24,7 +25,7 @@ from service.rendering.charts.marks import (
     Upright,
     interval,
 )
-from service.rendering.headlines import retention_over_time
+from service.rendering.headlines import Retention, retention_over_time
 
 _TOUCHED = Key("Touched by a gap in the feed", AMBER, "box")
 _RETENTION = {"d1": Key("D1", BLUE, "solid"), "d7": Key("D7", GREEN, "dash"), "d30": Key("D30", INK, "dot")}
@@ -46,15 +47,19 @@ def players(activity: Activity, days: int | None) -> Chart:
         Key("Weekly", GREEN, "dash"): [day.weekly_active for day in shown],
         Key("Monthly", GREY, "dot"): [day.monthly_active for day in shown],
     }
-    places, dates = [day.day.toordinal() for day in shown], [_dated(day) for day in shown]
+    places = [day.day.toordinal() for day in shown]
     gaps = [Shade(GAP, at - 0.5, at + 0.5) for at, day in zip(places, shown, strict=True) if day.gap]
-    curves = [
-        Line(key, places, counts, [f"{day}\n{key.name}: {n or 0:,}" for day, n in zip(dates, counts, strict=True)])
-        for key, counts in lines.items()
-    ]
+    curves = []
+    for (key, counts), column in zip(lines.items(), ("active", "weekly_active", "monthly_active"), strict=True):
+        texts = [
+            f"{_dated(day)}\n{key.name}: {n or 0:,}{', spanning a gap' * (column in day.gaps and not day.gap)}"
+            for day, n in zip(shown, counts, strict=True)
+        ]
+        curves.append(Line(key, places, counts, texts))
     return Chart(
         "Players by day",
-        "Distinct players on each day, and in the 7 and 30 days that end with it.",
+        "Distinct players on each day, and in the 7 and 30 days that end with it."
+        + " Those that span a gap are too low." * bool(gaps),
         [*gaps, *curves],
         axes.days(f"Day ({activity.timezone})", shown[0].day, shown[-1].day),
         axes.from_zero("Players", (count for counts in lines.values() for count in counts)),
@@ -71,7 +76,7 @@ def by_day(activity: Activity, days: int | None, column: str, title: str, readin
     bars = Bars(
         [span[-1].day.toordinal() - (pitch - 1) / 2 for span in spans],
         amounts,
-        [(_TOUCHED if any(day.gap for day in span) else key).colour for span in spans],
+        [(_TOUCHED if any(day.gap or column in day.gaps for day in span) else key).colour for span in spans],
         [
             f"{f'{len(span)} days to ' if pitch > 1 else ''}{_dated(span[-1])}\n{axes.plain(round(amount, 2))}"
             for span, amount in zip(spans, amounts, strict=True)
@@ -84,7 +89,7 @@ def by_day(activity: Activity, days: int | None, column: str, title: str, readin
         [bars],
         axes.days(f"Day ({activity.timezone})", shown[-1].day - timedelta(len(spans) * pitch - 1), shown[-1].day),
         axes.from_zero(f"{title} per {'week' if pitch > 1 else 'day'}", amounts),
-        [key, _TOUCHED] if any(day.gap for day in shown) else [],
+        [key, _TOUCHED] if any(day.gap or column in day.gaps for day in shown) else [],
         height=160,
     )
 
@@ -100,10 +105,9 @@ def retention(cohorts: Cohorts, days: int | None) -> Chart | None:
         return None
     dates = dates[:: -7 if len(dates) > _MOST_DAYS else -1][::-1]
     lines = []
-    for key, rates in known.items():
+    for (key, rates), column in zip(known.items(), _RETENTION, strict=True):
         if shown := [rates[day] for day in dates if day in rates]:
-            texts = [f"{words.date(e.last)}\n{key.name}: {e.rate:.1%} of {e.players:,}" for e in shown]
-            lines.append(Line(key, [each.last.toordinal() for each in shown], [each.rate for each in shown], texts))
+            lines.append(_retention_line(key, shown, cohorts, column))
     return Chart(
         "Retention over time",
         "The share of new players who played 1, 7 and 30 days after their first. Each point pools the week up to it, "
@@ -113,6 +117,22 @@ def retention(cohorts: Cohorts, days: int | None) -> Chart | None:
         axes.from_zero("Came back", (rate for line in lines for rate in line.y), axes.percentage),
         [line.key for line in lines],
     )
+
+
+def _retention_line(key: Key, points: Sequence[Retention], cohorts: Cohorts, column: str) -> Line:
+    """Return a line through the points, which breaks wherever cohorts are left out or a gap has left none."""
+    marked = [each.cohort for each in cohorts.cohorts if column in each.gaps or "players" in each.gaps]
+    places, texts = list[float](), list[str]()
+    rates: list[float | None] = []
+    for previous, point in zip([points[0], *points], points, strict=False):
+        if bisect(marked, previous.last) < bisect(marked, point.last):
+            places.append(previous.last.toordinal() + 1)
+            rates.append(None)
+            texts.append("")
+        places.append(point.last.toordinal())
+        rates.append(point.rate)
+        texts.append(f"{words.date(point.last)}\n{key.name}: {point.rate:.1%} of {point.players:,}")
+    return Line(key, places, rates, texts)
 
 
 def stops(funnel: Funnel) -> Chart | None:

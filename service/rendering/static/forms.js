@@ -80,7 +80,7 @@ async function testDestination(form) {
   banner.hidden = false;
 }
 
-async function enableDestination(form) {
+async function postAndReload(form) {
   if (await send(form, "POST")) show(location.href, "visit");
 }
 
@@ -100,7 +100,8 @@ const SENDERS = {
   pause: (form) => setPaused(form, true),
   resume: (form) => setPaused(form, false),
   test: testDestination,
-  enable: enableDestination,
+  enable: postAndReload,
+  release: postAndReload,
   snapshot: takeSnapshot,
   delete: remove,
 };

@@ -112,10 +112,12 @@ def attempt(progress, name, properties):
 
 def check_sessions(history, reference, players):
     rules, expected = reference.rules, []
+    ends = sorted(session.end for player in players.values() for session in player.open)[::7]
+    outages = tuple((start + 1, (start + end) // 2 + 1) for start, end in pairwise(ends))
     for player_id, player in players.items():
         past, before = SessionStats(), 0
         for session, following in zip(player.open, [*player.open[1:], None], strict=False):
-            past, then = past.then(session, rules.churn_after), reference.player(player_id, session.end)
+            past, then = past.then(session, rules.churn_after, outages), reference.player(player_id, session.end)
             after = rules.state(player, session.end)
             finished = 0 < rules.finished_at(player) <= session.end
             expected.append(
@@ -131,7 +133,7 @@ def check_sessions(history, reference, players):
                 )
             )
             before = after
-    found = read_sessions(history, EVERYONE)
+    found = read_sessions(history, EVERYONE, outages)
     columns = found.player, found.pasts, found.next_first, found.before, found.after, found.finished, found.value
     assert list(zip(*(each.tolist() for each in [*columns, *found.segments]), strict=True)) == expected
 

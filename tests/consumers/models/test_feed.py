@@ -5,8 +5,8 @@ import pytest
 
 from consumers.players.timeline import NEVER
 from schemas.game import parse_game
-from schemas.times import DAY, HOUR
-from tests.support.feeds import Play, history, timeline_of, with_hole
+from schemas.times import DAY, HOUR, MINUTE
+from tests.support.feeds import Play, healthy_game, history, live_look, simulate, timeline_of, together, with_hole
 from tests.support.pipeline import START, at
 
 STEADY = history(1500, 70)
@@ -16,7 +16,7 @@ def gaps(plays, definition='segments = "platform"', end=0):
     game = parse_game(definition)
     return [
         ((gap.start - START) / DAY, None if gap.end == NEVER else (gap.end - START) / DAY, gap.label(game))
-        for gap in timeline_of(sorted(plays), game, end).gaps
+        for gap in timeline_of(plays if isinstance(plays, tuple) else sorted(plays), game, end).gaps
     ]
 
 
@@ -88,10 +88,10 @@ def test_a_forced_update_that_empties_a_version_is_none(days):
     assert gaps(play._replace(platform=version(play)) for play in STEADY) == []
 
 
-def test_idle_weekdays_are_none_once_a_week_has_shown_them_and_a_missing_weekend_is_one():
+def test_idle_weekdays_are_none_and_a_missing_weekend_is_one():
     weekends = [play for play in history(3000, 70, every=0.7) if (play.time - START) // DAY % 7 >= 5]
-    assert [gap for gap in gaps(weekends) if gap[0] > 14] == []
-    assert [gap for gap in gaps(with_hole(weekends, 47, 49)) if gap[0] > 14] == [(near(44, 3.5), near(54), None)]
+    assert gaps(weekends) == []
+    assert gaps(with_hole(weekends, 47, 49)) == [(near(44, 3.5), near(54), None)]
 
 
 def test_with_under_a_week_of_history_a_silence_of_over_half_of_churn_after_is_one():
@@ -111,3 +111,116 @@ def test_nothing_settles_past_the_possible_start_of_a_gap_while_evidence_builds(
     timeline = timeline_of(plays, game, end=plays[-1].time + 3 * DAY // 2)
     assert timeline.gaps == ()
     assert timeline.cutoff <= plays[-1].time
+
+
+GAME = parse_game("")
+REGULARS = {"stay": 0.9999, "habit": (8, 2)}
+
+
+def installs(*periods):
+    """Each period is a number of days, and the installs on each of them."""
+    return np.concatenate([np.full(days, float(each)) for days, each in periods])
+
+
+def held(feed, day, game=GAME):
+    """The causes of the shortfalls that hold all messages at that time."""
+    return [each.cause for each in live_look(feed, game, at(day))[1] if each.end > at(day)]
+
+
+@pytest.mark.parametrize("loyal", [0.05, 1])
+def test_a_launch_that_ends_overnight_is_none(loyal):
+    launch = simulate(installs((10, 1400 if loyal < 1 else 300)), loyal=loyal)
+    feed = together(launch, simulate(installs((1, 90), (69, 0)), 1, **REGULARS))
+    assert gaps(feed, "") == []
+    assert [live_look(feed, GAME, at(day))[0] for day in (10.8, 11.5, 12.5, 15.5)] == [()] * 4
+
+
+@pytest.mark.parametrize("zone", ["America/New_York", "UTC"])
+@pytest.mark.parametrize("days", [100, 340])
+def test_school_hours_across_daylight_saving_are_none_whether_or_not_the_zone_is_set(zone, days):
+    weekdays = np.arange(days) % 7 < 5
+    feed = simulate(installs((days - 100, 0), (100, 150)), calendar=weekdays, hours=(8, 15), zone="America/New_York")
+    assert gaps(feed, f'timezone = "{zone}"') == []
+
+
+def test_an_outage_of_a_school_game_does_not_reach_back_into_the_night():
+    feed = simulate(installs((40, 100)), calendar=np.arange(40) % 7 < 5, hours=(8, 15))
+    [(start, end, _)] = gaps(feed.where((feed.times < at(29)) | (feed.times > at(30))), "")
+    assert (start, end) == (near(29 + 8 / 24, 0.01), near(30 + 8 / 24, 0.01))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_installs_that_stop_in_a_country_whose_players_seldom_return_are_none(seed):
+    country = simulate(installs((30, 400), (30, 0)), seed, loyal=0.06, stay=0.6, value=1)
+    assert gaps(together(simulate(installs((60, 40)), seed), country)) == []
+
+
+def test_a_large_country_that_wakes_after_many_small_ones_has_none():
+    small = simulate(installs((22, 240)), hours=(0, 24))
+    feed = together(simulate(installs((22, 80)), 1, hours=(12, 22)), small._replace(values=1 + small.players % 190))
+    assert [gaps(feed.where(feed.times < at(day))) for day in (21.45, 21.8)] == [[], []]
+
+
+@pytest.mark.parametrize("change", [0.1, 0.5, 3])
+def test_a_holiday_or_a_seasonal_event_is_none(change):
+    calendar = np.where((np.arange(70) >= 35) & (np.arange(70) < 49), change, 1)
+    assert gaps(simulate(installs((70, 80)), calendar=calendar, habit=(2, 4)), "") == []
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_five_players_a_day_have_none(seed):
+    assert gaps(simulate(installs((200, 1)), seed)) == []
+
+
+def test_random_healthy_games_have_none():
+    found = {seed: timeline_of(*healthy_game(seed)).gaps for seed in range(30)}
+    assert {seed: each for seed, each in found.items() if each} == {}
+
+
+def test_like_silences_are_treated_alike_in_a_game_that_is_exported_on_three_days_a_week():
+    feed = simulate(installs((31, 200)), loyal=0.03, calendar=np.arange(31) % 7 < 3)
+    assert [gaps(feed, f'churn_after = "{span}"') for span in ("1d", "7d")] == [[], []]
+
+
+@pytest.fixture(scope="module")
+def regulars():
+    return simulate(installs((1, 500), (59, 0)), **REGULARS)
+
+
+def without_half(feed, start, end):
+    return feed.where((feed.players % 2 == 0) | (feed.times < at(start)) | (feed.times > at(end)))
+
+
+def test_losing_half_of_the_players_holds_messages_until_they_are_back_and_is_no_gap(regulars):
+    feed = without_half(regulars, 30, 38)
+    assert [held(feed, day) for day in (29.9, 31.1, 34, 37.9, 39.1)] == [[], *[["regulars"]] * 3, []]
+    timeline = timeline_of(feed, GAME)
+    assert (timeline.gaps, timeline.shortfalls) == ((), ())
+
+
+def test_after_twice_churn_after_a_shortfall_holds_only_those_who_fell_silent_at_its_start(regulars):
+    [shortfall] = timeline_of(without_half(regulars, 30, 60), GAME).shortfalls
+    assert (shortfall.start, shortfall.found, shortfall.end) == (at(30), at(31), at(44))
+
+
+def test_a_dark_platform_holds_nobody_elses_messages(regulars):
+    feed = without_half(regulars._replace(values=regulars.players % 2), 30, 60)
+    found, shortfalls = live_look(feed, parse_game('segments = "platform"'), at(34))
+    assert ([gap.value for gap in found], shortfalls) == (["v1"], ())
+
+
+@pytest.mark.parametrize("hour", [10.2, 13.5, 16.9, 20])
+def test_a_total_outage_of_a_thousand_daily_players_holds_messages_within_twenty_minutes(hour):
+    feed, day = simulate(installs((1, 1250), (29, 0)), **REGULARS), 28 + hour / 24
+    stopped = feed.where((feed.times < at(day)) | (feed.times > at(day) + 50 * MINUTE))
+    assert [held(stopped, day + minutes / 1440) for minutes in (0, 20, 50, 75)] == [[], ["quiet"], ["quiet"], []]
+
+
+def test_times_that_are_rounded_to_the_hour_hold_nothing(regulars):
+    feed = regulars._replace(times=regulars.times // HOUR * HOUR)
+    assert held(feed, 30 + 16.9 / 24) == []
+
+
+def test_dates_under_feed_are_days_in_the_games_time_zone():
+    definition = 'timezone = "America/New_York"\nfeed.gaps = [{ from = 2024-01-11, to = "2024-01-13" }]'
+    assert gaps(STEADY, definition) == [(near(10 + 5 / 24, 1e-6), near(12 + 5 / 24, 1e-6), None)]

@@ -4,15 +4,20 @@ import csv
 import random
 import re
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from consumers.runtime.wall_clock import now
 from schemas.feed import FeedGap
 from schemas.status import Hour
 from schemas.times import DAY, HOUR, MINUTE, format_time, parse_time
 from service.rendering.charts.live import flow
 from tests.service.dashboard.visitor import PHONE, Visitor
+from tests.support.feeds import simulate
+from tests.support.pipeline import at
 from tests.support.processes import Service, onemore
+from tests.support.studio import write_plays
 
 pytestmark = pytest.mark.xdist_group("dashboard")
 
@@ -68,3 +73,28 @@ def test_the_chart_runs_on_into_a_gap_that_began_with_the_last_event():
     first, *later = flow([Hour(time=format_time(START), events=7)], [gap]).tips()
     assert first.text.endswith("7 events")
     assert [tip.text.partition("\n")[2] for tip in later] == ["0 events\nIn a gap in the feed"] * 48
+
+
+def test_a_banner_tells_of_held_messages_and_one_click_releases_them(browser, tmp_path):
+    feed = simulate(np.append(300, np.zeros(24)), stay=0.9999, habit=(16, 4), hours=(0, 24))
+    feed = feed.where((feed.players % 2 == 0) | (feed.times < at(20)))
+    write_plays(tmp_path / "plays.csv", feed._replace(times=feed.times + now() - at(25)).plays())
+    (tmp_path / "game.toml").write_text("")
+    onemore("import", "plays.csv", cwd=tmp_path)
+    with (
+        Service("serve", "--role", "api", cwd=tmp_path) as service,
+        browser.new_context(viewport=PHONE) as context,
+        Visitor(context, service.url) as visitor,
+    ):
+        visitor.open("/")
+        visitor.sees("Many regular players stopped together", "#release")
+        assert not visitor.overflows()
+        visitor.page.screenshot(path="/tmp/gaps_phone.png")  # SHOT
+        visitor.page.set_viewport_size({"width": 1000, "height": 700})
+        visitor.page.emulate_media(media="print")
+        visitor.page.screenshot(path="/tmp/gaps_print.png")
+        visitor.page.emulate_media(media="screen")  # SHOT
+        visitor.click("Release messages", "button")
+        expect(visitor.page.locator("#release")).to_have_count(0)
+        [shortfall] = context.request.get(f"{service.url}/v1/status").json()["shortfalls"]
+        assert shortfall["holds"] == "nobody"

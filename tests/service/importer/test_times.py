@@ -1,6 +1,9 @@
+from datetime import date, datetime
+
 import pytest
 
 from schemas.columns import Columns
+from schemas.times import parse_time
 from service.importer.times import TimeReader
 from tests.service.importer.reading import NOON
 
@@ -37,3 +40,21 @@ def test_a_written_date_is_read(text):
 def test_what_dateutil_would_complete_or_bend_is_no_time(text):
     with pytest.raises(ValueError, match=r"."):
         read_time(text)
+
+
+@pytest.mark.parametrize(
+    ("value", "time_format"),
+    [
+        ("2024-03-05", None),
+        ("20240305", None),
+        ("5 March 2024", None),
+        ("05/03/2024", "%d/%m/%Y"),
+        ("45356", "excel"),
+        (date(2024, 3, 5), None),
+        (datetime.fromisoformat("2024-03-05"), None),
+    ],
+)
+def test_a_bare_date_is_a_day_in_the_games_time_zone(value, time_format):
+    reader = TimeReader(Columns(time_format=time_format), "", lambda: [value], "America/New_York")
+    assert reader.read_all([value]) == [parse_time("2024-03-05T05:00:00Z")]
+    assert reader.read("2024-03-05 00:00:00") == parse_time("2024-03-05T00:00:00Z")
