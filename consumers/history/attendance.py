@@ -7,7 +7,7 @@ import numpy as np
 
 from consumers.archive import Reading
 from consumers.models.arrays import Ints
-from consumers.models.feed.attendance import EVERYONE, LARGE_SHARE, WEEK, Attendance, Audience, Counts
+from consumers.models.feed.attendance import EVERYONE, LARGE_SHARE, WEEK, Attendance, Audience, PlayCounts
 from schemas import limits
 from schemas.times import DAY, HOUR
 
@@ -86,7 +86,7 @@ def _large_values(place: int) -> str:
         GROUP BY value ORDER BY sum(players) DESC, value LIMIT {limits.WATCHED_VALUES}"""
 
 
-def _counts(history: "History", credited: str, own: str, parameters: dict[str, Any]) -> list[Counts]:
+def _counts(history: "History", credited: str, own: str, parameters: dict[str, Any]) -> list[PlayCounts]:
     """Return the counts of each audience. The two expressions number the audience of a day's play and of its player."""
     hours = f"""
         WITH player_hours AS (
@@ -107,7 +107,7 @@ def _counts(history: "History", credited: str, own: str, parameters: dict[str, A
         for query in (hours, days)
     ]
     audiences = range(len(parameters.get("values", [EVERYONE])))
-    return [Counts(*(table[table[:, 0] == number, 1:] for table in tables)) for number in audiences]
+    return [PlayCounts(*(table[table[:, 0] == number, 1:] for table in tables)) for number in audiences]
 
 
 def latest_plays(reading: Reading, since: int, ignored: Sequence[str]) -> Ints:

@@ -37,6 +37,7 @@ class Clock:
         self._system, self._every, self._wall = system, every, wall
         self._pending: tuple[int, dict[int, OffsetRange]] | None = None
         self._watch: _FeedWatch | None = None
+        self._played_at_start: int | None = None
         self._uploaded = 0, 0
         self._last = self._quiet_since = self._busy_since = 0
 
@@ -50,6 +51,8 @@ class Clock:
         self._pending = self._pending or (moment, log.offset_ranges())
         due, offset_ranges = self._pending
         totals = read_totals(store, offset_ranges)
+        if self._played_at_start is None:
+            self._played_at_start = totals.played
         # A return that still waits to be applied or forwarded would be taken for a quit.
         archived = not totals.archiver_lag(offset_ranges)
         if totals.worker_lag(offset_ranges) or (not archived and 0 <= moment - due < ARCHIVER_PATIENCE):
@@ -103,7 +106,10 @@ class Clock:
         """Return a shortfall if Onemore was down and nobody has played since. Its senders may have given up on it."""
         timeline, downtime = totals.timeline, DOWNTIME + (self._every or MINUTE)
         waiting = tuple(each for each in timeline.shortfalls if each.cause == "restart")
-        if not (waiting or self._last) and totals.archived.ticked and watermark - timeline.clock > downtime:
+        # A store that has only had imports has not served before, and this is no restart of it.
+        has_served = timeline.clock and any(totals.archived.positions.values())
+        is_first = not (waiting or self._last) and totals.played == self._played_at_start
+        if is_first and has_served and watermark - timeline.clock > downtime:
             waiting = (Shortfall(totals.played, "restart", found=watermark),)
         return tuple(each for each in waiting if totals.played < each.found - DOWNTIME)
 

@@ -5,7 +5,7 @@ import msgspec
 from consumers.models.analytics.alarm import FEWEST_DAYS, NEW_NORMAL_DAYS, RetentionFall, RetentionWatch
 from consumers.models.analytics.calendar import as_date
 from consumers.models.feed.report import describe_shortfall
-from consumers.players.days import day_of, day_start
+from consumers.players.days import day_start
 from consumers.players.timeline import GameTimeline, Shortfall
 from consumers.store.namespace import Store
 from consumers.store.server import Command
@@ -41,8 +41,7 @@ def describe_alarms(watch: RetentionWatch, timeline: GameTimeline, game: Game) -
     alarms = [_describe(fall, zone) for fall in reversed(watch.falls)]
     # A loss in one night is a single day's evidence for the watch, which can be too little.
     for loss in timeline.shortfalls:
-        days = day_of(loss.start, zone), day_of(loss.found, zone)
-        known = any(not fall.segment and fall.since <= days[1] and days[0] <= fall.until + 1 for fall in watch.falls)
+        known = any(not fall.segment and not fall.ended for fall in watch.falls)
         if loss.cause == "regulars" and loss.found <= timeline.clock and not known:
             alarms.append(_describe_loss(loss, timeline.clock))
     return Alarms(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from consumers.jobs.learning import timeline_after
-from consumers.models.feed.attendance import EVERYONE, Counts
+from consumers.models.feed.attendance import EVERYONE, PlayCounts
 from consumers.models.feed.survey import Survey
 from consumers.players.days import day_of, day_start
 from consumers.players.timeline import GameTimeline
@@ -148,7 +148,7 @@ def attendance_of(plays, game):
         np.maximum.at(latest, hour_of[of_hours], times[of_hours])
         codes, sizes = np.unique((days[firsts] * 256 + habits * 16 + away)[of_days], return_counts=True)
         by_hour = np.column_stack([hours, *(each.astype(np.int64) for each in columns), latest])[latest > 0]
-        return Counts(by_hour, np.column_stack([codes // 256, codes // 16 % 16, codes % 16, sizes]))
+        return PlayCounts(by_hour, np.column_stack([codes // 256, codes // 16 % 16, codes % 16, sizes]))
 
     attendance = {EVERYONE: counts(np.ones(len(times), bool), np.ones(len(keys), bool))}
     for value, name in names.items() if game.segments else ():

@@ -23,7 +23,7 @@ LARGE_SHARE = 0.05
 """A segment's value is watched if it has this share of the play."""
 
 
-class Counts(NamedTuple):
+class PlayCounts(NamedTuple):
     """One audience's play. A return counts for the value that the player had before, so an update loses none."""
 
     hours: Ints
@@ -36,7 +36,7 @@ class Counts(NamedTuple):
     """
 
 
-Attendance = Mapping[Audience, Counts]
+Attendance = Mapping[Audience, PlayCounts]
 
 
 def splice(older: Attendance, newer: Attendance, first_day: int, day: int, zone: str) -> Attendance:
@@ -50,7 +50,7 @@ def splice(older: Attendance, newer: Attendance, first_day: int, day: int, zone:
             new.hours[new.hours[:, 0] >= hour],
         )
         days = old.days[(first_day <= old.days[:, 0]) & (old.days[:, 0] < day)], new.days[new.days[:, 0] >= day]
-        spliced[audience] = Counts(np.concatenate(hours), np.concatenate(days))
+        spliced[audience] = PlayCounts(np.concatenate(hours), np.concatenate(days))
     return spliced
 
 
@@ -101,7 +101,7 @@ class Series:
     habit, days since the last play): the players who could return on that day, and those of them who did.
     """
 
-    def __init__(self, counts: Counts, grid: Grid) -> None:
+    def __init__(self, counts: PlayCounts, grid: Grid) -> None:
         self.grid = grid
         rows = counts.hours[counts.hours[:, 0] <= grid.first_hour + grid.now]
         hourly = np.zeros((5, grid.now + 1), np.int64)

@@ -49,8 +49,10 @@ class Expectation:
         """(days, 24): the mean play of that hour of the week, by new and returning players."""
 
         seen, usual = (trailing(each.sum(1) * self._usable, WEEK, lag=3) + 1 for each in (play, self.usual))
-        self.play: Floats = (self.usual * np.minimum(seen / usual, 1)[:, None]).ravel()[grid.slot]
+        table = self.usual * np.minimum(seen / usual, 1)[:, None]
+        self.play: Floats = table.ravel()[grid.slot]
         """By hour: the usual play, or less if the last week had less."""
+        self.play_dispersion: Floats = self._dispersion(totals, table.sum(1, keepdims=True))[grid.day]
 
         self.daily_returns = self._expected(grid.by_day(series.returning), first_habit=1)
         """In player-hours."""

@@ -22,10 +22,13 @@ from schemas.times import DAY, HOUR
 _DARK, _WORKING = 0.01, 0.3
 _DECISIVE = 5.0
 """The log-likelihood ratio that opens a gap. A total silence reaches it after 17 expected returns."""
-_SUGGESTIVE = 1.5
-"""This is enough if the whole game's new players have decisively vanished too. Alone they are no evidence."""
-_NO_CHANCE = 15
-"""A long silence is no chance if the weeks before it had this many players in as long a time."""
+_SUGGESTIVE, _LASTING_HOURS = 1.5, 24
+"""This is enough if the whole game's new players have vanished too, and for this long. Alone they are no evidence."""
+_NO_CHANCE, _ESTABLISHED = 25, 15
+"""A long silence is no chance if each of the last three weeks would have brought this many players into it.
+
+In a game's first week, the second number of players must have come before it.
+"""
 _RESUMED = 0.25
 """Play has stopped while it is below this share of the expected returns."""
 _SURVIVORS, _SURVIVING_SHARE = 10, 0.02
@@ -68,7 +71,7 @@ class GapSearch:
         """Find the gaps in order of time. Each is left out of the expectation by which the next is found."""
         at, dismissed = 0, -_WEEK_HOURS
         while suspect := min(filter(None, (self._missing_returns(at), self._silence(at))), default=None):
-            start, due = suspect.start, self._due(suspect)
+            start, due = suspect.start, self._due(suspect) * ~self.unjudged
             if not suspect.silent and (stopped := self._where_play_stopped(suspect, due)) > start:
                 at = stopped
                 continue
@@ -95,15 +98,17 @@ class GapSearch:
         series, grid = self._series, self._grid
         self.expectation = Expectation(series, self._unseen)
         own, whole = (trailing(each.players, 4 * WEEK) for each in (series, self._audiences[EVERYONE]))
-        weights = ((own >= LARGE_SHARE * whole)[grid.day] & ~self.unjudged) / self.expectation.dispersion
-        self._evidence = (weights * _evidence(series.returning, self.expectation.returns))[: grid.now]
-        self._of_all_play = (weights * _evidence(series.present, self.expectation.play))[: grid.now]
+        judged, expected = (own >= LARGE_SHARE * whole)[grid.day] & ~self.unjudged, self.expectation
+        self._evidence = (judged * _evidence(series.returning, expected.returns) / expected.dispersion)[:-1]
+        self._of_all_play = (judged * _evidence(series.present, expected.play) / expected.play_dispersion)[:-1]
 
     def _missing_returns(self, at: int) -> _Suspect | None:
         sums = cusum(self._evidence[at:])
         enough = sums > _DECISIVE
         if self._audience == EVERYONE:
-            enough |= (sums > _SUGGESTIVE) & (cusum(self._of_all_play[at:]) > _DECISIVE)
+            of_all, hours = cusum(self._of_all_play[at:]), np.arange(len(sums))
+            lasted = hours - np.maximum.accumulate(hours * (of_all == 0))
+            enough |= (sums > _SUGGESTIVE) & (of_all > _DECISIVE) & (lasted >= _LASTING_HOURS)
         decisive = int(np.argmax(enough))
         return _Suspect(at + last_zero(sums, decisive), at + decisive) if decisive else None
 
@@ -123,10 +128,11 @@ class GapSearch:
                 continue
             before, length = series.arrived[first:start][~self._unseen[first:start]], end - start
             if len(before) < _WEEK_HOURS:
-                suspect = before.sum() >= _NO_CHANCE or length >= max(churn_after, 2 * _WEEK_HOURS)
+                suspect = before.sum() >= _ESTABLISHED or length >= max(churn_after, 2 * _WEEK_HOURS)
             else:
-                pace = min(before[-_WEEK_HOURS:].mean(), before[-2 * _WEEK_HOURS :][:_WEEK_HOURS].mean())
-                suspect = length >= churn_after and (pace * length >= _NO_CHANCE or length >= self._patience)
+                weeks = (before[-back * _WEEK_HOURS :][:_WEEK_HOURS] for back in (1, 2, 3))
+                usual = min(np.resize(week, length).sum() for week in weeks)
+                suspect = length >= churn_after and (usual >= _NO_CHANCE or length >= self._patience)
             if suspect:
                 return _Suspect(start, end, silent=True)
         return None
@@ -148,10 +154,10 @@ class GapSearch:
         """
         grid, day = self._grid, self._grid.day[suspect.start]
         usual = self.expectation.usual[day : day + WEEK].ravel()[(grid.slot - 24 * day) % _WEEK_HOURS]
-        hours = slice(suspect.start, suspect.start + 1 + int(np.argmax(usual[suspect.start :] > 0)) + 23)
+        hours = slice(suspect.start, suspect.start + int(np.argmax(usual[suspect.start :] > 0)) + 24)
         due = usual * self.expectation.returns[hours].sum() / max(usual[hours].sum(), 1e-9)
         due[-1] *= grid.time % HOUR / HOUR
-        return np.asarray(due * ~self.unjudged)
+        return np.asarray(due)
 
     def _where_play_stopped(self, suspect: _Suspect, due: Floats) -> int:
         lacking = (_RESUMED * due - self._series.present)[suspect.start : suspect.decisive]
@@ -248,7 +254,8 @@ class GapSearch:
         week = slice(max(start - _WEEK_HOURS, 0), start)
         possible = (_WORKING - _DARK) * (self.expectation.returns / self.expectation.dispersion)[week].sum()
         if now - _WEEK_HOURS < start < now and possible > _DECISIVE:
-            starts.append(self._where_play_stopped(suspect := _Suspect(start, now), self._due(suspect)))
+            suspect = _Suspect(start, now)
+            starts.append(self._where_play_stopped(suspect, self._due(suspect) * ~self.unjudged))
         if self._audience == EVERYONE:
             played = int(np.flatnonzero((self._series.last_play > 0) | self.unjudged)[-1]) + 1
             if (now - played) * HOUR < self._game.churn_after + DAY:

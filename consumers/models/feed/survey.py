@@ -23,8 +23,7 @@ class Survey:
         self._whole: tuple[Series, GapSearch] | None = None
         declared = _declared(game, time)
         gaps = [gap for gap in timeline.gaps if _stands(gap, attendance, timeline, game)]
-        hours = attendance[EVERYONE].hours[:, 0] if EVERYONE in attendance else ()
-        if len(hours) and (first := int(min(hours))) <= time // HOUR:
+        if (first := int(attendance[EVERYONE].hours[:, 0].min(initial=NEVER))) <= time // HOUR:
             gaps = self._search(attendance, Grid(first, time, game.timezone), gaps, declared)
         else:
             gaps += declared
@@ -86,7 +85,7 @@ def _stands(gap: Gap, attendance: Attendance, timeline: GameTimeline, game: Game
 
 
 def _has_play_before(gap: Gap, attendance: Attendance) -> bool:
-    return EVERYONE in attendance and bool((attendance[EVERYONE].hours[:, 0] * HOUR <= gap.start).any())
+    return bool((attendance[EVERYONE].hours[:, 0] * HOUR <= gap.start).any())
 
 
 def _declared(game: Game, time: int) -> list[Gap]:

@@ -42,11 +42,12 @@ def test_losing_half_of_the_players_raises_alerts_and_holds_messages_until_an_op
     assert sorted(kinds(dispatch)) == ["feed.shortfall", "retention.alarm"]
     status = status_of(dispatch.pipeline)
     assert (status.gaps, [(each.cause, each.holds) for each in status.shortfalls]) == ([], [("regulars", "everyone")])
-    assert [alarm.since[:10] for alarm in read_alarms(dispatch.store)] == ["2024-01-21"]
+    assert [alarm.since[:10] for alarm in read_alarms(dispatch.store) if not alarm.ended] == ["2024-01-21"]
 
     feed = dispatch.gate.look()
     release(feed.store, dispatch.archive, feed.shortfalls, feed.totals.timeline.clock)
-    dispatch.pipeline.lose_redis()
+    dispatch.record().pipeline.lose_redis()
+    dispatch.now += MINUTE
     assert [each.holds for each in status_of(dispatch.pipeline).shortfalls] == ["nobody"]
     assert kinds(dispatch).count("player.at_risk") > 200
 

@@ -89,11 +89,6 @@ def test_a_banner_tells_of_held_messages_and_one_click_releases_them(browser, tm
         visitor.open("/")
         visitor.sees("Many regular players stopped together", "#release")
         assert not visitor.overflows()
-        visitor.page.screenshot(path="/tmp/gaps_phone.png")  # SHOT
-        visitor.page.set_viewport_size({"width": 1000, "height": 700})
-        visitor.page.emulate_media(media="print")
-        visitor.page.screenshot(path="/tmp/gaps_print.png")
-        visitor.page.emulate_media(media="screen")  # SHOT
         visitor.click("Release messages", "button")
         expect(visitor.page.locator("#release")).to_have_count(0)
         [shortfall] = context.request.get(f"{service.url}/v1/status").json()["shortfalls"]
