@@ -89,9 +89,7 @@ def healthy(games: int = 200, looks: int = 5) -> None:
             watched, held, frozen = watched + 1, held + bool(causes), frozen + ("gap" in causes)
             if causes:
                 print(f"  game {seed}, day {day}: {sorted(causes)}")
-    print(
-        f"{with_gaps} of {games} games have a gap. Of {watched} days, {held} were held, {frozen} by a gap."
-    )
+    print(f"{with_gaps} of {games} games have a gap. Of {watched} days, {held} were held, {frozen} by a gap.")
 
 
 def outages(trials: int = 40) -> None:
@@ -104,9 +102,7 @@ def outages(trials: int = 40) -> None:
         daily = attendance_of(feed, game)[EVERYONE].hours[-168:, 3].sum() / 7
         waits = (wait for wait in range(6, 120, 2) if live_look(feed, game, start + wait * MINUTE)[1])
         minutes.append(next(waits, 120))
-    print(
-        f"With {daily:.0f} daily players, held after {np.median(minutes):.0f} minutes, {max(minutes)} at most."
-    )
+    print(f"With {daily:.0f} daily players, held after {np.median(minutes):.0f} minutes, {max(minutes)} at most.")
 
 
 def cost() -> None:

@@ -116,7 +116,9 @@ def why_rebuild(system: System) -> str | None:
     if any(totals.position(each) < start <= archived.positions.get(each, 0) for each, (start, _) in ranges.items()):
         return "The log no longer holds records that the state in Redis lacks."
     late = archived.late - identity.late
-    gaps = tuple(gap for gap in totals.timeline.gaps if gap.end < totals.timeline.too_late_until and gap.cause != "declared")
+    gaps = tuple(
+        gap for gap in totals.timeline.gaps if gap.end < totals.timeline.too_late_until and gap.cause != "declared"
+    )
     if (
         late
         and now() >= identity.built_at + HOUR
