@@ -69,7 +69,7 @@ class Replay:
             apply(player := self.players[event.player_id], event, rules, {})
             fold(player, event.time - self.game.horizon, rules)
         found = [
-            (each, each.history(rules.churn_after))
+            (each, each.history(rules.churn_after, self._timeline.outages()))
             for each in self.players.values()
             if each.last_end > self.clock - rules.churn_after and not rules.finished_at(each)
         ]

@@ -220,7 +220,7 @@ class GapSearch:
     def _note(self, suspect: _Suspect, end: int, due: Floats, *, new_normal: bool) -> None:
         start, grid = suspect.start, self._grid
         expected, observed = round(due[start:end].sum()), round(self._series.present[start:end].sum())
-        by_returns = self._evidence[start : suspect.decisive].sum() > _DECISIVE or not suspect.silent
+        by_returns = self._evidence[start : suspect.decisive].sum() > _SUGGESTIVE or not suspect.silent
         self.gaps.append(
             Gap(
                 self._instant(start),

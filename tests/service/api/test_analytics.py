@@ -90,7 +90,7 @@ def test_a_gap_marks_the_days_and_cells_of_those_whom_it_may_cover(game, segment
     marked = [day["day"] for day in game.read("/v1/activity", **asked)["days"] if day["gap"]]
     assert marked == [str(date(2024, 1, day)) for day in days]
     cells = [cohort["gaps"] for cohort in game.read("/v1/cohorts", **asked)["cohorts"][:7]]
-    assert cells == ([[], ["d3"], ["d3"], ["d1"], ["players", "d1"], ["players"], []] if days else [[]] * 7)
+    assert cells == ([[], ["d3"], ["d3"], ["d1"], ["players", "d1"], ["players"], ["players"]] if days else [[]] * 7)
     assert ("†" in game.get("/cohorts", params=asked).text) == bool(days)
 
 
