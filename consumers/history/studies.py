@@ -144,7 +144,7 @@ def draw_sample(history: History, timeline: GameTimeline, choice: PlayerChoice, 
     veterans = veteran_keys(history)
     scanned = 0
     for chunk in player_chunks(history):
-        played = Timelines(read_sessions(history, chunk), timeline)
+        played = Timelines(read_sessions(history, chunk, timeline.outages()), timeline)
         inside = (everyone >= chunk.low) & (everyone <= chunk.high)
         players = everyone[inside]
         outside = {
@@ -180,7 +180,7 @@ def released_rows(history: History, timeline: GameTimeline, after: int, most: in
     candidates = np.setdiff1d(candidates, veteran_keys(history))
     found = [np.empty((0, 3), np.int64)]
     for group in player_groups(history, candidates):
-        played = Timelines(read_sessions(history, group), timeline)
+        played = Timelines(read_sessions(history, group, timeline.outages()), timeline)
         early = _early_outcomes(played, game)
         released = early.reached & early.decided & ~early.spoiled & (early.end > start)
         found.append(np.column_stack([early.end, played.players, early.sessions])[released])

@@ -13,6 +13,7 @@ import numpy as np
 from consumers.history.sessions import SessionColumns, player_groups, players_ending_in, read_sessions
 from consumers.models.arrays import Ints
 from consumers.models.risk.batch import SessionRows, session_type
+from consumers.players.player import Outages
 from consumers.players.timeline import NEVER
 from schemas.game import Game
 from schemas.problems import Unavailable
@@ -63,10 +64,10 @@ class TrainingSessions:
                 "Free some space there, or set TMPDIR to a larger disk."
             ) from None
 
-    def add_ended_in(self, history: "History", windows: Windows) -> None:
+    def add_ended_in(self, history: "History", windows: Windows, outages: Outages = ()) -> None:
         """Compute and keep the sessions that ended in the windows, reading only the players who have one."""
         for players in player_groups(history, players_ending_in(history, list(windows))):
-            self.add(read_sessions(history, players), windows)
+            self.add(read_sessions(history, players, outages), windows)
 
     def ended_in(self, windows: Windows) -> SessionRows:
         """Return the kept sessions that ended in one of the windows, in no particular order."""

@@ -19,7 +19,7 @@ from consumers.store.lease import is_rebuilding
 from consumers.store.models import has_models
 from consumers.store.namespace import Identity, Store, StoreLost, name_of, switch
 from consumers.store.totals import read_totals
-from schemas.times import HOUR
+from schemas.times import DAY, HOUR
 
 logger = logging.getLogger("onemore")
 LATE_SHARE = 0.001
@@ -116,7 +116,9 @@ def why_rebuild(system: System) -> str | None:
     if any(totals.position(each) < start <= archived.positions.get(each, 0) for each, (start, _) in ranges.items()):
         return "The log no longer holds records that the state in Redis lacks."
     late = archived.late - identity.late
-    gaps = tuple(gap for gap in totals.timeline.gaps if gap.final and gap.cause != "declared")
+    gaps = tuple(
+        gap for gap in totals.timeline.gaps if gap.end < totals.timeline.too_late_until and gap.cause != "declared"
+    )
     if (
         late
         and now() >= identity.built_at + HOUR
@@ -146,12 +148,13 @@ def _agree_on_definition(store: Store, archive: Archive) -> Identity:
 
 @lru_cache(maxsize=1)
 def _fills_gap(system: System, store: Store, gaps: tuple[Gap, ...], _late: int) -> bool:
-    """Say whether late events have brought play into a gap that is final, and which no tick can withdraw any more.
+    """Say whether late events have brought play into a gap that is too old for a tick to withdraw it.
 
     Their number is only a key of the cache, so that history is searched once after they come, and not at every step.
     """
-    from consumers.history.attendance import players_added
+    from consumers.history.attendance import read_attendance
+    from consumers.models.feed.survey import is_filled
 
     with system.history() as history:
-        added = players_added(history, gaps, store.identity.batch)
-    return any(players >= max(gap.expected // 100, 3) for gap, players in zip(gaps, added, strict=True))
+        attendance = read_attendance(history, gaps[0].start - 8 * DAY, [(gap.segment, gap.value) for gap in gaps])
+    return any(is_filled(gap, attendance) for gap in gaps)
