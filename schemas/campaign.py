@@ -142,6 +142,7 @@ class Member(Part):
 
     player_id: str
     risk: float | None = None
+    young: bool | None = Field(None, description="The risk came from a young model. Null for an entry made by 1.x.")
     value: float | None = None
     value_at_risk: float | None = None
     sessions: int | None = None

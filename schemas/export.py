@@ -22,6 +22,7 @@ class ExportedPlayer(TypedDict):
     last_seen: Time
     as_of: Time
     stale: bool
+    young: Annotated[bool, Field(description="The risk came from a young model, and may be far off.")]
     segments: dict[str, str | None]
     activations: Annotated[dict[str, Time | None], Field(description="When each first switched on.")]
     features: Annotated[dict[str, float | None], Field(description="Over the whole history.")]

@@ -13,7 +13,7 @@ from consumers.history.baseline import Veteran, read_veterans
 from consumers.history.columns import SUMMARY, reached_sql
 from consumers.history.views import SIGNALS, History, amounts_sql, sessions_sql
 from consumers.models.arrays import Bools, Floats, Ints
-from consumers.players.player import Session, SessionStats
+from consumers.players.player import NOT_SENT, Session, SessionStats
 from consumers.players.timeline import NEVER
 from consumers.players.valuation import MILLION
 from schemas.times import DAY, SECOND
@@ -203,8 +203,8 @@ def _pasts(sessions: Any, is_first: Bools, folded: Any, churn_after: int) -> Int
         "events": folded.events + running(sessions.size),
         "length": (end - first + sessions.lead) // SECOND,
         "names": np.bitwise_count(sessions.names),
-        "score": sessions.score // np.maximum(sessions.scores, 1),
-        "wins": np.where(sessions.tries, 2000 * sessions.wins // np.maximum(sessions.tries, 1) - 1000, 0),
+        "score": np.where(sessions.scores, sessions.score // np.maximum(sessions.scores, 1), NOT_SENT),
+        "wins": np.where(sessions.tries, 2000 * sessions.wins // np.maximum(sessions.tries, 1) - 1000, NOT_SENT),
         "exit": sessions.exit,
     }
     return np.column_stack([fields[name] for name in SessionStats.__struct_fields__])

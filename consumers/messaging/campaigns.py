@@ -176,7 +176,7 @@ def _screen(
         while len(rows) and (room := (limit or 2**31) - len(found.entrants)):
             part, rows = rows[:room], rows[room:]
             found.global_holdout += sum(in_global_holdout(store.game, digest) for digest in part["player"].tolist())
-            allowed = eligible(store, candidates.scoring, part)
+            allowed = eligible(store, candidates.scoring, part, plan.horizon)
             others = open_windows(store, [player for _, player in allowed], opens)
             for (entrant, _), windows in zip(allowed, others, strict=True):
                 found.busy += bool(windows)

@@ -28,9 +28,13 @@ def in_global_holdout(game: Game, digest: bytes) -> bool:
     return int.from_bytes(digest[-4:]) < game.campaigns.global_holdout * 2**32
 
 
-def eligible(store: Store, scoring: Scoring, rows: RankedRows) -> list[tuple[Entrant, Player]]:
-    """Return those who may enter, as treated: all but the global holdout and whoever was erased since the ranking."""
+def eligible(store: Store, scoring: Scoring, rows: RankedRows, horizon: int | None) -> list[tuple[Entrant, Player]]:
+    """Return those who may enter, as treated: all but the global holdout and whoever was erased since the ranking.
+
+    `horizon` is the one at which the rows were scored, or None for `churn_after`.
+    """
     game = store.game
+    young = bool(scoring.model and scoring.model.risk.young(horizon or game.churn_after))
     rows = rows[[not in_global_holdout(game, digest) for digest in rows["player"].tolist()]]
     places, cells = keys_of(rows), rows[["risk", "value", "sessions", "erased"]].tolist()
     found = []
@@ -44,6 +48,7 @@ def eligible(store: Store, scoring: Scoring, rows: RankedRows) -> list[tuple[Ent
             entrant = Entrant(
                 *place, True, *known, sessions, segments, reasons, guest=guest, last_seen=player.last_seen
             )
+            entrant.young = young and risk < 1
             found.append((entrant, player))
     return found
 

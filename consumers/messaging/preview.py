@@ -5,6 +5,7 @@ from collections import defaultdict
 import numpy as np
 from msgspec.structs import replace
 
+from consumers.messaging.triggers import why_too_young
 from consumers.models.arrays import Floats
 from consumers.models.experiments.power import describe_power, detectable_lift, expected_return_rate
 from consumers.models.ranking import RankedRows, keys_of, matching, rows_of, scored, short_digests, silences
@@ -45,6 +46,8 @@ def preview_trigger(store: Store, ranking: Ranking, rules: TriggerRules) -> Trig
         message += " With nobody held out, its lift cannot be measured."
     if game.value is None and rules.max_per_day:
         message += " Players have no value, so the highest risks enter first."
+    if young := why_too_young(game, rules, ranking.model):
+        message += f" Nobody would enter yet. {young}"
     return TriggerPreview(
         matching_now=matching_now,
         in_another=in_another,

@@ -10,6 +10,7 @@ from consumers.messaging.enrolment import eligible
 from consumers.messaging.gate import FeedState, Gate
 from consumers.messaging.ledger import POLL_SECONDS, Change, Ledger, open_ledger
 from consumers.models.ranking import RankedRows, is_listed, keys_of, matching, rows_of, scored, silences
+from consumers.models.risk.learning import ServingModel
 from consumers.players.days import day_of
 from consumers.players.player import Player
 from consumers.players.timeline import NEVER
@@ -33,6 +34,7 @@ from consumers.store.ranking.layout import Scoring
 from consumers.store.ranking.writer import latest_scoring
 from schemas import limits
 from schemas.filters import Filters, ListedState, check_filters
+from schemas.game import Game
 from schemas.problems import BadInput
 from schemas.times import SECOND, format_time
 from schemas.trigger import TriggerPlan
@@ -116,7 +118,7 @@ class TriggerEntry:
         """Everyone after a tick or a new model, and otherwise those whose rows are new."""
         since, memory.scanned = memory.scanned, None
         everyone = since is None or since.scoring.id != ranking.scoring.id
-        if obstacle(feed.store, trigger, feed.now):
+        if obstacle(feed.store, trigger, ranking.model, feed.now):
             return
         rows = select(feed.store, ranking, trigger.plan, "value_at_risk", None if everyone else since).rows()
         if everyone:
@@ -140,16 +142,16 @@ class TriggerEntry:
         store, trigger = feed.store, read_trigger(feed.store, scanned.plan.id)
         if feed.hold or trigger is None or trigger.paused or trigger.created != scanned.created:
             return False
-        if obstacle(store, trigger, feed.now):
+        scoring = latest_scoring(store)
+        if obstacle(store, trigger, scoring.model, feed.now):
             return False
         plan, counts = trigger.plan, trigger.counts
         opens, outbox = max(feed.now, feed.totals.clock), Outbox(store, trigger.name)
         day = day_of(opens, store.rules.timezone)
         room = min(outbox.room(), plan.max_per_day - counts.on(day) if plan.max_per_day else len(places))
 
-        scoring = latest_scoring(store)
         rows, earlier = _free(feed, scoring, trigger, memory, places, opens)
-        found = eligible(store, scoring, rows)
+        found = eligible(store, scoring, rows, plan.horizon)
         # Whoever has played in the moment since their row was made is judged again at the next step.
         seen = dict(rows[["player", "last_seen"]].tolist())
         moved = {entrant.player for entrant, player in found if player.last_seen != seen[entrant.player]}
@@ -171,7 +173,7 @@ class TriggerEntry:
         return whole
 
 
-def obstacle(store: Store, trigger: StoredTrigger, now: int) -> str | None:
+def obstacle(store: Store, trigger: StoredTrigger, model: ServingModel | None, now: int) -> str | None:
     """What keeps players out of this one trigger."""
     # Treated players who can get no message would dilute the lift, and spend their cooldown for nothing.
     if is_disabled(store, trigger.plan.destination):
@@ -180,10 +182,25 @@ def obstacle(store: Store, trigger: StoredTrigger, now: int) -> str | None:
         check_filters(store.game, trigger.plan)
     except BadInput as error:
         return f"The game's definition no longer suits its filters. {error}"
+    if reason := why_too_young(store.game, trigger.plan, model):
+        return reason
     if (most := trigger.plan.max_per_day) and trigger.counts.on(day_of(now, store.rules.timezone)) >= most:
         return f"Today's {most:,} players have entered."
     if Outbox(store, trigger.name).room() <= 0:
         return "Its outbox is full. Check the destination."
+    return None
+
+
+def needs_a_model(game: Game, filters: Filters) -> bool:
+    """Say whether the filters put a threshold on a risk that the model gives, and not on one that is certain."""
+    uncertain = filters.state == "active" or (filters.horizon or 0) > game.churn_after
+    return uncertain and bool(filters.min_risk or filters.max_risk is not None)
+
+
+def why_too_young(game: Game, filters: Filters, model: ServingModel | None) -> str | None:
+    """A young model ranks players well, but its figures may be far off, so a threshold would take the wrong ones."""
+    if model and needs_a_model(game, filters) and (young := model.risk.young(filters.horizon or game.churn_after)):
+        return f"A trigger with a risk threshold waits for a grown model, and one without starts at once. {young}"
     return None
 
 
@@ -245,6 +262,7 @@ def _message(trigger: StoredTrigger, entrant: Entrant, player: Player, opens: in
     data = {
         "trigger": trigger.plan.id,
         "risk": entrant.risk,
+        "young": entrant.young,
         "value": entrant.value,
         "value_at_risk": entrant.value_at_risk,
         "last_seen": format_time(player.last_seen),

@@ -13,6 +13,9 @@ from consumers.players.aggregates import Aggregates
 from consumers.players.valuation import ValueHistory
 from schemas.times import DAY, SECOND
 
+NOT_SENT = -1_000_000
+"""The `score` or `wins` of a session in which no event carried that measure. No real one is so low."""
+
 _LARGEST = 2**62
 
 
@@ -73,9 +76,9 @@ class SessionStats(Struct, array_like=True, gc=False, frozen=True):
     """In seconds. This and the rest are of the last session."""
     names: int = 0
     score: int = 0
-    """The mean of log(1 + score), in thousandths."""
+    """The mean of log(1 + score), in thousandths, or NOT_SENT."""
     wins: int = 0
-    """Wins less losses, in thousandths of the tries."""
+    """Wins less losses, in thousandths of the tries, or NOT_SENT."""
     exit: int = 0
 
     def then(self, session: Session, churn_after: int) -> "SessionStats":
@@ -85,8 +88,8 @@ class SessionStats(Struct, array_like=True, gc=False, frozen=True):
             self.events + session.size,
             (end - first + session.lead) // SECOND,
             session.names.bit_count(),
-            session.scores and session.score // session.scores,
-            session.tries and 2000 * session.wins // session.tries - 1000,
+            session.score // session.scores if session.scores else NOT_SENT,
+            2000 * session.wins // session.tries - 1000 if session.tries else NOT_SENT,
             session.exit,
         )
         if not self.sessions:

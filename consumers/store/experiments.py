@@ -128,6 +128,8 @@ class Entrant(Struct, array_like=True, gc=False):
     settled: tuple[bool, float | None, float] | None = None
     """An outcome that an upgrade brought along: whether they returned, their value, and the share that gaps hid."""
     last_seen: int = 0
+    young: bool | None = None
+    """Their risk came from a young model. It is None for an entry from before this was recorded."""
 
     @property
     def member(self) -> bytes:

@@ -42,6 +42,7 @@ def _described(found: Iterator[tuple[Entrant, Player]], extra: MoreColumns) -> I
             yield {
                 "player_id": player.id,
                 "risk": entrant.risk,
+                "young": entrant.young,
                 "value": entrant.value,
                 "value_at_risk": entrant.value_at_risk,
                 "sessions": entrant.sessions or None,
@@ -53,7 +54,9 @@ def _described(found: Iterator[tuple[Entrant, Player]], extra: MoreColumns) -> I
 
 def _rows(found: Iterator[dict[str, Any]], segments: Sequence[str], more: list[str]) -> CsvRows:
     taken = {*_COLUMNS, "reasons", *more}
-    yield *_COLUMNS, *(f"segment_{name}" if name in taken else name for name in segments), "reasons", *more
+    # A segment that is named "young" had its column before the flag did, and keeps it.
+    flag = "risk_young" if "young" in segments else "young"
+    yield *_COLUMNS, *(f"segment_{name}" if name in taken else name for name in segments), "reasons", *more, flag
     for each in found:
         values = (each["segments"].get(name) for name in segments)
-        yield *map(each.get, _COLUMNS), *values, reasons_cell(each["reasons"]), *map(each.get, more)
+        yield *map(each.get, _COLUMNS), *values, reasons_cell(each["reasons"]), *map(each.get, more), each["young"]

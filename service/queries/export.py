@@ -27,6 +27,7 @@ def exported_players(game_state: GameState) -> Iterator[ExportedPlayer]:
             "last_seen": risk["last_seen"],
             "as_of": risk["as_of"],
             "stale": risk["stale"],
+            "young": "young" in risk,
             "segments": {name: text or None for name, (_, text) in zip(game.segments, player.segments, strict=True)},
             "activations": {
                 name: format_time(at) if at else None

@@ -2,7 +2,7 @@
 
 from consumers.messaging.destinations.settings import DestinationSettings
 from consumers.messaging.preview import preview_trigger
-from consumers.messaging.triggers import obstacle
+from consumers.messaging.triggers import needs_a_model, obstacle
 from consumers.players.days import day_of
 from consumers.runtime.wall_clock import now
 from consumers.store.destinations import is_disabled, why_waiting
@@ -70,7 +70,7 @@ def preview(game_state: GameState, rules: TriggerRules) -> TriggerPreview:
     check_filters(store.game, rules)
     if (ranking := read_ranking(store)) is None:
         raise RequestError(409, "no_ranking", "There is no ranking yet to estimate from. Is a worker running?")
-    if ranking.model is None and _needs_a_model(rules):
+    if ranking.model is None and needs_a_model(store.game, rules):
         raise RequestError(409, "warming_up", f"Players have no risk yet. {game_state.scorer.needs}")
     return preview_trigger(store, ranking, rules)
 
@@ -93,13 +93,10 @@ def _waiting(game_state: GameState, trigger: StoredTrigger) -> str | None:
     dispatcher, destination = read_dispatcher(game_state.store), trigger.plan.destination
     if dispatcher is None or destination not in dispatcher.destinations:
         return f"No trainer is running with --destination {destination}=…, so nothing can be sent."
-    if game_state.model is None and _needs_a_model(trigger.plan):
+    if game_state.model is None and needs_a_model(game_state.store.game, trigger.plan):
         return f"Players have no risk yet. {game_state.scorer.needs}"
     store, moment = game_state.store, now()
     # Each cause has its own remedy, so none may hide another. A disabled destination is given by two of them.
-    causes = dispatcher.hold or obstacle(store, trigger, moment), why_waiting(store, destination, moment)
+    own = dispatcher.hold or obstacle(store, trigger, game_state.model, moment)
+    causes = own, why_waiting(store, destination, moment)
     return " ".join(dict.fromkeys(filter(None, causes))) or None
-
-
-def _needs_a_model(rules: TriggerRules) -> bool:
-    return rules.state == "active" and bool(rules.min_risk or rules.max_risk is not None)

@@ -64,12 +64,13 @@ def _columns(game: Game) -> dict[str, str]:
         | {f"segment_{name}": "VARCHAR" for name in game.segments}
         | {f"activation_{name}": "TIMESTAMPTZ" for name in game.activations}
         | {f"feature_{name}": "DOUBLE" for name in game.all_features()}
+        | {"young": "BOOLEAN"}  # It comes last, so that readers who go by position keep working.
     )
 
 
 def _cells(player: Mapping[str, Any]) -> list[object]:
     named = (cell for part in ("segments", "activations", "features") for cell in player[part].values())
-    return [*(player[field] for field in _FIELDS), *named]
+    return [*(player[field] for field in _FIELDS), *named, player["young"]]
 
 
 def _write_parquet(path: Path, columns: dict[str, str], rows: Iterable[Sequence[object]]) -> None:
