@@ -194,8 +194,13 @@ class Game(Table):
 
     @property
     def horizon(self) -> int:
-        """How long a session waits to settle, and how far behind the clock an event is too late."""
+        """How long a session stays open, and how far behind the watermark an event is too late for the live player."""
         return self.churn_after + self.lateness
+
+    @property
+    def only_reads_files(self) -> bool:
+        """Whether it says nothing of the game, as one that was written just to name the player's column."""
+        return self.model_fields_set <= {"name", "description", "columns", "files"}
 
     @property
     def by_summaries(self) -> bool:
