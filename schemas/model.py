@@ -115,6 +115,17 @@ class HazardParameters(Part):
     zeta: dict[str, float]
 
 
+class CorrectionParameters(Part):
+    """How the hazard model's log-odds are corrected before they are served."""
+
+    trust: dict[str, float]
+    """By the end of the bin: 1 if it stands on its own evidence, and 0 if it is extrapolated from earlier bins."""
+    shift: dict[str, float]
+    """By horizon, for the bins since the horizon before. Above 0, players have returned more than the model said."""
+    slope: dict[str, float]
+    """Likewise. At 1 a player's terms count in full, and near 0 risk goes by silence alone."""
+
+
 class RiskModelParameters(Part):
     serving: Literal["formula", "logistic"]
     """`logistic` for any fitted model: see `kind`."""
@@ -123,6 +134,7 @@ class RiskModelParameters(Part):
     kind: str = "hazard"
     """The kind of model that is served. Later releases may add others."""
     hazard: HazardParameters | None = None
+    correction: CorrectionParameters | None = None
 
 
 class RiskParameters(RiskModelParameters):

@@ -1,35 +1,94 @@
 """What a study comes to, in a plain sentence, and which studies a snapshot cannot show."""
 
+import math
+
 from schemas.impact import ModeCurves, ModePart, StudyComparison
-from schemas.model import TrackRecord
+from schemas.model import CalibrationBin, HorizonRecord, TrackRecord
 from schemas.network import RetentionPart
 from schemas.parts import Missing
 from schemas.snapshot import Snapshot
+from schemas.times import describe_span, parse_span
 
 _CLEAR_AUC, _WEAK_AUC = 0.01, 0.6
 _CLOSE, _ROUGH = 0.03, 0.08
+_CLOSE_BAND = 0.05
+_MOMENTS_ALIKE = 2
+"""About this many moments in one band come from the same silence, and so share their outcome."""
 _FEW_MOMENTS = 1_000
 """Of the rarer outcome. One player gives several, so below this the scores still swing by a few hundredths."""
 _SETTLED_SESSION = 5
 _GOOD_FIT = 1.5
 
 
-def track_record(record: TrackRecord) -> str:
-    lead, error = record.auc - record.silence_alone.auc, record.calibration_error
+def track_record(record: TrackRecord, churn_after: int) -> str:
+    """Say how well risk has ranked players, and how far its figures have held at each horizon."""
+    horizons = {parse_span(name): each for name, each in record.horizons.items()} | {churn_after: record}
+    sentences = [f"Risk has {_ranking(record)}."]
+    by_verdict: dict[str, list[str]] = {}
+    for horizon, each in sorted(horizons.items()):
+        verdict = "it has no record yet" if isinstance(each, Missing) else _figures(each)
+        if not isinstance(each, Missing) and horizon != churn_after and _ranks_badly(each):
+            verdict = f"it has {_ranking(each)}, and {verdict}"
+        by_verdict.setdefault(verdict, []).append(describe_span(horizon))
+    sentences += [f"At {_listed(spans)}, {verdict}." for verdict, spans in by_verdict.items()]
+    if record.moments * min(record.churn_rate, 1 - record.churn_rate) < _FEW_MOMENTS:
+        sentences.append("The record is still short, so this may change.")
+    return " ".join(sentences)
+
+
+def _ranking(record: HorizonRecord) -> str:
+    lead = record.auc - record.silence_alone.auc
     if record.auc < _WEAK_AUC:
-        ranking = "Risk has told those who churn from those who return little better than a coin flip."
-    elif abs(lead) < _CLEAR_AUC:
-        ranking = "Risk has picked out those who churn about as well as the length of their silence alone."
-    else:
-        ranking = f"Risk has picked out those who churn {'better' if lead > 0 else 'worse'} than their silence alone."
-    if error <= _ROUGH:
-        trust = "can be taken at face value" if error <= _CLOSE else "are only roughly right"
-    else:
-        bias = sum((each.predicted - each.observed) * each.moments for each in record.calibration) / record.moments
+        return "told those who stay away from those who return little better than a coin flip"
+    if abs(lead) < _CLEAR_AUC:
+        return "picked out those who stay away about as well as the length of their silence alone"
+    return f"picked out those who stay away {'better' if lead > 0 else 'worse'} than their silence alone"
+
+
+def _ranks_badly(record: HorizonRecord) -> bool:
+    return record.auc < _WEAK_AUC or record.auc <= record.silence_alone.auc - _CLEAR_AUC
+
+
+def _figures(record: HorizonRecord) -> str:
+    """A small mean error can hide a band of risk that is far off, so each band is judged too."""
+    error, bands = record.calibration_error, record.calibration
+    if error > _ROUGH:
+        bias = sum((each.predicted - each.observed) * each.moments for each in bands) / record.moments
         way = "been off" if abs(bias) < error / 2 else f"run too {'high' if bias > 0 else 'low'}"
-        trust = f"have {way}, so use them only to rank"
-    short = record.moments * min(record.churn_rate, 1 - record.churn_rate) < _FEW_MOMENTS
-    return f"{ranking} Its percentages {trust}.{' The record is still short, so this may change.' * short}"
+        return f"its percentages have {way}, so {'do not rely on them' if _ranks_badly(record) else 'use them only to rank'}"
+    if wrong := [each for each in bands if _miss(each) > max(_CLOSE_BAND, 2 * _standard_error(each))]:
+        worst = max(wrong, key=_miss)
+        how_far = "are only roughly right" if _miss(worst) <= _ROUGH else "do not hold for every level of risk"
+        return f"its percentages {how_far}: where it said {worst.predicted:.0%}, {worst.observed:.0%} stayed away"
+    if error > _CLOSE:
+        return "its percentages are only roughly right"
+    unproven = [each for each in bands if _miss(each) > _CLOSE_BAND or _standard_error(each) > _CLOSE_BAND]
+    if sum(each.moments for each in unproven) > record.moments / 2:
+        return "the record is too short to vouch for its percentages"
+    if unproven:
+        return f"its percentages can be taken at face value, except for risks of {_ranges(unproven)}, which are too rare to judge"
+    return "its percentages can be taken at face value"
+
+
+def _miss(band: CalibrationBin) -> float:
+    return abs(band.predicted - band.observed)
+
+
+def _standard_error(band: CalibrationBin) -> float:
+    """Return how far the observed share would stray by chance if the predicted one were right."""
+    return math.sqrt(band.predicted * (1 - band.predicted) * _MOMENTS_ALIKE / band.moments)
+
+
+def _ranges(bands: list[CalibrationBin]) -> str:
+    """Name these tenths of risk, joining those that are neighbours."""
+    tenths = {min(int(each.predicted * 10), 9) for each in bands}
+    starts = sorted(tenth for tenth in tenths if tenth - 1 not in tenths)
+    ends = sorted(tenth + 1 for tenth in tenths if tenth + 1 not in tenths)
+    return _listed([f"{10 * start}% to {10 * end}%" for start, end in zip(starts, ends, strict=True)])
+
+
+def _listed(names: list[str]) -> str:
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
 
 
 def retention(part: RetentionPart) -> str:

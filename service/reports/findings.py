@@ -36,7 +36,7 @@ def findings_by_topic(snapshot: Snapshot, *, with_counts: bool = True) -> dict[s
         "Winning": _win_ratios(snapshot.win_ratio),
         "Activations": _network(snapshot.network, in_segment=bool(snapshot.scope.segment)),
         "Player types": _types(snapshot.player_types),
-        "Churn risk": _track_record(snapshot.track_record),
+        "Churn risk": _track_record(snapshot.track_record, parse_span(snapshot.game.churn_after)),
     }
     return {topic: sentences for topic, sentences in topics.items() if sentences}
 
@@ -150,11 +150,11 @@ def _types(part: TypesPart | Missing) -> list[str]:
     return [f"{who} fall into {len(part.types)} types: {types}."]
 
 
-def _track_record(record: TrackRecord | Missing) -> list[str]:
+def _track_record(record: TrackRecord | Missing, churn_after: int) -> list[str]:
     if isinstance(record, Missing):
         return [f"Churn risk has no track record yet. {record.unavailable}"]
     return [
-        verdicts.track_record(record),
+        verdicts.track_record(record, churn_after),
         f"Scored before the outcome was known, a player who churned had a higher risk than one who returned in "
         f"{record.auc:.0%} of pairs (the AUC), against {record.silence_alone.auc:.0%} for silence alone.",
         f"Predicted and observed churn rates were {record.calibration_error * 100:.1f} points apart on average.",

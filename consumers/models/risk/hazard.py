@@ -8,6 +8,8 @@ where x are the player's TERMS, w_j is 1 for the narrow bins at whole weeks, and
 and `churn_after`. The chance of staying away through the bin is exp(−softplus(z_j)), so
 
     risk(s, T) = exp(−Σ_j softplus(z_j) × the share of bin j that lies between the silence s and the horizon T).
+
+What is served has each z_j corrected by the track record: see `correction.py`.
 """
 
 import math
@@ -27,19 +29,22 @@ from consumers.models.network.sdbn import TENURES
 from consumers.models.network.transitions import tenure_level, unpack
 from consumers.models.risk.baseline import EVERY_ROW, USUAL_RATE, Baseline, bin_shares, log_widths, network_terms
 from consumers.models.risk.batch import TrainingBatch
+from consumers.models.risk.correction import Correction, Scored, ServedWeights
 from consumers.models.risk.exits import ExitCounts
 from consumers.models.risk.newton import Design, Evidence, Prior
 from consumers.models.risk.reasons import Contribution, Wording
 from consumers.models.risk.terms import HABIT_TERMS, PLAY_TERMS, PlayerColumns, habit_terms, is_whole_weeks, play_terms
 from consumers.models.risk.youth import youth
 from consumers.players.bins import bin_edges
-from consumers.players.player import SessionStats
+from consumers.players.player import NOT_SENT, SessionStats
 from schemas.answers import Reason
 from schemas.model import HazardParameters, RiskModelParameters
 from schemas.times import DAY, SECOND, format_span
 
 TERMS = (*HABIT_TERMS, *PLAY_TERMS, "exit", "network")
 _SCORE, _WINS = TERMS.index("score"), TERMS.index("wins")
+_MEASURES = slice(_SCORE, _WINS + 1)
+"""The terms that a session may lack. It is then given the mean of those that have them, which is no evidence either way."""
 _OF_THE_SESSION = ("session_size", "minutes", "variety")
 _GROUPS = np.array(
     [
@@ -60,6 +65,8 @@ class HazardMemory(Struct):
     exits: ExitCounts = field(default_factory=ExitCounts)
     active: list[float] = field(default_factory=list)
     """Players' time while active, in days; then its sums with each term, each activation and each tenure node."""
+    unmeasured: tuple[float, float] = (0.0, 0.0)
+    """How much of that time followed a session with no score, and one with no wins or losses. Their sums omit it."""
 
 
 class HazardModel(Struct, frozen=True, dict=True):
@@ -81,6 +88,8 @@ class HazardModel(Struct, frozen=True, dict=True):
     first_end: int = 0
     watched: int = 0
     """How long it has watched players, from `first_end`, the end of the first of those sessions."""
+    correction: Correction | None = None
+    """It changes what is served, and never what is learned."""
 
     @classmethod
     def untrained(cls, churn_after: int) -> Self:
@@ -93,6 +102,8 @@ class HazardModel(Struct, frozen=True, dict=True):
         intervals, churn_after, weights = batch.intervals, self.baseline.churn_after, np.array(self.weights)
         # These terms come from the network and the exits as they were, which have not seen this batch's outcomes.
         terms = _terms([(self, EVERY_ROW)], intervals.columns)
+        typical = _count_active(known, terms, batch)
+        np.copyto(terms[:, _MEASURES], typical[_MEASURES], where=intervals.columns.unsent)
         known.evidence.fade(batch.fading)
         for start in range(0, len(intervals), _INTERVALS_AT_ONCE):
             part = slice(start, start + _INTERVALS_AT_ONCE)
@@ -101,18 +112,13 @@ class HazardModel(Struct, frozen=True, dict=True):
             weights = known.evidence.add(inputs, hits, weights, _prior(churn_after))
         known.exits.add(batch.labels, batch.fading)
 
-        days = np.maximum(np.minimum(intervals.silence, churn_after) - intervals.since, 0) / DAY
-        on = intervals.after | ((1 << tenure_level(intervals.past.sessions)) - 1) << batch.nodes
-        active = days @ np.column_stack([np.ones(len(intervals)), terms, unpack(on, batch.nodes + len(TENURES))])
-        active += batch.fading * np.array(known.active or 0.0)
-        known.active = active.tolist()
         first_end = self.first_end or (int(intervals.ends[0]) if len(intervals) else 0)
         model = replace(
             self,
             baseline=batch.baseline,
             weights=weights.tolist(),
             exits=known.exits.effects(),
-            typical=(active[1:] / max(active[0], 1e-12)).tolist(),
+            typical=typical.tolist(),
             sessions=self.sessions + int(np.sum((intervals.since == 0) & intervals.entered.any(1))),
             first_end=first_end,
             watched=int(np.max(intervals.ends + intervals.until - first_end, initial=self.watched)),
@@ -122,18 +128,20 @@ class HazardModel(Struct, frozen=True, dict=True):
     def risks(self, past: SessionStats, states: Ints, silences: Ints, horizon: int) -> Floats:
         """Score columns of players, for whom the fields of `past` are arrays. At or past the horizon, risk is 1."""
         players = PlayerColumns.of(past, states, self.baseline.churn_after)
-        return self.risks_by_era([(self, EVERY_ROW)], players, silences, horizon)
+        return self.score_by_era([(self, EVERY_ROW)], players, silences, horizon).risks
 
     @classmethod
-    def risks_by_era(
+    def score_by_era(
         cls, eras: Sequence[tuple[Self, slice]], players: PlayerColumns, silences: Ints, horizon: int
-    ) -> Floats:
+    ) -> Scored:
         """As `risks`, with each run of rows scored by its own model. The track record scores a few rows by each."""
         terms, shares = _terms(eras, players), bin_shares(eras[0][0].baseline.churn_after, silences, horizon)
         bins = shares.shape[1]
-        z = np.concatenate([each._alpha[:bins] + terms[rows] @ each._slopes[:, :bins] for each, rows in eras])
-        risks = np.exp(-np.einsum("nj,nj->n", softplus(z), shares))
-        return np.where(silences < horizon, risks.clip(_LEAST, 1 - _LEAST).round(6), 1.0)
+        served = [(each.served, rows) for each, rows in eras]
+        z = np.concatenate([each.alpha[:bins] + terms[rows] @ each.slopes[:, :bins] for each, rows in served])
+        hazards = softplus(z)
+        risks = np.exp(-np.einsum("nj,nj->n", hazards, shares))
+        return Scored(np.where(silences < horizon, risks.clip(_LEAST, 1 - _LEAST).round(6), 1.0), z, hazards, shares)
 
     def explain(
         self, past: SessionStats, state: int, silence: int, horizon: int, wording: Wording
@@ -143,7 +151,12 @@ class HazardModel(Struct, frozen=True, dict=True):
         terms = habit_terms(past, baseline.churn_after) + play_terms(past)
         terms += self.exits.get(past.exit, 0.0), baseline.network_term(state, past.sessions)
         apart = np.array(terms) - self._typical_terms
-        shifts = apart.dot(self._slopes).tolist()
+        if past.score == NOT_SENT:
+            apart[_SCORE] = 0
+        if past.wins == NOT_SENT:
+            apart[_WINS] = 0
+        by_bin = self.served.slopes
+        shifts = apart.dot(by_bin).tolist()
 
         # Each bin's difference from the typical hazard is shared among the terms along the secant of softplus.
         hazard, usual, secants = 0.0, 0.0, [0.0] * len(shifts)
@@ -159,7 +172,7 @@ class HazardModel(Struct, frozen=True, dict=True):
 
         usual_logit = _logit(usual)
         scale = (_logit(hazard) - usual_logit) / (hazard - usual) if hazard != usual else 0.0
-        slopes = self._slopes.dot(secants)
+        slopes = by_bin.dot(secants)
         size, score, wins, ending, whole = _GROUPS.dot(slopes * apart).tolist()
         by_network = scale * slopes.item(-1)
         nodes = [by_network * by_state[state >> node & 1] for node, by_state in enumerate(self._activations)]
@@ -183,9 +196,10 @@ class HazardModel(Struct, frozen=True, dict=True):
         ends = map(format_span, bin_edges(self.baseline.churn_after)[1:])
         alpha = dict(zip(ends, self._alpha.tolist(), strict=True))
         hazard = HazardParameters(alpha=alpha, beta=beta, gamma=gamma, delta=delta, epsilon=epsilon, zeta=zeta)
+        correction = self.correction.parameters() if self.correction else None
         weights = dict.fromkeys(("bias", "survival", "log_silence", "silence"), 0.0)
         weights |= {term: -weight for term, weight in beta.items()}
-        return RiskModelParameters(kind="hazard", serving="logistic", weights=weights, hazard=hazard)
+        return RiskModelParameters(kind="hazard", serving="logistic", weights=weights, hazard=hazard, correction=correction)
 
     def _usual_logit(self, horizon: int) -> float:
         """Of the typical player, with no silence."""
@@ -210,18 +224,21 @@ class HazardModel(Struct, frozen=True, dict=True):
         return np.reshape(self.weights[len(self._alpha) :], (-1, len(TERMS)))
 
     @cached_property
-    def _slopes(self) -> Floats:
-        """(TERMS, bins)."""
-        return self._coefficients.T @ _shapes(self.baseline.churn_after).T
+    def served(self) -> ServedWeights:
+        """The weights of each bin, after the correction."""
+        slopes = self._coefficients.T @ _shapes(self.baseline.churn_after).T
+        if self.correction is None:
+            return ServedWeights(self._alpha, slopes, self._alpha)
+        return self.correction.apply(self.baseline, self._alpha, slopes)
 
     @cached_property
     def _typical_terms(self) -> Floats:
-        return np.array(self.typical[: len(TERMS)])
+        return np.array(self.typical[: len(TERMS)] or [0.0] * len(TERMS))
 
     @cached_property
     def _bins(self) -> list[tuple[int, int, int, float, float]]:
         """Each bin's place, start and end, and the typical player's z and hazard in it."""
-        edges, z = bin_edges(self.baseline.churn_after), self._alpha + self._typical_terms @ self._slopes
+        edges, z = bin_edges(self.baseline.churn_after), self.served.alpha + self._typical_terms @ self.served.slopes
         return list(zip(range(len(z)), edges[:-1], edges[1:], z.tolist(), softplus(z).tolist(), strict=True))
 
     @cached_property
@@ -237,7 +254,28 @@ def _terms(eras: Sequence[tuple[HazardModel, slice]], players: PlayerColumns) ->
     places = codes.searchsorted(players.exits)
     exits = [np.array([each.exits.get(code, 0.0) for code in codes.tolist()])[places[rows]] for each, rows in eras]
     network = network_terms([(each.baseline, rows) for each, rows in eras], players.states, players.sessions)
-    return np.column_stack([players.own_terms, np.concatenate(exits), network])
+    terms = np.column_stack([players.own_terms, np.concatenate(exits), network])
+    if players.unsent.any():
+        for each, rows in eras:
+            np.copyto(terms[rows, _MEASURES], each._typical_terms[_MEASURES], where=players.unsent[rows])
+    return terms
+
+
+def _count_active(known: HazardMemory, terms: Floats, batch: TrainingBatch) -> Floats:
+    """Add the batch's active time to the memory, and return the means that make `HazardModel.typical`."""
+    intervals, unsent = batch.intervals, batch.intervals.columns.unsent
+    days = np.maximum(np.minimum(intervals.silence, batch.baseline.churn_after) - intervals.since, 0) / DAY
+    on = intervals.after | ((1 << tenure_level(intervals.past.sessions)) - 1) << batch.nodes
+    values = np.column_stack([terms, unpack(on, batch.nodes + len(TENURES))])
+    values[:, _MEASURES][unsent] = 0
+    active = np.append(days.sum(), days @ values) + batch.fading * np.array(known.active or 0.0)
+    unmeasured = days @ unsent + batch.fading * np.array(known.unmeasured)
+    known.active, known.unmeasured = active.tolist(), tuple(unmeasured.tolist())
+
+    watched = np.full(len(active) - 1, active[0])
+    watched[_MEASURES] -= unmeasured
+    # The floor is far above the rounding error of that subtraction, for a measure that nobody has sent for years.
+    return np.asarray(active[1:] / np.maximum(watched, 1e-9 * active[0] + 1e-12))
 
 
 def _logit(hazard: float) -> float:

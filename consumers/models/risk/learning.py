@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from consumers.models.network.sdbn import QUIT, RETURNED, Network, Transitions, refit
 from consumers.models.risk.baseline import Baseline
 from consumers.models.risk.batch import IntervalArrays, LabelArrays, TrainingBatch
+from consumers.models.risk.correction import HORIZONS, Correction
 from consumers.models.risk.hazard import HazardModel
-from consumers.models.risk.track import HORIZONS, Checkpoint, Track
+from consumers.models.risk.track import Checkpoint, Track
 from schemas.game import Game
 from schemas.times import DAY
 
@@ -18,6 +20,8 @@ FEWEST_SESSIONS = 10
 """The sessions needed for a first risk model and, once they are labelled, for a first network."""
 SHORTEST_MEMORY = 5_000
 """The half-life is 8 · churn_after, and at least this many sessions, or a small game would forget all it learns."""
+SHORTEST_CORRECTION = 2_000
+"""The correction's half-life is 2 · churn_after, and at least this many sessions. It has few weights to learn."""
 CHECKPOINTS = 128
 
 
@@ -65,7 +69,9 @@ def learn(
     """Update `state` with the rows of the step at `time`. The counts in `total` already include the labels."""
     churn_after, nodes = game.churn_after, len(game.activations)
     reached = int(np.max(np.append(intervals.ends + intervals.until, labels.ends + churn_after)))
+    elapsed = (time - state.decayed_at) / churn_after
     if state.checkpoints:
+        state.track.fade_evidence(0.5 ** min(elapsed / 2, len(labels) / SHORTEST_CORRECTION))
         state.track.value.complete = max(state.track.value.complete, reached - churn_after)
         state.track.add_churn(state.checkpoints, labels, churn_after)
         state.track.add_horizons(state.checkpoints, labels, intervals, churn_after, reached)
@@ -77,7 +83,7 @@ def learn(
     if len(labels) and state.lessons >= FEWEST_SESSIONS:
         state.network = refit(total, nodes, Network.from_json(state.network) if state.network else None).to_json()
 
-    fading = 0.5 ** min((time - state.decayed_at) / (8 * churn_after), len(labels) / SHORTEST_MEMORY)
+    fading = 0.5 ** min(elapsed / 8, len(labels) / SHORTEST_MEMORY)
     counted = [intervals.entered.sum(0), intervals.returned.sum(0)]
     entered, returned = fading * np.array(state.life_table or 0.0) + counted
     state.decayed_at, state.life_table = time, [entered.tolist(), returned.tolist()]
@@ -85,7 +91,8 @@ def learn(
     baseline = Baseline.of(churn_after, entered, returned, quit_node, state.quits, state.comebacks)
 
     model = state.model or HazardModel.untrained(churn_after)
-    state.model, state.memory = model.learn(state.memory, TrainingBatch(labels, intervals, fading, baseline, nodes))
+    model, state.memory = model.learn(state.memory, TrainingBatch(labels, intervals, fading, baseline, nodes))
+    state.model = replace(model, correction=Correction.fit(churn_after, entered, returned, state.track.evidence))
     if state.version or state.followed >= FEWEST_SESSIONS:
         state.version += 1
         if not state.checkpoints or time >= state.checkpoints[-1].time + churn_after // 7:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from consumers.models.analytics.alarm import RetentionWatch
 from consumers.models.risk.baseline import EVERY_ROW
@@ -30,9 +31,11 @@ def watch_returns(
     if watch.model and watch.holds_model:
         model = _decode_model(watch.model)
     else:
-        model, watch.model = served, msgspec.msgpack.encode(served)
+        # The correction follows a change in retention within weeks, and would hide what the alarm looks for.
+        model = replace(served, correction=None)
+        watch.model = msgspec.msgpack.encode(model)
     players = intervals.columns.take(decided)
-    chances = 1 - model.risks_by_era([(model, EVERY_ROW)], players, np.zeros_like(players.states), DAY)
+    chances = 1 - model.score_by_era([(model, EVERY_ROW)], players, np.zeros_like(players.states), DAY).risks
 
     steps, step_of = np.unique(intervals.ends[decided] // STEP, return_inverse=True)
     days = np.array([day_of(step * STEP, game.timezone) for step in steps.tolist()])[step_of]

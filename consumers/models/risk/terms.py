@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from consumers.models.arrays import Bools, Floats, Ints
-from consumers.players.player import SessionStats
+from consumers.players.player import NOT_SENT, SessionStats
 from schemas.times import DAY, HOUR, SECOND
 
 HABIT_TERMS = (
@@ -28,6 +28,8 @@ class PlayerColumns(NamedTuple):
 
     own_terms: Floats
     """(N, HABIT_TERMS and then PLAY_TERMS)."""
+    unsent: Bools
+    """(N, 2): the last session had no score, and it had no wins or losses. A model fills in those terms."""
     exits: Ints
     sessions: Ints
     states: Ints
@@ -36,7 +38,8 @@ class PlayerColumns(NamedTuple):
     @classmethod
     def of(cls, past: SessionStats, states: Ints, churn_after: int) -> Self:
         own_terms = np.array(habit_terms(past, churn_after, np.log) + play_terms(past, np.log)).T
-        return cls(own_terms, np.asarray(past.exit), np.asarray(past.sessions), states)
+        unsent = np.array([past.score, past.wins]).T == NOT_SENT
+        return cls(own_terms, unsent, np.asarray(past.exit), np.asarray(past.sessions), states)
 
     def take(self, rows: Ints | Bools) -> Self:
         return self._make(column[rows] for column in self)

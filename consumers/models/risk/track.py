@@ -1,17 +1,20 @@
 """The track record: how risks that were given before the outcome was known turned out.
 
-Each moment at which a player was active is scored by the last checkpoint before it.
+Each moment at which a player was active is scored by the last checkpoint before it. The same moments are
+the evidence from which the model's correction is fitted.
 """
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
 
 from consumers.models.arrays import Bools, Floats, Ints
-from consumers.models.risk.baseline import network_terms, risks_by_silence
+from consumers.models.risk.baseline import EVERY_ROW, network_terms, risks_by_silence
 from consumers.models.risk.batch import IntervalArrays, LabelArrays, Moments, SessionArrays
+from consumers.models.risk.correction import HORIZONS
 from consumers.models.risk.hazard import HazardModel
 from consumers.models.risk.scores import FEWEST, added, outcomes, summarise_table, tabulate, unpack_table
 from consumers.models.risk.terms import PlayerColumns
@@ -22,7 +25,6 @@ from schemas.model import HorizonRecord, TrackRecord
 from schemas.parts import Missing
 from schemas.times import DAY, describe_span, format_span
 
-HORIZONS = (DAY, 7 * DAY, 30 * DAY)
 _SCORED_AT_ONCE = 10_000
 
 
@@ -35,6 +37,27 @@ class Checkpoint(Struct):
 
 _Eras = list[tuple[HazardModel, slice]]
 """Each checkpoint's model, with the rows that it scores."""
+_Evidence = list[list[float]]
+"""A sum of `Scored.evidence`. It is empty before the first moment."""
+
+
+class _Outcomes(NamedTuple):
+    """A few thousand moments, scored at one horizon."""
+
+    logits: Floats
+    """(2, N): the log-odds of the risk that was served, and of that by silence alone."""
+    lasted: Bools
+    moments: Moments
+    eras: _Eras
+    players: PlayerColumns
+    factors: tuple[Floats, Floats] | None
+    """From `Scored.evidence`. It is None if no model of theirs had a correction, as just after an upgrade."""
+
+    def added_to(self, evidence: _Evidence, rows: Bools | slice = EVERY_ROW) -> _Evidence:
+        if self.factors is None:
+            return evidence
+        left, right = self.factors
+        return _sum(evidence, left[rows].T @ right[rows])
 
 
 class HorizonTrack(Struct):
@@ -45,18 +68,26 @@ class HorizonTrack(Struct):
     """Of the served risk, and of silence alone."""
     pending: dict[int, bytes | None] = field(default_factory=dict)
     """By the day on which the sessions ended. None for a day that is left out."""
+    pending_evidence: dict[int, _Evidence] = field(default_factory=dict)
+    """The same for the correction. A day that began before an upgrade has none, since it would lack its returns."""
 
-    def hold(self, logits: Floats, lasted: Bools, short: Bools, days: Ints) -> None:
+    def hold(self, scored: _Outcomes, short: Bools, days: Ints) -> None:
         for day in np.unique(days).tolist():
             if (stored := self.pending.get(day, b"")) is not None:
                 that_day = days == day
-                self.pending[day] = added(stored, tabulate(logits[:, that_day], lasted[that_day], short[that_day]))
+                table = tabulate(scored.logits[:, that_day], scored.lasted[that_day], short[that_day])
+                self.pending[day] = added(stored, table)
+                if not stored or day in self.pending_evidence:
+                    self.pending_evidence[day] = scored.added_to(self.pending_evidence.get(day, []), that_day)
 
-    def release(self, until: int) -> None:
-        """Count the days that had ended by then."""
+    def release(self, until: int, evidence: _Evidence) -> _Evidence:
+        """Count the days that had ended by then, and return `evidence` with theirs added."""
         for day in sorted(day for day in self.pending if (day + 1) * DAY <= until):
+            of_the_day = self.pending_evidence.pop(day, None)
             if stored := self.pending.pop(day):
                 self.table = added(self.table, unpack_table(stored))
+                evidence = _sum(evidence, np.array(of_the_day)) if of_the_day else evidence
+        return evidence
 
     def report(self, horizon: int, game: Game) -> HorizonRecord | Missing:
         lasted, ended = outcomes(self.table)
@@ -72,20 +103,23 @@ class Track(Struct):
     """At `churn_after`. Its scorers are the served risk, silence alone, the formula and the logistic regression."""
     horizons: dict[int, HorizonTrack] = field(default_factory=dict)
     value: ValueTrack = field(default_factory=ValueTrack)
+    evidence: _Evidence = field(default_factory=list)
+    """What the moments of all horizons say of the correction. Unlike the tables, it fades."""
+
+    def fade_evidence(self, fading: float) -> None:
+        self.evidence = (fading * np.array(self.evidence)).tolist()
 
     def add_churn(self, checkpoints: Sequence[Checkpoint], labels: LabelArrays, churn_after: int) -> None:
         """Score the moments of these sessions at `churn_after`."""
-        moments = _in_eras(checkpoints, labels.moments(churn_after))
-        churned = labels.silence[moments.session] >= churn_after
-        logits = np.zeros((4, len(churned)))
-        for part, eras, players, silences in _parts(checkpoints, labels, moments):
-            served, alone = _logit(_risks(eras, players, silences, churn_after))
-            network = network_terms([(each.baseline, rows) for each, rows in eras], players.states, players.sessions)
+        for scored in _score(checkpoints, labels, True, churn_after, churn_after):
+            (served, alone), moments, players = scored.logits, scored.moments, scored.players
+            baselines = [(each.baseline, rows) for each, rows in scored.eras]
             # The formula is Bayes' rule: the network's odds of quitting, moved by the silence.
-            logits[:, part] = served, alone, alone + network, served
-        if len(churned):
-            self.table = added(self.table, tabulate(logits, churned, moments.silences < churn_after // 7))
-            self.value.add(moments.times, 1 / (1 + np.exp(-logits[0])), labels.value[moments.session], churned)
+            formula = alone + network_terms(baselines, players.states, players.sessions)
+            logits = np.array([served, alone, formula, served])
+            self.table = added(self.table, tabulate(logits, scored.lasted, moments.silences < churn_after // 7))
+            self.value.add(moments.times, 1 / (1 + np.exp(-served)), labels.value[moments.session], scored.lasted)
+            self.evidence = scored.added_to(self.evidence)
 
     def add_horizons(
         self,
@@ -99,16 +133,21 @@ class Track(Struct):
         for horizon in (each for each in HORIZONS if each != churn_after):
             track = self.horizons.setdefault(horizon, HorizonTrack())
             if horizon < churn_after:
-                logits, lasted, short, _ = _score(checkpoints, labels, True, horizon, horizon)
-                track.table = added(track.table, tabulate(logits, lasted, short)) if len(lasted) else track.table
+                for scored in _score(checkpoints, labels, True, horizon, horizon):
+                    short = scored.moments.silences < horizon // 7
+                    track.table = added(track.table, tabulate(scored.logits, scored.lasted, short))
+                    self.evidence = scored.added_to(self.evidence)
                 continue
             lapses = (churn_after <= intervals.since) & (intervals.since < horizon)
             cut_short = lapses & intervals.censored & (intervals.until < horizon)
             decided = lapses & ~cut_short & ((intervals.until >= horizon) | (intervals.silence < intervals.until))
             track.pending |= dict.fromkeys((intervals.ends[cut_short] // DAY).tolist())
-            track.hold(*_score(checkpoints, labels, labels.silence < churn_after, churn_after, horizon))
-            track.hold(*_score(checkpoints, intervals, decided, churn_after, horizon))
-            track.release(reached - min(time for time in release_times(churn_after, 0) if time >= horizon))
+            for sessions, wanted in ((labels, labels.silence < churn_after), (intervals, decided)):
+                for scored in _score(checkpoints, sessions, wanted, churn_after, horizon):
+                    moments = scored.moments
+                    track.hold(scored, moments.silences < churn_after // 7, sessions.ends[moments.session] // DAY)
+            known_after = min(time for time in release_times(churn_after, 0) if time >= horizon)
+            self.evidence = track.release(reached - known_after, self.evidence)
 
     def report(self, game: Game) -> TrackRecord | Missing:
         record = _horizon_record(self.table)
@@ -138,21 +177,22 @@ def _horizon_record(table: bytes) -> HorizonRecord | None:
 
 def _score(
     checkpoints: Sequence[Checkpoint], sessions: SessionArrays, wanted: Bools | bool, span: int, horizon: int
-) -> tuple[Floats, Bools, Bools, Ints]:
-    """For the moments in the first `span` of the wanted silences: the log-odds that were served and those by silence
-    alone, whether the silence lasted, whether it was still short, and the day of its session."""
-    moments = _in_eras(checkpoints, sessions.moments(span, wanted))
-    risks = np.zeros((2, len(moments.times)))
-    for part, eras, players, silences in _parts(checkpoints, sessions, moments):
-        risks[:, part] = _risks(eras, players, silences, horizon)
-    lasted, days = sessions.silence[moments.session] >= horizon, sessions.ends[moments.session] // DAY
-    return _logit(risks), lasted, moments.silences < span // 7, days
+) -> Iterator[_Outcomes]:
+    """Score the moments in the first `span` of the wanted silences."""
+    for eras, moments in _parts(checkpoints, _in_eras(checkpoints, sessions.moments(span, wanted))):
+        players, lasted = sessions.columns.take(moments.session), sessions.silence[moments.session] >= horizon
+        served = HazardModel.score_by_era(eras, players, moments.silences, horizon)
+        alone = risks_by_silence([(each.baseline, rows) for each, rows in eras], moments.silences, horizon)
+        factors = None
+        if any(each.correction for each, _ in eras):
+            corrections = [(each.correction, each.served.pivot, rows.stop - rows.start) for each, rows in eras]
+            factors = served.evidence(corrections, horizon, lasted)
+        yield _Outcomes(_logit(np.array([served.risks, alone])), lasted, moments, eras, players, factors)
 
 
-def _risks(eras: _Eras, players: PlayerColumns, silences: Ints, horizon: int) -> Floats:
-    """(2, N): as served, and by silence alone."""
-    served = HazardModel.risks_by_era(eras, players, silences, horizon)
-    return np.array([served, risks_by_silence([(each.baseline, rows) for each, rows in eras], silences, horizon)])
+def _sum(evidence: _Evidence, more: Floats) -> _Evidence:
+    total: _Evidence = (more + np.array(evidence or 0.0)).tolist()
+    return total
 
 
 def _in_eras(checkpoints: Sequence[Checkpoint], moments: Moments) -> Moments:
@@ -161,16 +201,18 @@ def _in_eras(checkpoints: Sequence[Checkpoint], moments: Moments) -> Moments:
     return Moments(*(column[order] for column in moments))
 
 
-def _parts(
-    checkpoints: Sequence[Checkpoint], sessions: SessionArrays, moments: Moments
-) -> Iterator[tuple[slice, _Eras, PlayerColumns, Ints]]:
-    """Yield the moments a few thousand at a time: their places and eras, players and silences."""
+def _parts(checkpoints: Sequence[Checkpoint], moments: Moments) -> Iterator[tuple[_Eras, Moments]]:
+    """Yield the moments a few thousand at a time, with their eras."""
     edges = [*moments.times.searchsorted([each.time for each in checkpoints], "right").tolist(), len(moments.times)]
     spans = [(each, start, end) for each, (start, end) in zip(checkpoints, pairwise(edges), strict=True) if start < end]
     for first in range(0, len(moments.times), _SCORED_AT_ONCE):
-        part = slice(first, first + _SCORED_AT_ONCE)
-        eras = [(each.model, slice(max(start - first, 0), end - first)) for each, start, end in spans if end > first]
-        yield part, eras, sessions.columns.take(moments.session[part]), moments.silences[part]
+        last = first + _SCORED_AT_ONCE
+        eras = [
+            (each.model, slice(max(start, first) - first, min(end, last) - first))
+            for each, start, end in spans
+            if start < last and end > first
+        ]
+        yield eras, Moments(*(column[first:last] for column in moments))
 
 
 def _logit(risks: Floats) -> Floats:
