@@ -48,6 +48,7 @@ logger = logging.getLogger("onemore")
 HANDOVER = 2.0
 """The seconds for which the old generation stays, while running processes notice the switch."""
 _TRIES_TO_SETTLE = 10
+_OVERTAKEN = "The store changed during the rebuild, which was given up. Nothing is lost. Run it again."
 
 
 def rebuild(
@@ -72,12 +73,14 @@ def rebuild(
         assert previous, "A store is created before it is rebuilt."
         if force:
             accept_loss(archive, system.log)
-        game = game or previous.game
-        with closing(Archiver(archive, system.log, game, previous.shards, system.namespace.server)) as archiver:
+        rules = game or previous.game
+        with closing(Archiver(archive, system.log, rules, previous.shards, system.namespace.server)) as archiver:
             archiver.drain()
             if change:
-                change(archive, game)
+                change(archive, rules)
                 archiver.drain()  # An import may name guests of an erased account, who are now erased too.
+        # A setting such as the global holdout may have been edited meanwhile.
+        game = game or (latest_identity(system, archive) or previous).game
         return build_generation(system, game, previous.shards, clock=clock, progress=progress)
 
 
@@ -116,6 +119,8 @@ def build_generation(
     else:
         store, learned = _load(system, game, shards, previous, earlier, clock, relearn=relearn, progress=progress)
 
+    _record_watermark(archive, shards, learned.timeline.clock)
+
     # Apply what the log has gained since that version of the archive, and rank the players.
     mirror_progress(server, store.keys, archive.progress)
     restore_ledger(store, archive)
@@ -124,10 +129,15 @@ def build_generation(
     # Switch. The archive comes first: if this process dies between the two, the trainer sees that Redis trails it.
     counted = _lessons_counted(system, archive, live or previous)
     identity = replace(store.identity, forgotten_lessons=max(counted - learned.state.lessons, 0))
+    current = read_identity(server, game.name)
+    if (current and current.generation) != (live and live.generation):
+        raise Problem(_OVERTAKEN)  # This process stalled for longer than its lease, and another has rebuilt.
+    if current and current != live and current.fingerprint == identity.fingerprint:
+        identity = replace(identity, definition=current.definition, defined_at=current.defined_at)
     record_learned(archive, identity.generation, learned)
     record_identity(archive, identity)
-    if not switch(server, read_identity(server, game.name), identity):
-        raise Problem("The store changed during the rebuild, and still serves its old state. Run it again.")
+    if not switch(server, current, identity):
+        raise Problem(_OVERTAKEN)
     system.namespace.refresh()
     logger.info("The rebuilt state is live.", extra={"event": "rebuilt", "generation": identity.generation})
     if live:
@@ -266,6 +276,19 @@ def _watermark(clock: int, archived: Progress, earlier: Totals | None) -> int:
     """A tick that is dated in the future came from a machine whose date was wrong, and is passed over."""
     ticks = [*archived.ticked.values(), earlier.timeline.clock if earlier else 0]
     return max([clock, *(tick for tick in ticks if tick <= now())])
+
+
+def _record_watermark(archive: Archive, shards: int, clock: int) -> None:
+    """Count the new watermark as an archived tick. History moves it without one, and the archiver judges by ticks.
+
+    Otherwise the workers would pass over events that the archiver does not count as late, and no rebuild would follow.
+    """
+
+    def with_tick(progress: Progress) -> Progress:
+        return replace(progress, ticked={shard: max(progress.ticked.get(shard, 0), clock) for shard in range(shards)})
+
+    if any(archive.progress().ticked.get(shard, 0) < clock for shard in range(shards)):
+        archive.amend_progress(with_tick)
 
 
 def _catch_up(system: System, store: Store) -> None:
