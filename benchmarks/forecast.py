@@ -103,8 +103,14 @@ def by_onemore(game: Game, events: list[Event], days: list[int]) -> pd.DataFrame
 
 
 def measures(churned: pd.Series, risks: pd.Series) -> str:
-    error = (risks - churned).groupby(np.minimum(risks * 10, 9).astype(int)).sum().abs().sum() / len(risks)
-    return f"AUC {roc_auc_score(churned, risks):.4f}, log-loss {log_loss(churned, risks):.4f}, calibration {error:.4f}"
+    """Even true risks have a calibration error in a sample. Its expected size is given as chance."""
+    tenths = np.minimum(risks * 10, 9).astype(int)
+    error = (risks - churned).groupby(tenths).sum().abs().sum() / len(risks)
+    chance = np.sqrt(2 / np.pi * (risks * (1 - risks)).groupby(tenths).sum()).sum() / len(risks)
+    return (
+        f"AUC {roc_auc_score(churned, risks):.4f}, log-loss {log_loss(churned, risks):.4f}, "
+        f"calibration {error:.4f} (chance gives {chance:.4f})"
+    )
 
 
 def main(names: list[str]) -> None:

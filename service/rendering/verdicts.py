@@ -7,7 +7,7 @@ from schemas.model import CalibrationBin, HorizonRecord, TrackRecord
 from schemas.network import RetentionPart
 from schemas.parts import Missing
 from schemas.snapshot import Snapshot
-from schemas.times import describe_span, parse_span
+from schemas.times import DAY, describe_span, parse_span
 
 _CLEAR_AUC, _WEAK_AUC = 0.01, 0.6
 _CLOSE, _ROUGH = 0.03, 0.08
@@ -29,7 +29,7 @@ def track_record(record: TrackRecord, churn_after: int) -> str:
         verdict = "it has no record yet" if isinstance(each, Missing) else _figures(each)
         if not isinstance(each, Missing) and horizon != churn_after and _ranks_badly(each):
             verdict = f"it has {_ranking(each)}, and {verdict}"
-        by_verdict.setdefault(verdict, []).append(describe_span(horizon))
+        by_verdict.setdefault(verdict, []).append(_in_words(horizon))
     sentences += [f"At {_listed(spans)}, {verdict}." for verdict, spans in by_verdict.items()]
     if record.moments * min(record.churn_rate, 1 - record.churn_rate) < _FEW_MOMENTS:
         sentences.append("The record is still short, so this may change.")
@@ -39,10 +39,10 @@ def track_record(record: TrackRecord, churn_after: int) -> str:
 def _ranking(record: HorizonRecord) -> str:
     lead = record.auc - record.silence_alone.auc
     if record.auc < _WEAK_AUC:
-        return "told those who stay away from those who return little better than a coin flip"
+        return "told those who churn from those who return little better than a coin flip"
     if abs(lead) < _CLEAR_AUC:
-        return "picked out those who stay away about as well as the length of their silence alone"
-    return f"picked out those who stay away {'better' if lead > 0 else 'worse'} than their silence alone"
+        return "picked out those who churn about as well as the length of their silence alone"
+    return f"picked out those who churn {'better' if lead > 0 else 'worse'} than their silence alone"
 
 
 def _ranks_badly(record: HorizonRecord) -> bool:
@@ -55,7 +55,8 @@ def _figures(record: HorizonRecord) -> str:
     if error > _ROUGH:
         bias = sum((each.predicted - each.observed) * each.moments for each in bands) / record.moments
         way = "been off" if abs(bias) < error / 2 else f"run too {'high' if bias > 0 else 'low'}"
-        return f"its percentages have {way}, so {'do not rely on them' if _ranks_badly(record) else 'use them only to rank'}"
+        advice = "do not rely on them" if _ranks_badly(record) else "use them only to rank"
+        return f"its percentages have {way}, so {advice}"
     if wrong := [each for each in bands if _miss(each) > max(_CLOSE_BAND, 2 * _standard_error(each))]:
         worst = max(wrong, key=_miss)
         how_far = "are only roughly right" if _miss(worst) <= _ROUGH else "do not hold for every level of risk"
@@ -65,9 +66,8 @@ def _figures(record: HorizonRecord) -> str:
     unproven = [each for each in bands if _miss(each) > _CLOSE_BAND or _standard_error(each) > _CLOSE_BAND]
     if sum(each.moments for each in unproven) > record.moments / 2:
         return "the record is too short to vouch for its percentages"
-    if unproven:
-        return f"its percentages can be taken at face value, except for risks of {_ranges(unproven)}, which are too rare to judge"
-    return "its percentages can be taken at face value"
+    exception = f", except for risks of {_ranges(unproven)}, which have been too rare to judge" if unproven else ""
+    return f"its percentages can be taken at face value{exception}"
 
 
 def _miss(band: CalibrationBin) -> float:
@@ -85,6 +85,11 @@ def _ranges(bands: list[CalibrationBin]) -> str:
     starts = sorted(tenth for tenth in tenths if tenth - 1 not in tenths)
     ends = sorted(tenth + 1 for tenth in tenths if tenth + 1 not in tenths)
     return _listed([f"{10 * start}% to {10 * end}%" for start, end in zip(starts, ends, strict=True)])
+
+
+def _in_words(horizon: int) -> str:
+    days, rest = divmod(horizon, DAY)
+    return describe_span(horizon) if rest else f"{days} day{'' if days == 1 else 's'}"
 
 
 def _listed(names: list[str]) -> str:

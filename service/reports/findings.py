@@ -10,6 +10,7 @@ from schemas.model import TrackRecord
 from schemas.network import QUIT_NODE, NetworkPart, RetentionPart, TypesPart
 from schemas.parts import Missing
 from schemas.snapshot import Snapshot
+from schemas.times import parse_span
 from service.rendering import gaps, headlines, verdicts, words
 
 _NAMED = 4

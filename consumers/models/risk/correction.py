@@ -74,7 +74,8 @@ class Correction(Struct, frozen=True, dict=True):
     def apply(self, baseline: Baseline, alpha: Floats, slopes: Floats) -> "ServedWeights":
         """Correct the model z = alpha + terms @ slopes, where `alpha` is (bins,) and `slopes` is (terms, bins)."""
         bins, trust = _bins(self.churn_after), np.array(self.trust)
-        own = trust[:, None] * np.column_stack([alpha, np.log(np.expm1(baseline.hazards)), slopes.T])
+        alone = np.log(np.expm1(np.maximum(baseline.hazards, 1e-12)))
+        own = trust[:, None] * np.column_stack([alpha, alone, slopes.T])
         own[:, :2] += ((1 - trust) * bins.falls)[:, None]
         carried = np.linalg.solve(np.eye(len(trust)) - (1 - trust)[:, None] * bins.before, own).T
         alpha, alone, slopes = carried[0], carried[1], carried[2:]

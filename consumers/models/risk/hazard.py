@@ -44,7 +44,7 @@ from schemas.times import DAY, SECOND, format_span
 TERMS = (*HABIT_TERMS, *PLAY_TERMS, "exit", "network")
 _SCORE, _WINS = TERMS.index("score"), TERMS.index("wins")
 _MEASURES = slice(_SCORE, _WINS + 1)
-"""The terms that a session may lack. It is then given the mean of those that have them, which is no evidence either way."""
+"""The terms that a session may lack."""
 _OF_THE_SESSION = ("session_size", "minutes", "variety")
 _GROUPS = np.array(
     [
@@ -88,6 +88,9 @@ class HazardModel(Struct, frozen=True, dict=True):
     first_end: int = 0
     watched: int = 0
     """How long it has watched players, from `first_end`, the end of the first of those sessions."""
+    unsent_as: tuple[float, float] = (0.0, 0.0)
+    """What it has learned to read for a score, and for wins, that a session lacks. Each step sets them to the typical
+    player's, so that a lack neither raises nor lowers a risk."""
     correction: Correction | None = None
     """It changes what is served, and never what is learned."""
 
@@ -119,6 +122,7 @@ class HazardModel(Struct, frozen=True, dict=True):
             weights=weights.tolist(),
             exits=known.exits.effects(),
             typical=typical.tolist(),
+            unsent_as=(typical.item(_SCORE), typical.item(_WINS)),
             sessions=self.sessions + int(np.sum((intervals.since == 0) & intervals.entered.any(1))),
             first_end=first_end,
             watched=int(np.max(intervals.ends + intervals.until - first_end, initial=self.watched)),
@@ -150,11 +154,11 @@ class HazardModel(Struct, frozen=True, dict=True):
         baseline, edges = self.baseline, bin_edges(self.baseline.churn_after)
         terms = habit_terms(past, baseline.churn_after) + play_terms(past)
         terms += self.exits.get(past.exit, 0.0), baseline.network_term(state, past.sessions)
-        apart = np.array(terms) - self._typical_terms
         if past.score == NOT_SENT:
-            apart[_SCORE] = 0
+            terms[_SCORE] = self.unsent_as[0]
         if past.wins == NOT_SENT:
-            apart[_WINS] = 0
+            terms[_WINS] = self.unsent_as[1]
+        apart = np.array(terms) - self._typical_terms
         by_bin = self.served.slopes
         shifts = apart.dot(by_bin).tolist()
 
@@ -199,7 +203,9 @@ class HazardModel(Struct, frozen=True, dict=True):
         correction = self.correction.parameters() if self.correction else None
         weights = dict.fromkeys(("bias", "survival", "log_silence", "silence"), 0.0)
         weights |= {term: -weight for term, weight in beta.items()}
-        return RiskModelParameters(kind="hazard", serving="logistic", weights=weights, hazard=hazard, correction=correction)
+        return RiskModelParameters(
+            kind="hazard", serving="logistic", weights=weights, hazard=hazard, correction=correction
+        )
 
     def _usual_logit(self, horizon: int) -> float:
         """Of the typical player, with no silence."""
@@ -233,7 +239,7 @@ class HazardModel(Struct, frozen=True, dict=True):
 
     @cached_property
     def _typical_terms(self) -> Floats:
-        return np.array(self.typical[: len(TERMS)] or [0.0] * len(TERMS))
+        return np.array(self.typical[: len(TERMS)])
 
     @cached_property
     def _bins(self) -> list[tuple[int, int, int, float, float]]:
@@ -257,7 +263,7 @@ def _terms(eras: Sequence[tuple[HazardModel, slice]], players: PlayerColumns) ->
     terms = np.column_stack([players.own_terms, np.concatenate(exits), network])
     if players.unsent.any():
         for each, rows in eras:
-            np.copyto(terms[rows, _MEASURES], each._typical_terms[_MEASURES], where=players.unsent[rows])
+            np.copyto(terms[rows, _MEASURES], each.unsent_as, where=players.unsent[rows])
     return terms
 
 

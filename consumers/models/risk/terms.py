@@ -27,7 +27,7 @@ class PlayerColumns(NamedTuple):
     """All that a risk model sees of N players, or of one player at N times. No model has a part in it."""
 
     own_terms: Floats
-    """(N, HABIT_TERMS and then PLAY_TERMS)."""
+    """(N, HABIT_TERMS and then PLAY_TERMS). Those that are `unsent` mean nothing."""
     unsent: Bools
     """(N, 2): the last session had no score, and it had no wins or losses. A model fills in those terms."""
     exits: Ints

@@ -6,11 +6,17 @@ from scipy.stats import binomtest
 from consumers.log.partitioning import digest
 from consumers.messaging.campaigns import start_campaign
 from consumers.messaging.enrolment import in_global_holdout
+from consumers.messaging.preview import preview_trigger
+from consumers.messaging.triggers import obstacle
 from consumers.players.timeline import Gap
 from consumers.store.lease import Lease
+from consumers.store.models import read_model
+from consumers.store.ranking import read_ranking
 from schemas import limits
 from schemas.campaign import CampaignPlan
 from schemas.problems import Unavailable
+from service.queries.export import exported_players
+from service.queries.game_state import GameStateCache
 from tests.support.pipeline import at, event, guest_event, link
 
 
@@ -39,6 +45,37 @@ def test_a_trigger_that_is_made_again_has_the_same_groups_and_ids_and_another_ha
     assert found[0][0] != found[2][0]
     assert found[0][1].isdisjoint(found[2][1])
     assert not list(dispatch.store.server.scan(dispatch.store.keys.prefix + "*trigger/*"))
+
+
+def trained_until(dispatch, days, *events):
+    dispatch.advance(days, *events, rank=False).pipeline.train()
+    return dispatch.advance(days)
+
+
+def test_a_risk_threshold_waits_for_a_model_that_is_grown_at_its_horizon(make_dispatch):
+    dispatch = trained_until(make_dispatch(1_000), 4)
+    trigger = dispatch.make(activated="began", min_risk=0.01, holdout=0)
+    dispatch.make("later", activated="began", min_risk=0.01, holdout=0, horizon="45d")
+    assert dispatch.enter().entered() == []
+    assert "waits for a grown model" in obstacle(dispatch.store, trigger, read_model(dispatch.store), dispatch.now)
+    assert (
+        "Nobody would enter yet" in preview_trigger(dispatch.store, read_ranking(dispatch.store), trigger.plan).message
+    )
+
+    dispatch.pause()
+    trained_until(dispatch, 32, event("newcomer", 31.5, "tutorial"))
+    assert dispatch.enter().entered("later") == []
+    dispatch.pause(paused=False)
+    assert dispatch.advance(32.1).enter().deliver().entered() == ["newcomer"]
+    assert [each.message["data"]["young"] for each in dispatch.receiver.requests] == [False]
+
+
+def test_a_trigger_with_no_risk_threshold_starts_at_once_and_says_that_the_model_is_young(make_dispatch):
+    dispatch = trained_until(make_dispatch(12), 4)
+    dispatch.make(activated="began", holdout=0)
+    assert [each.message["data"]["young"] for each in dispatch.enter().deliver().receiver.requests] == [True] * 12
+    exported = exported_players(GameStateCache(dispatch.pipeline.system).latest)
+    assert {each["young"] for each in exported} == {True}
 
 
 def test_a_player_who_crosses_by_an_event_or_by_silence_enters(make_dispatch):

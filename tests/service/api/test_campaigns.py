@@ -39,6 +39,7 @@ def test_a_campaign_freezes_the_filtered_list_and_is_idempotent_on_its_id(learne
     )
     for row in table.itertuples():
         assert row.risk == at_entry[row.player_id]["risk"]
+        assert row.young == ("young" in at_entry[row.player_id])
         assert row.reasons.startswith(at_entry[row.player_id]["reasons"][0]["text"])
     assert learned.post("/v1/campaigns", json=PLAN | {"holdout": 0.5}).status_code == 409
 
