@@ -37,6 +37,8 @@ class ActivityDay(Part):
 
 class Activity(Counted):
     days: list[ActivityDay]
+    currency: str | None = None
+    """The currency of `value`, if `[value]` names one."""
 
 
 class Cohort(Part):

@@ -50,6 +50,10 @@ class Columns(Table):
     time: Names = ()
     """One column, or a date column and a time-of-day column."""
     name: Text | None = None
+    event: Text | None = None
+    """One name for all of a file's rows."""
+    joined: Text | None = None
+    """In a table of players, the column that says when each one began."""
     id: Text | None = None
     duration: Text | None = None
     duration_unit: Literal["us", "ms", "s", "m", "h"] | None = None

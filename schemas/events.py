@@ -20,6 +20,8 @@ Role = Literal["account", "guest", "unknown"]
 """How an id was sent: as `player_id`, as `guest_id` alone, or as `player_id` with `maybe_guest`."""
 
 UUID_PATTERN = r"\{?[0-9A-Fa-f]{8}(?:-?[0-9A-Fa-f]{4}){3}-?[0-9A-Fa-f]{12}\}?"
+JOINED = "$joined"
+"""The trait that says when a player began, in microseconds."""
 TWIN_PREFIX = "~guest:"
 STORED_ID_CHARACTERS = len(TWIN_PREFIX) + limits.ID_CHARACTERS
 """The longest id that an answer can hold, which is a guest twin's."""
@@ -89,6 +91,9 @@ class SentEvent(TypedDict):
             Field(description="Seconds of play that ended at `time`."),
         ]
     ]
+    play: NotRequired[
+        Annotated[bool | None, Field(description="If false, it counts for value and segments, and is never a return.")]
+    ]
     properties: NotRequired[Properties | None]
     events: NotRequired[Annotated[list[InnerEvent], Field(max_length=limits.INNER_EVENTS, fail_fast=True)] | None]
 
@@ -115,6 +120,8 @@ class Event(msgspec.Struct, gc=False):
     """It is a link alone, and no play."""
     unknown_fields: tuple[str, ...] = ()
     """The names of top-level fields that were not read."""
+    play: bool = True
+    """False if its sender said that it is not play. The definition may say so too, by its name."""
 
 
 class _Plain(msgspec.Struct, gc=False, forbid_unknown_fields=True):
@@ -214,6 +221,7 @@ def _parse_any(record: bytes, received: int) -> Event:
     event = _checked(ids, sent.get("name", ""), time, sent.get("id"), sent.get("properties"), received)
     event.link, event.unknown_fields = link, tuple(unknown)
     event.summary, event.inner = sent.get("type") == "session", sent.get("events")
+    event.play = sent.get("play") is not False
     event.dated &= not sent.get("time_estimated")
     event.duration = round((sent.get("duration") or 0) * SECOND)
     return event

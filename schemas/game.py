@@ -20,6 +20,8 @@ from pydantic import (
 from schemas import limits
 from schemas.columns import Columns
 from schemas.feed import FeedSettings
+from schemas.money import currency_in_name
+from schemas.play import is_listed
 from schemas.problems import BadInput
 from schemas.table import Names, Table, Text
 from schemas.times import DAY, SECOND, Span
@@ -126,11 +128,52 @@ class Progress(Rule):
         return self
 
 
+Currency = Annotated[str, StringConstraints(strip_whitespace=True, to_upper=True, min_length=1, max_length=40)]
+Factor = Annotated[float, Field(gt=0, le=1e12, allow_inf_nan=False)]
+
+INVALID_RECEIPT = Rule(where={"invalid_receipt": True})
+"""The mark of a purchase whose receipt failed validation. Its amount never counts."""
+_SANDBOX_MARKS = (
+    Rule(where={"sandbox": True}),
+    Rule(where={"is_sandbox": True}),
+    Rule(where={"environment": ("sandbox", "Sandbox", "SANDBOX")}),
+)
+
+
 class ValueRule(Rule):
-    """What a player is worth: the sum of `property` over the matching events."""
+    """What a player is worth: the sum of `property` over the matching events, less refunds."""
 
     property: Text
     window: Span = Field(default="28d")  # type: ignore[assignment]
+    currency: Currency | None = None
+    """The currency that totals are in."""
+    currency_property: Text | None = None
+    rates: dict[Currency, Factor] = Field(default_factory=dict)
+    """What one unit of each other currency is worth in `currency`."""
+    scale: Factor = 1.0
+    refunds: Rule | None = None
+    """The amounts of these events are subtracted, whatever their sign. By default, those of events named as refunds."""
+    sandbox: Rule | None = None
+    """The amounts of these events are left out. By default, those with one of the stores' usual marks."""
+    transaction: Text | None = None
+
+    def currency_key(self) -> str | None:
+        """Return the property that holds an amount's currency. One such as `price_usd` needs none."""
+        return self.currency_property or (None if currency_in_name(self.property) else "currency")
+
+    def sandbox_rules(self) -> tuple[Rule, ...]:
+        return (self.sandbox,) if self.sandbox else _SANDBOX_MARKS
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.currency is None and (self.rates or self.currency_property):
+            raise ValueError('rates and currency_property need the currency that totals are in, as currency = "USD"')
+        if self.rates.get(self.currency or "", 1) != 1:
+            raise ValueError(f"totals are in {self.currency}, so its rate can only be 1")
+        for key, rule in (("refunds", self.refunds), ("sandbox", self.sandbox)):
+            if rule and not (rule.event or rule.where):
+                raise ValueError(f"give {key} an event or a condition, or it would match every purchase")
+        return self
 
     @model_validator(mode="after")
     def _is_whole_days(self) -> Self:
@@ -174,6 +217,9 @@ class Game(Table):
     timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
     """Where a day begins."""
     ignore: Names = ()
+    """Events that are not play, besides those on the built-in list."""
+    play: Names = ()
+    """Names on the built-in list that are play in this game."""
     exclude: Rule | None = None
     """A player who ever meets it is a bot or a tester. Here alone, the property `$player` is the id."""
     segments: Names = Field((), max_length=limits.SEGMENTS)
@@ -205,6 +251,10 @@ class Game(Table):
     def early_sessions(self) -> int:
         return self.impact.early_sessions or (3 if self.by_summaries else 1)
 
+    def is_play(self, name: str) -> bool:
+        """Say whether events of this name are play. One that was sent with `"play": false` never is."""
+        return name not in self.ignore and (not is_listed(name) or name in self.play)
+
     def all_features(self) -> dict[str, Feature]:
         """The declared features, then `usage_<mode>` and `win_<mode>`. Feature vectors are in this order."""
         return self.features | self._mode_features()
@@ -231,6 +281,8 @@ class Game(Table):
             parts.append({"timezone": self.timezone})
         if self.value:
             parts.append({"value": shape(self.value)})
+        if self.play:
+            parts.append({"play": sorted(self.play)})
         if self.exclude:
             parts.append({"exclude": shape(self.exclude)})
         return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
@@ -259,6 +311,8 @@ class Game(Table):
             if name not in self.segments or not value:
                 known = ", ".join(self.segments) or "there are none"
                 raise ValueError(f"feed.gaps: write {segment!r} as NAME:VALUE, with a name from segments ({known})")
+        for name in sorted(set(self.play) & set(self.ignore)):
+            raise ValueError(f"play: {name!r} is in ignore too; keep it in one of the two")
         if "quit" in self.activations:
             raise ValueError("activations.quit: the network has a node of that name already; choose another")
         if len(self.all_features()) > limits.FEATURES:

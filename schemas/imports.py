@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, Field
 
 from schemas.feed import FeedGap
+from schemas.status import Uncounted
 from schemas.times import Time
 
 
@@ -17,14 +18,14 @@ class RejectedRow(NamedTuple):
 
 
 class ImportReport(BaseModel):
-    """Each row has one outcome: applied, duplicate, rejected or skipped. A dry run leaves null what only the store can tell."""
+    """Each row is applied, duplicate, rejected or skipped. A dry run leaves null what only the store can tell."""
 
     rows: int
     events: int
     """Rows that read as events."""
     traits: int
     skipped: int
-    """A vendor's calls that are not play, and rows after `--as-of`."""
+    """A vendor's own records, and rows after `--as-of`."""
     applied: int | None = None
     duplicate: int | None = None
     """Rows that the archive held already, and copies of other rows in the files."""
@@ -43,3 +44,5 @@ class ImportReport(BaseModel):
     rebuilt: bool = False
     """Whether all history was learned again. That is so after every import but a dry run."""
     gaps: list[FeedGap] = Field(default_factory=list)
+    uncounted: Uncounted | None = None
+    """Of the whole store afterwards. A dry run knows only the events of its files that are not play."""

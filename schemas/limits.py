@@ -66,3 +66,5 @@ MESSAGE_SECONDS = 86_400
 WEBHOOK_SECONDS = 15
 RETRY_AFTER_SECONDS = 900
 RECENT_DELIVERIES = 20
+TRANSACTIONS = 200
+"""The worker recognises a copy of any of a player's latest so many transactions. A rebuild recognises all."""

@@ -11,7 +11,7 @@ from schemas.impact import ImpactStudy, ModePart, StudyComparison
 from schemas.model import TrackRecord
 from schemas.network import NetworkPart, RetentionPart, TypesPart
 from schemas.parts import Missing, Part
-from schemas.status import Counts, GameSummary
+from schemas.status import Counts, GameSummary, Uncounted
 from schemas.times import Time, format_time, parse_time
 
 _NOT_COUNTED = Missing(unavailable="This snapshot is older than the counts for analysts. Take a new one.")
@@ -90,6 +90,7 @@ class Snapshot(SnapshotSummary):
     gaps: list[FeedGap] = Field(default_factory=list)
     alarms: list[Alarm] = Field(default_factory=list)
     value: ValueAtRisk | None = None
+    uncounted: Uncounted = Uncounted()
     populations: dict[str, Population] = Field(default_factory=dict)
     """For `early` (which win ratios share), `lifetime`, `network`, `retention` and `player_types`."""
 

@@ -1,5 +1,7 @@
 """How the service is doing."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from schemas.feed import FeedGap
@@ -23,6 +25,26 @@ class GameSummary(Part):
     definition: str
     """The hash of all in the definition that shapes state."""
     churn_after: str
+    currency: str | None = None
+    """The currency that revenue is in, if `[value]` names one."""
+
+
+class LeftOutMoney(Part):
+    cause: Literal["no_rate", "unreadable", "sandbox", "invalid_receipt", "duplicate", "unmatched", "never_played"]
+    amounts: int
+    total: float | None
+    """Their sum in `currency`, where they have one."""
+    currency: str | None
+
+
+class Uncounted(Part):
+    """What is stored, and does not count as it was sent."""
+
+    not_play: dict[str, int] = Field(default_factory=dict)
+    """By name: the events that are not play."""
+    money: list[LeftOutMoney] = Field(default_factory=list)
+    mixed_currencies: list[str] = Field(default_factory=list)
+    """The currencies of the amounts, if there are several and `[value]` names none."""
 
 
 class Status(Part):
@@ -49,6 +71,7 @@ class Status(Part):
     excluded_players: int = 0
     gaps: list[FeedGap] = Field(default_factory=list)
     """Oldest first."""
+    uncounted: Uncounted = Uncounted()
     notes: list[str] = Field(default_factory=list)
     """What looks wrong in the stored data, and what to do."""
 

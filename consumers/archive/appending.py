@@ -132,8 +132,10 @@ class Append:
     def _stage(self, relation: str) -> None:
         """Evaluate the writer's relation once, and give each row its keys and its place in the order."""
         db = self._db
-        columns = ", ".join(f'"{name}"::{kind} AS "{name}"' for name, kind in SENT_COLUMNS.items())
         offered = [name for name, *_ in db.execute(f"FROM {relation} LIMIT 0").description]
+        sources = {name: f'"{name}"' for name in SENT_COLUMNS}
+        sources["play"] = "play IS NOT false" if "play" in offered else "true"
+        columns = ", ".join(f'({sources[name]})::{kind} AS "{name}"' for name, kind in SENT_COLUMNS.items())
         late = "late" if "late" in offered else "false"
         self._has_unknown_fields = "unknown_fields" in offered
         unknown = ", unknown_fields" if self._has_unknown_fields else ""

@@ -24,8 +24,12 @@ SENT_COLUMNS = {
     "source": "VARCHAR",
     "log_partition": "INTEGER",
     "log_offset": "BIGINT",
+    "play": "BOOLEAN",
 }
-"""The columns of `events` that a writer supplies, with their DuckDB types."""
+"""The columns of `events` that a writer supplies, with their DuckDB types.
+
+`play` is false if the sender said so, and a writer may leave it out.
+"""
 
 DAY_OF_EVENT = f"epoch_us(time) // {DAY}"
 

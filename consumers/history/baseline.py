@@ -196,7 +196,10 @@ class Baseline:
 
         days = {"kind": str(STREAMED), "day": "played.day"} | instant("played.time")
         if self._keeps_value:
-            amount = "{'time': played.start, 'millionths': played.millionths}"
+            amount = """{
+                'time': played.start, 'millionths': played.millionths, 'transaction': NULL, 'currency': NULL,
+                'left_out': NULL
+            }"""
             days["amounts"] = f"CASE WHEN played.millionths <> 0 THEN [{amount}] END"
 
         recent = {name: f"one.{name}" for name in ("first_time", "last_time", "start_time", "hour_ends", *_SIGNALS)}
@@ -245,7 +248,7 @@ class Baseline:
         lost += ["finished"] * bool(game.finished and not _is_same_rule(game.finished, stored.finished))
         lost += ["value"] * bool(game.value and not self._keeps_value)
         lost += ["progress"] * bool(game.progress and game.progress != stored.progress)
-        for setting in ("sessions", "churn_after", "ignore", "exclude", "timezone"):
+        for setting in ("sessions", "churn_after", "ignore", "play", "exclude", "timezone"):
             if getattr(game, setting) != getattr(stored, setting):
                 lost.append(f"the change of {setting}")
         return lost + ["the risk model, which learns again"] * (not self._keeps_models)
@@ -253,7 +256,7 @@ class Baseline:
     @cached_property
     def _keeps_value(self) -> bool:
         new, old = self._game.value, self._stored.value
-        return bool(new and old and new.property == old.property and _is_same_rule(new, old))
+        return bool(new and old and (new.property, new.scale) == (old.property, old.scale) and _is_same_rule(new, old))
 
     @cached_property
     def _keeps_models(self) -> bool:
@@ -338,10 +341,13 @@ def played_days(archive: Archive) -> set[int]:
 
 
 def veteran_keys(history: "History") -> Ints:
-    """Return the keys of the players who have play in the baseline. Their first sessions cannot be studied."""
-    if not history.baseline:
+    """Return the keys of the players whose first sessions cannot be studied, because history does not have them."""
+    sources = ["SELECT player FROM parts WHERE folded_past IS NOT NULL"] if history.baseline else []
+    if history.has_install_dates:
+        sources.append("SELECT player FROM beginnings WHERE is_veteran AND first_played IS NOT NULL")
+    if not sources:
         return np.empty(0, np.int64)
-    query = "SELECT DISTINCT player FROM parts WHERE folded_past IS NOT NULL"
+    query = f"SELECT DISTINCT player FROM ({' UNION ALL '.join(sources)})"
     return np.asarray(history.db.execute(query).fetchnumpy()["player"], np.int64)
 
 

@@ -12,18 +12,22 @@ from consumers.players.exclusion import PLAYER
 from consumers.players.features import Cell
 from consumers.players.rules import Rules
 from consumers.players.signals import WON, score_feature, win_feature
-from consumers.players.valuation import MILLION
+from consumers.players.valuation import MILLION, NO_TRANSACTION
 from schemas import limits
-from schemas.game import Game, Progress, Rule, ValueRule, Where
+from schemas.events import JOINED
+from schemas.game import INVALID_RECEIPT, Game, Progress, Rule, ValueRule, Where
 from schemas.times import DAY, HOUR, SECOND
 
-STRETCH, SUMMARY, STREAMED, TRAITS, NOT_PLAY = range(5)
+STRETCH, SUMMARY, STREAMED, TRAITS, LINKS = range(5)
 """The kinds of part. The first three are play, and the first two make sessions.
 
 A STRETCH is unbroken play in a game whose sessions end at gaps. In a game with summaries, each SUMMARY is a part, and
-the STREAMED events of one instant are another. So are the TRAITS of one instant. No session can end inside an instant,
-whatever arrives later. Links and ignored events are NOT_PLAY, and matter only for identity and exclusion.
+the STREAMED events of one instant are another. So are the TRAITS of one instant, with its events that are not play. No
+session can end inside an instant, whatever arrives later. LINKS matter only for identity and exclusion.
 """
+
+PAYMENT = "STRUCT(time BIGINT, millionths BIGINT, transaction VARCHAR, currency VARCHAR, left_out VARCHAR)"
+"""An entry of the column `amounts`. If its currency has no rate, `millionths` is in that currency."""
 
 STEP_BITS = limits.STEPS.bit_length()
 _MOST_ATTEMPTS = 2**32 - 1
@@ -44,7 +48,7 @@ class PartColumns:
 
     Measures are selected from `compiler.rows` of a source that has `kind`, `time` and the columns of `events`. Besides
     measures, `of_events` refers to `name_bit` and `name_code`, to `hash_i` for each of `hashed`, to `hour_end` and to
-    `inner_amount`, which `parts.py` joins in.
+    the fields of a `Quote`, which `parts.py` joins in.
     """
 
     def __init__(self, rules: Rules) -> None:
@@ -52,13 +56,14 @@ class PartColumns:
         self.columns: dict[str, Column] = {}
         self.hashed: list[str] = []
         """The measures whose JSON texts must be hashed for distinct counts."""
-        self.amount: str | None = None
-        """The measure with each row's amount in millionths, in a game with `[value]`."""
+        self.quoted: str | None = None
+        """With `[value]`, the measure that has an amount's text, its currency and its event's name as JSON."""
         self.unusable: dict[str, str] = {}
         """For each property that must be a number, the column that counts its values that are not."""
         self._conditions: dict[str, str] = {}
         self._measures: dict[str, str] = {}
         self._failures: dict[str, list[str]] = {}
+        self._left_out = "NULL"
 
         game = rules.game
         self._played = f"kind <= {STREAMED}"
@@ -70,21 +75,26 @@ class PartColumns:
         self._add_thresholds(game)
         self._add_cells(rules.features.cells)
         self._add_labels(game)
+        self._add_not_play()
         self._add_amounts(game.value)
         self._add_steps(game.progress)
         for place, (key, failures) in enumerate(self._failures.items()):
             self.unusable[key] = f"unusable_{place}"
             failed = " + ".join(f"if({failure}, 1, 0)" for failure in failures)
-            self._add_sum(self.unusable[key], self._measure(failed))
+            counted = self._measure(failed or "0")
+            if game.value and key == game.value.property:
+                counted += f" + if({self._left_out} = 'unreadable', 1, 0)"
+            self._add_sum(self.unusable[key], counted)
 
     def kind_sql(self, game: Game) -> str:
-        """Return SQL for the kind of part that a row of `events` belongs to."""
+        """Return SQL for the kind of part that a row of `events` belongs to. It needs the variable `not_play`."""
         named = self.compiler.is_named
         summary = f"type = 'session' OR {named(game.sessions.events)}"
         play = f"CASE WHEN {summary} THEN {SUMMARY} ELSE {STREAMED} END" if game.by_summaries else STRETCH
         return f"""CASE
             WHEN type = 'traits' THEN {TRAITS}
-            WHEN type = 'link' OR {named(game.ignore)} THEN {NOT_PLAY}
+            WHEN type = 'link' THEN {LINKS}
+            WHEN NOT play OR list_contains(getvariable('not_play'), name) THEN {TRAITS}
             ELSE {play} END::TINYINT"""
 
     def measures_sql(self) -> str:
@@ -248,19 +258,63 @@ class PartColumns:
                 self.columns[text] = Column("VARCHAR", f"{of_events}['text']", f"{of_parts}['text']")
                 self.columns[time] = Column("BIGINT", f"{of_events}['time']", f"{of_parts}['time']")
 
+    def _add_not_play(self) -> None:
+        """Add the names of the events that are not play, and when a table of players says that the player began."""
+        self._add_list("not_play", "VARCHAR", "name", f"kind = {TRAITS} AND name IS NOT NULL AND NOT is_inner")
+        joined = f"CASE WHEN type = 'traits' THEN TRY_CAST(properties ->> '/{JOINED}' AS BIGINT) END"
+        self._add("joined", "BIGINT", "min", self._measure(joined))
+
     def _add_amounts(self, value: ValueRule | None) -> None:
-        """Add the time and size of each event's amount, as `Valuation.amount` reads it."""
+        """Add each amount as `Valuation.amounts` reads it, and also those that it leaves out, with the cause."""
         if value is None:
             return
-        number = self.compiler.number(value.property)
-        paid = f"{self.compiler.is_own(value.property)} AND {self._matching(value)}"
-        usable = f"coalesce(abs({number}) <= {int(limits.LARGEST_AMOUNT)}, false)"
-        self._count_unusable(value.property, f"{paid} AND NOT {usable}")
-        millionths = f"{_wholes(number)} * {MILLION} + {_millionths(number)}"
-        self.amount = self._measure(f"CASE WHEN {paid} AND {usable} THEN {millionths} ELSE 0 END")
-        whole = f"({self.amount} + inner_amount)"
-        entry = f"{{'time': time, 'millionths': {whole}}}"
-        self._add_list("amounts", "STRUCT(time BIGINT, millionths BIGINT)", entry, f"NOT is_inner AND {whole} <> 0")
+        compiler, key = self.compiler, value.property
+        sent, plain_number = compiler.json(key), compiler.number(key)
+        is_given = f"""{compiler.is_own(key)} AND {sent} NOT IN ('null', '""')"""
+        is_refund = compiler.matches(value.refunds) if value.refunds else "false"
+        is_invalid = compiler.matches(INVALID_RECEIPT)
+        # Other events often have a property such as `amount` too. That is no money, so it is not reported as left out.
+        is_named = compiler.is_named(value.event) if value.event and "revenue" not in key.lower() else "true"
+        is_payment = f"""type IN ('event', 'session') AND ({is_given} OR {is_invalid} AND NOT is_inner)
+            AND ({is_named} OR {is_refund})"""
+        is_payment = self._conditions.setdefault(is_payment, "is_payment")
+
+        def of_payment(sql: str) -> str:
+            return self._measure(f"CASE WHEN {is_payment} THEN {sql} END")
+
+        # Text and currencies are read by the worker's own code, once for each distinct combination.
+        text = f"""CASE WHEN {plain_number} IS NULL AND starts_with({sent}, '"') THEN {sent} END"""
+        currency = compiler.json(stated) if (stated := value.currency_key()) else "NULL"
+        self.quoted = of_payment(
+            f"concat('[', coalesce({text}, 'null'), ',', coalesce({currency}, 'null'), ',', to_json(name), ']')"
+        )
+        barred = of_payment(f"""CASE
+            WHEN {is_invalid} THEN 'invalid_receipt'
+            WHEN {" OR ".join(map(compiler.matches, value.sandbox_rules()))} THEN 'sandbox'
+            WHEN NOT ({is_refund} OR {compiler.matches(value)}) THEN 'unmatched' END""")
+        number = f"coalesce({of_payment(plain_number)}, written)"
+        converted = f"({number} * coalesce(factor, {float(value.scale)!r}::DOUBLE))"
+        is_usable = f"coalesce(abs({converted}) <= {int(limits.LARGEST_AMOUNT)}, false)"
+        self._left_out = f"""CASE
+            WHEN {self.quoted} IS NULL OR {barred} IS NOT NULL THEN {barred}
+            WHEN {number} IS NOT NULL AND factor IS NULL THEN 'no_rate'
+            WHEN NOT {is_usable} THEN 'unreadable' END"""
+        self._failures.setdefault(key, [])
+
+        size = f"({_wholes(converted)} * {MILLION} + {_millionths(converted)})"
+        subtracts = of_payment(is_refund) if value.refunds else "names_a_refund"
+        millionths = f"""CASE WHEN {is_usable} AND (factor IS NOT NULL OR {barred} IS NULL)
+            THEN if({subtracts}, -abs({size}), {size}) END"""
+        transaction = "NULL::VARCHAR"
+        if value.transaction:
+            text = compiler.label(value.transaction)
+            has_id = f"{compiler.is_own(value.transaction)} AND NOT {compiler.is_named(NO_TRANSACTION, text)}"
+            transaction = of_payment(f"CASE WHEN {has_id} THEN {text} END")
+        entry = f"""CASE WHEN {self.quoted} IS NOT NULL THEN {{
+            'time': time, 'millionths': {millionths}, 'transaction': {transaction}, 'currency': quoted_currency,
+            'left_out': {self._left_out}
+        }} END"""
+        self._add_list("amounts", PAYMENT, entry, f"{self.quoted} IS NOT NULL AND {millionths} IS DISTINCT FROM 0")
 
     def _add_steps(self, progress: Progress | None) -> None:
         """Add each attempt at a step of `[progress]`. It is packed in one number, which `STEP_FIELDS` unpacks."""

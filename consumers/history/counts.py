@@ -15,6 +15,7 @@ from consumers.archive.engine import scalar
 from consumers.history import History
 from consumers.history.choice import EVERYONE, ChosenPlayers, PlayerChoice, choose_players
 from consumers.history.columns import STREAMED
+from consumers.history.parts import names_not_play
 from consumers.history.views import session_starts_sql
 from consumers.models.analytics.activity import RETENTION_DAYS, CohortCounts, DayCounts, activity_days, cohorts
 from consumers.models.analytics.calendar import MONTH, WEEK, Calendar, as_date, churned_by, gap_days
@@ -63,7 +64,7 @@ class Counts:
     def activity(self) -> Activity:
         counts = count_days(self._history, self._chosen)
         days = activity_days(counts, self._calendar, has_value=bool(self._game.value))
-        return Activity(**self._heading(), days=days)
+        return Activity(**self._heading(), days=days, currency=self._game.value.currency if self._game.value else None)
 
     def cohorts(self, by: Literal["day", "week"] = "day") -> Cohorts:
         counts = self._cohort_counts
@@ -163,13 +164,14 @@ def count_days(history: History, chosen: ChosenPlayers) -> dict[int, DayCounts]:
             UNION ALL BY NAME SELECT day + {MONTH} - away AS day, parts AS monthly FROM returns
             UNION ALL BY NAME SELECT day + {MONTH} AS day, -parts AS monthly FROM returns
             {_sessions_sql(history, chosen)}
+            {_installs_sql(history, chosen)}
             UNION ALL BY NAME SELECT day, sum(millionths) AS millionths FROM {chosen.rows_of("amounts")} GROUP BY day
         )
         SELECT day, coalesce(sum(COLUMNS(* EXCLUDE day)), 0) FROM changes GROUP BY day
     """).fetchall()
     by_day = {day: row for day, *row in changes}
     counts, weekly, monthly = {}, 0, 0
-    for day in range(min(by_day, default=0), max(by_day, default=0)):
+    for day in range(min(by_day, default=0), max(by_day, default=-1) + 1):
         active, new, more_weekly, more_monthly, sessions, millionths = by_day.get(day, DayCounts())
         weekly += more_weekly
         monthly += more_monthly
@@ -180,9 +182,12 @@ def count_days(history: History, chosen: ChosenPlayers) -> dict[int, DayCounts]:
 def count_cohorts(history: History, chosen: ChosenPlayers) -> dict[int, CohortCounts]:
     """Count the players of each first day, and their returns."""
     parts = chosen.rows_of("parts")
+    first_days = f"SELECT player, min(day) AS first_day FROM {parts} GROUP BY player"
+    if history.has_install_dates:
+        first_days = f"SELECT player, first_day FROM {chosen.rows_of('beginnings')} WHERE NOT is_veteran"
     query = f"""
         WITH first_days AS MATERIALIZED (
-            SELECT player, min(day) AS first_day FROM {parts} GROUP BY player
+            {first_days}
         ),
         -- One row for each player and each of their days of retention on which they played.
         returns AS (
@@ -256,18 +261,22 @@ def count_groups(
     def for_each(template: str, separator: str = ", ") -> str:
         return separator.join(template.format(place) for place in range(len(game.compare)))
 
+    began, players = f"min(CASE WHEN kind <= {STREAMED} THEN day END)", chosen.rows_of("all_parts")
+    if history.has_install_dates:
+        began = "any_value(began)"
+        players += " JOIN (SELECT player, first_day AS began FROM beginnings WHERE NOT is_veteran) USING (player)"
     # The times of first values are found before their texts, because aggregating texts over all parts is slow.
     history.db.execute(f"""
         CREATE OR REPLACE TEMP TABLE compared AS
-        WITH beginnings AS MATERIALIZED (
-            SELECT player, min(CASE WHEN kind <= {STREAMED} THEN day END) AS first_day,
+        WITH entrants AS MATERIALIZED (
+            SELECT player, {began} AS first_day,
                 {for_each("min(compare_time_{0}) AS since_{0}")}
-            FROM {chosen.rows_of("all_parts")} GROUP BY player HAVING first_day >= {first_day:d}
+            FROM {players} GROUP BY player HAVING first_day >= {first_day:d}
         ),
         -- The few parts that are a return on a day of retention, or hold a first value.
         telling AS (
             SELECT *, CASE WHEN kind <= {STREAMED} THEN day - first_day END AS age
-            FROM all_parts JOIN beginnings USING (player)
+            FROM all_parts JOIN entrants USING (player)
             WHERE age IN {_COMPARED_DAYS} OR {for_each("compare_time_{0} = since_{0}", " OR ")}
         ),
         outcomes AS (
@@ -276,11 +285,11 @@ def count_groups(
             FROM telling GROUP BY player
         ),
         early_values AS (
-            SELECT player, sum(millionths) AS millionths FROM amounts JOIN beginnings USING (player)
+            SELECT player, sum(millionths) AS millionths FROM amounts JOIN entrants USING (player)
             WHERE day < first_day + {value_days} GROUP BY player
         )
         -- One row for each player who has a value, with their first values and their outcomes.
-        FROM beginnings JOIN outcomes USING (player) LEFT JOIN early_values USING (player)
+        FROM entrants JOIN outcomes USING (player) LEFT JOIN early_values USING (player)
     """)
     return [_groups_of(history, place, list(values)) for place, values in enumerate(wanted)]
 
@@ -294,10 +303,11 @@ def count_hours(history: History) -> dict[int, int]:
     events = history.resolved("recent_events", "coalesce(player_key, guest_key)", "coalesce(player_key, twin_key)")
     query = f"""
         SELECT epoch_us(time) // {HOUR} AS hour, count(*) FROM ({events})
-        WHERE type IN ('event', 'session') AND NOT list_contains($ignored::VARCHAR[], name)
+        WHERE type IN ('event', 'session') AND play AND NOT list_contains($ignored::VARCHAR[], name)
         GROUP BY hour ORDER BY hour
     """
-    return dict(history.db.execute(query, {"ignored": list(history.game.ignore)}).fetchall())
+    ignored = names_not_play(history.db, history.game, "recent_events")
+    return dict(history.db.execute(query, {"ignored": ignored}).fetchall())
 
 
 def latest_ids(reading: Reading, since: int, most: int) -> list[str]:
@@ -341,6 +351,16 @@ def _sessions_sql(history: History, chosen: ChosenPlayers) -> str:
     return f"""
         UNION ALL BY NAME SELECT day, 1 AS sessions FROM ({session_starts_sql(parts, history.game)})
         UNION ALL BY NAME SELECT day, folded_sessions AS sessions FROM {parts} WHERE folded_sessions > 0"""
+
+
+def _installs_sql(history: History, chosen: ChosenPlayers) -> str:
+    """Return the rows of `changes` that make a player new on their install date, and a veteran new on no day."""
+    if not history.has_install_dates:
+        return ""
+    moved = f"FROM {chosen.rows_of('beginnings')} WHERE first_day IS DISTINCT FROM first_played"
+    return f"""
+        UNION ALL BY NAME SELECT first_played AS day, -1 AS new {moved} AND first_played IS NOT NULL
+        UNION ALL BY NAME SELECT first_day AS day, 1 AS new {moved} AND NOT is_veteran"""
 
 
 def _nested_sessions_sql(history: History) -> str:

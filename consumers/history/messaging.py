@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 from consumers.archive import Archive, Reading
 from consumers.archive.engine import Connection, Parameters, load, scalar
+from consumers.history.parts import names_not_play
 from consumers.history.views import History
 
 _TABLE = "messaging"
@@ -40,7 +41,7 @@ _COLUMNS = {
 }
 _AT_ONCE = 2_000
 
-_OUTCOMES = """
+_CLOSED = """
     WITH entries AS (
         SELECT coalesce(aliases.player, player_key) AS player, opens, closes, treated, is_repeat, body, sequence, place
         FROM messaging LEFT JOIN aliases ON aliases.sender = sender_key
@@ -52,7 +53,10 @@ _OUTCOMES = """
             AND bool_and(treated) OVER (PARTITION BY player) = bool_or(treated) OVER (PARTITION BY player)
     ), closed AS (
         FROM members WHERE closes <= $clock AND NOT is_repeat
-    ), play AS (
+    )"""
+
+_OUTCOMES = f"""
+    {_CLOSED}, play AS (
         SELECT player, bool_or(last_time > opens AND first_time <= closes) AS returned
         FROM closed JOIN parts USING (player) GROUP BY player
     ), spending AS (
@@ -64,6 +68,27 @@ _OUTCOMES = """
     FROM closed LEFT JOIN play USING (player) LEFT JOIN spending USING (player)
     ORDER BY sequence, place
 """
+
+_NAMES_OF_RETURNS = """
+    , returns AS (
+        -- One row for each member and each name of play in their window.
+        SELECT DISTINCT player, treated, name FROM ({events}) JOIN closed USING (player)
+        WHERE epoch_us(time) > opens AND epoch_us(time) <= closes
+            AND type IN ('event', 'session') AND play AND NOT list_contains($not_play::VARCHAR[], name)
+    ), one_sided AS (
+        SELECT name FROM returns GROUP BY name HAVING bool_and(treated)
+    ), doubtful AS (
+        SELECT player FROM returns GROUP BY player HAVING bool_and(name IN (FROM one_sided))
+    )
+    -- One row is a name that no held-out member sent, with the members who returned by such names alone.
+    SELECT name, count(*), count_if(player IN (FROM doubtful)) AS alone,
+        (SELECT count(DISTINCT player) FROM returns WHERE treated),
+        (SELECT count(DISTINCT player) FROM returns WHERE NOT treated)
+    FROM returns SEMI JOIN one_sided USING (name) GROUP BY name ORDER BY alone DESC, name
+"""
+_FEWEST_DOUBTFUL_RETURNS = 5
+_SMALLEST_DOUBTFUL_SHARE = 0.02
+_BY_CHANCE = 0.01
 
 
 class Row(NamedTuple):
@@ -152,6 +177,11 @@ class LedgerReading:
             ORDER BY sequence, place"""
         return _batches(self._db, query, {"name": outbox})
 
+    def first_opening(self, name: str) -> int:
+        """Return the time at which the first member entered, or 0."""
+        query = "SELECT coalesce(min(opens), 0) FROM messaging WHERE kind = 'member' AND name = $name"
+        return int(scalar(self._db, query, {"name": name}))
+
     def next_closing(self, name: str, clock: int) -> int | None:
         """Return the first time after `clock` at which a member's first window closes."""
         query = """
@@ -198,6 +228,30 @@ def member_outcomes(history: History, name: str, clock: int) -> Iterator[tuple[s
     """
     for batch in _batches(history.db, _OUTCOMES, {"name": name, "clock": clock}):
         yield from batch
+
+
+def treatment_events(history: History, name: str, clock: int, since: int) -> list[str]:
+    """Return the events that only the treated group gets, and that are all the play of some of its returns.
+
+    Such an event is probably the message itself. A holdout in which nobody returned lacks every event, so its absence
+    there must be too large for chance, or else nobody outside the treated group may ever have sent it.
+    `since` is the start of the earliest window.
+    """
+    db, parameters = history.db, {"name": name, "clock": clock}
+    history.reading.attach_events("recent_events", since=since)
+    events = history.resolved("recent_events", "coalesce(player_key, guest_key)", "coalesce(player_key, twin_key)")
+    not_play = names_not_play(db, history.game, "recent_events")
+    query = _CLOSED + _NAMES_OF_RETURNS.format(events=events)
+    by_others = f"""{_CLOSED}
+        SELECT 1 FROM player_events ANTI JOIN (FROM members WHERE treated) USING (player) WHERE name = $event LIMIT 1"""
+    found = []
+    for event, senders, alone, treated, held_out in db.execute(query, parameters | {"not_play": not_play}).fetchall():
+        if event in history.game.play or alone < max(_FEWEST_DOUBTFUL_RETURNS, _SMALLEST_DOUBTFUL_SHARE * treated):
+            continue
+        is_surprising = (treated / (treated + held_out)) ** senders < _BY_CHANCE
+        if is_surprising or not db.execute(by_others, parameters | {"event": event}).fetchall():
+            found.append(event)
+    return found
 
 
 def _batches(db: Connection, query: str, parameters: Parameters | None = None) -> Iterator[list[Any]]:

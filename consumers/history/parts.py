@@ -9,16 +9,18 @@ no longer than the session gap and therefore never hold a break. Only the slots 
 
 import json
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from duckdb import DuckDBPyConnection
 
-from consumers.history.columns import LARGEST_SUM, NOT_PLAY, STRETCH, SUMMARY, PartColumns
+from consumers.history.columns import LINKS, STRETCH, SUMMARY, PartColumns
 from consumers.history.days import day_sql
 from consumers.players.days import STEP, day_of
 from consumers.players.features import value_hash
 from consumers.players.rules import Rules
 from consumers.players.signals import name_codes
+from schemas.game import Game
+from schemas.play import names_a_refund
 from schemas.times import DAY, HOUR
 
 SLICE_ROWS = 400_000
@@ -37,11 +39,18 @@ class _Slice(NamedTuple):
     share: int
 
 
+def names_not_play(db: DuckDBPyConnection, game: Game, events: str) -> list[str]:
+    """Return the names in a relation of events that are not play in this game."""
+    names = db.execute(f"SELECT DISTINCT name FROM {events} WHERE name IS NOT NULL").fetchall()
+    return [name for (name,) in names if not game.is_play(name)]
+
+
 class PartBuilder:
     """Builds the parts of one definition."""
 
     def __init__(self, rules: Rules) -> None:
         self._game = rules.game
+        self._valuation = rules.valuation
         self.layout = PartColumns(rules)
         self.schema = _KEYS | {name: column.type for name, column in self.layout.columns.items()}
         """The name and DuckDB type of each column of a part."""
@@ -56,6 +65,7 @@ class PartBuilder:
         counts = db.execute(
             f"SELECT epoch_us(time) // {STEP} * {STEP}, count(*), count(events) FROM {events} GROUP BY ALL"
         ).fetchall()
+        db.execute("SET VARIABLE not_play = ?::VARCHAR[]", [names_not_play(db, self._game, events)])
         inner = any(with_inner for _, _, with_inner in counts)
         for each in self._slices([(time, rows + 10 * with_inner) for time, rows, with_inner in counts]):
             chosen = f"""(
@@ -64,7 +74,7 @@ class PartBuilder:
                     AND {_in_share("coalesce(player_key, guest_key)", each)}
             )"""
             self.layout.compiler.execute(db, self._measuring_sql(chosen, inner=inner))
-            db.execute(f"INSERT INTO {table} {self._grouping_sql(inner=inner)}", self._hashes(db))
+            db.execute(f"INSERT INTO {table} {self._grouping_sql()}", self._hashes(db))
         db.execute("DROP TABLE IF EXISTS measured")
 
     def add_merged(self, db: DuckDBPyConnection, table: str, parts: str) -> None:
@@ -105,9 +115,9 @@ class PartBuilder:
         """Return the statement that fills `measured`, with one row for each event and each inner event."""
         layout = self.layout
         width = max(self._game.sessions.gap, 1)
-        # `event` tells events apart where that matters: each summary is a part, and inner amounts count as one.
+        # `event` tells events apart where that matters: each summary is a part.
         source = f"""(
-            SELECT *, CASE WHEN kind = {SUMMARY} {"OR events IS NOT NULL" * inner} THEN uuid() END AS event
+            SELECT *, CASE WHEN kind = {SUMMARY} THEN uuid() END AS event
             FROM (SELECT * REPLACE (epoch_us(time) AS time), {layout.kind_sql(self._game)} AS kind FROM {events})
         )"""
         return f"""
@@ -118,7 +128,7 @@ class PartBuilder:
                 coalesce(player_key, twin_key) AS sender,
                 CASE kind
                     WHEN {STRETCH} THEN time - time % {STEP} % {width}
-                    WHEN {NOT_PLAY} THEN time - time % {STEP}
+                    WHEN {LINKS} THEN time - time % {STEP}
                     ELSE time
                 END AS slot,
                 kind, time, name, event, is_inner, {layout.measures_sql()}
@@ -127,7 +137,7 @@ class PartBuilder:
 
     def _stretches_sql(self, source: str, first_time: str, last_time: str) -> str:
         """Return the steps that give `stretches`, with a row for each slot of the source and its stretch's number."""
-        longest_break = f"CASE kind WHEN {STRETCH} THEN {self._game.sessions.gap} WHEN {NOT_PLAY} THEN {DAY} ELSE 0 END"
+        longest_break = f"CASE kind WHEN {STRETCH} THEN {self._game.sessions.gap} WHEN {LINKS} THEN {DAY} ELSE 0 END"
         return f"""
             slots AS (
                 SELECT sender, kind, slot, min({first_time}) AS slot_start, max({last_time}) AS slot_end,
@@ -145,7 +155,7 @@ class PartBuilder:
                 FROM breaks WINDOW in_order AS (PARTITION BY sender, kind, day ORDER BY slot)
             )"""
 
-    def _grouping_sql(self, *, inner: bool) -> str:
+    def _grouping_sql(self) -> str:
         """Return the query that gives one row for each part of `measured`. Its parameters come from `_hashes`."""
         layout = self.layout
         steps = [
@@ -163,15 +173,16 @@ class PartBuilder:
                     unnest(from_json($hashes_{place}, '["BIGINT"]')) AS hash_{place}
             )""")
             joins.append(f"LEFT JOIN hashes_{place} USING ({text})")
-        inner_amount = "0"
-        if inner and layout.amount:
-            steps.append(f"""inner_amounts AS (
-                SELECT event, greatest(-{LARGEST_SUM}, least({LARGEST_SUM}, sum({layout.amount})))::BIGINT AS inner_sum
-                FROM measured WHERE is_inner AND {layout.amount} <> 0 GROUP BY event
+        if layout.quoted:
+            steps.append(f"""quotes AS (
+                SELECT unnest(from_json($quoted, '["VARCHAR"]')) AS {layout.quoted},
+                    unnest(from_json($written, '["DOUBLE"]')) AS written,
+                    unnest(from_json($currencies, '["VARCHAR"]')) AS quoted_currency,
+                    unnest(from_json($factors, '["DOUBLE"]')) AS factor,
+                    unnest(from_json($refunds, '["BOOLEAN"]')) AS names_a_refund
             )""")
-            joins.append("LEFT JOIN inner_amounts USING (event)")
-            inner_amount = "coalesce(inner_sum, 0)"
-        steps.append(f"joined AS (SELECT *, {inner_amount} AS inner_amount FROM measured {' '.join(joins)})")
+            joins.append(f"LEFT JOIN quotes USING ({layout.quoted})")
+        steps.append(f"joined AS (FROM measured {' '.join(joins)})")
         summary = f", CASE WHEN kind = {SUMMARY} THEN event END" if self._game.by_summaries else ""
         return f"""
             WITH {", ".join(steps)}
@@ -182,7 +193,8 @@ class PartBuilder:
     def _hashes(self, db: DuckDBPyConnection) -> dict[str, str]:
         """Hash the distinct names and values of `measured` as the worker does, since DuckDB lacks that hash.
 
-        Each list goes back as JSON text, which DuckDB reads much faster than a Python list.
+        Amounts that are text, and currencies, are read here too. Each list goes back as JSON text, which DuckDB
+        reads much faster than a Python list.
         """
 
         def distinct(column: str) -> list[str]:
@@ -191,12 +203,24 @@ class PartBuilder:
 
         names = distinct("name")
         codes = [name_codes(name) for name in names]
-        lists = {"names": names, "bits": [bit for bit, _ in codes], "codes": [code for _, code in codes]}
+        lists: dict[str, list[Any]] = {
+            "names": names,
+            "bits": [bit for bit, _ in codes],
+            "codes": [code for _, code in codes],
+        }
         for place, column in enumerate(self.layout.hashed):
             texts = distinct(column)
             hashes = map(value_hash, json.loads(f"[{','.join(texts)}]"))
             lists[f"texts_{place}"] = texts
             lists[f"hashes_{place}"] = [int.from_bytes(hashed) if hashed else None for hashed in hashes]
+        if self._valuation and self.layout.quoted:
+            lists["quoted"] = distinct(self.layout.quoted)
+            payments = json.loads(f"[{','.join(lists['quoted'])}]")
+            quotes = [self._valuation.quote(text, currency) for text, currency, _ in payments]
+            lists["written"] = [quote.written for quote in quotes]
+            lists["currencies"] = [quote.currency for quote in quotes]
+            lists["factors"] = [quote.factor for quote in quotes]
+            lists["refunds"] = [names_a_refund(name) for _, _, name in payments]
         return {name: json.dumps(values) for name, values in lists.items()}
 
 

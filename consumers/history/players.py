@@ -12,11 +12,11 @@ from consumers.history.baseline import Veteran, read_veterans
 from consumers.history.columns import LARGEST_SUM, STREAMED
 from consumers.history.features import AggregateColumns
 from consumers.history.sessions import Chunk, SessionColumns, select_parts
-from consumers.history.views import History, amounts_sql
+from consumers.history.views import History, payments_sql
 from consumers.log.partitioning import address
 from consumers.players.links import LinkState, alias, refuse
 from consumers.players.player import Player, SentAs, Session, SessionStats
-from consumers.players.valuation import ValueHistory
+from consumers.players.valuation import ValueHistory, transaction_key
 from schemas import limits
 from schemas.events import TWIN_PREFIX, Role, spelling_of
 from schemas.times import DAY
@@ -98,7 +98,7 @@ def missing_values(history: History) -> dict[str, int]:
     if not unusable:
         return {}
     [counts] = history.db.execute(
-        f"SELECT {history.builder.layout.merged_sql(*unusable.values())} FROM parts"
+        f"SELECT {history.builder.layout.merged_sql(*unusable.values())} FROM all_parts"
     ).fetchall()
     return {name: count for name, count in zip(unusable, counts, strict=True) if count}
 
@@ -212,10 +212,12 @@ def _value_histories(history: History) -> dict[int, ValueHistory]:
     def held(amount: str) -> str:
         return f"greatest(-{LARGEST_SUM}, least({LARGEST_SUM}, {amount}))::BIGINT"
 
+    payments = payments_sql("chosen_parts", history.game)
     rows = history.db.execute(f"""
         WITH days AS (
-            SELECT player, day, sum(millionths) AS millionths
-            FROM ({amounts_sql("chosen_parts", history.game)}) GROUP BY player, day
+            -- The worker adds a copy of a transaction and takes it off again, which leaves its day in the list.
+            SELECT player, day, sum(if(left_out IS NULL, millionths, 0)) AS millionths
+            FROM ({payments}) WHERE left_out IS NULL OR left_out = 'duplicate' GROUP BY player, day
         )
         SELECT player, {held("sum(millionths) OVER own")}, day, {held("millionths")} FROM days
         WINDOW own AS (PARTITION BY player)
@@ -225,6 +227,12 @@ def _value_histories(history: History) -> dict[int, ValueHistory]:
     histories: dict[int, ValueHistory] = {}
     for key, total, day, amount in rows:
         histories.setdefault(key, ValueHistory(total)).days.append((day, amount))
+    if history.game.value.transaction:
+        query = f"SELECT player, time, millionths, transaction FROM ({payments}) WHERE left_out IS NULL"
+        for key, time, amount, transaction in history.db.execute(f"{query} AND transaction IS NOT NULL").fetchall():
+            histories[key].transactions.append((time, amount, transaction_key(amount, transaction)))
+        for each in histories.values():
+            each.transactions = sorted(each.transactions)[-limits.TRANSACTIONS :]
     return histories
 
 

@@ -13,9 +13,9 @@ from collections.abc import Iterator, Mapping
 
 from duckdb import DuckDBPyConnection
 
-from consumers.players.conditions import NAME, plain_set
+from consumers.players.conditions import NAME, wanted_values
 from consumers.players.nested import lift
-from consumers.players.values import plain
+from consumers.players.values import PADDED, spelled
 from schemas import limits
 from schemas.game import Bounds, Rule, Values, Where
 
@@ -108,11 +108,12 @@ class RuleCompiler:
     def place_in(self, key: str, listed: tuple[str | int, ...]) -> str:
         """Return the index of the property's value in a list, or NULL. Of two spellings of a value, the later wins."""
         value = self._subject(key)
-        places = {plain(each): place for place, each in enumerate(listed)}
+        places = {spelled(each): place for place, each in enumerate(listed)}
         # A number is sought by its digits and a text by its JSON, so that one list serves both.
         keys = self.bind([json.dumps(each) for each in places])
         as_duckdb_writes = "if(starts_with(each, '\"'), json(each)::VARCHAR, each)"
         sought = f"coalesce({_number_as_text(f'json_{value}', f'number_{value}')}, json_{value})"
+        sought = f"CASE WHEN {_is_padded(f'json_{value}')} THEN json_{value} ELSE {sought} END"
         position = f"list_position(list_transform({keys}, lambda each: {as_duckdb_writes}), {sought})"
         return f"{self.bind(list(places.values()))}[{position}]"
 
@@ -212,7 +213,9 @@ class RuleCompiler:
 
     def _one_of(self, value: int, values: Values) -> str:
         texts, numbers, digits = [], [], []
-        for wanted in sorted(plain_set(values), key=repr):
+        by_value, labels = wanted_values(values)
+        decimals = [self.bind(each) for each in sorted(labels, key=repr) if isinstance(each, float)]
+        for wanted in sorted(by_value | {each for each in labels if isinstance(each, str)}, key=repr):
             if isinstance(wanted, str):
                 texts.append(f"to_json({self.bind(wanted)})::VARCHAR")
             elif wanted is not None and abs(wanted) < _EXACT:
@@ -221,7 +224,8 @@ class RuleCompiler:
                 digits.append(self.bind(str(wanted)))
         text, number = f"json_{value}", f"number_{value}"
         large = f"CASE WHEN abs({number}) >= {_EXACT} THEN {_digits(text, number)} END"
-        sides = (text, texts), (number, numbers), (large, digits)
+        unpadded = f"CASE WHEN NOT {_is_padded(text)} THEN {number} END"
+        sides = (text, texts), (number, numbers), (large, digits), (unpadded, decimals)
         tests = [f"{column} IN ({', '.join(wanted)})" for column, wanted in sides if wanted]
         return f"coalesce({' OR '.join(tests)}, false)" if tests else "false"
 
@@ -241,6 +245,11 @@ class RuleCompiler:
         if bounds.not_ is not None:
             tests.append(f"NOT {self._one_of(value, bounds.not_)}")
         return " AND ".join(tests)
+
+
+def _is_padded(text: str) -> str:
+    """Return a BOOLEAN that says whether a JSON text is one that `values.spelled` keeps, such as "1.10"."""
+    return f"""CASE WHEN ends_with({text}, '0"') THEN regexp_full_match({text}, '"{PADDED}"') ELSE false END"""
 
 
 def _number(text: str) -> str:

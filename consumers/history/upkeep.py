@@ -17,11 +17,12 @@ from consumers.players.days import day_of
 from consumers.players.rules import Rules
 from consumers.runtime.wall_clock import now
 from schemas.game import Game
+from schemas.play import LIST_VERSION
 from schemas.problems import Problem
 from schemas.times import DAY
 
 _PREFIX = "session_parts_"
-_LAYOUT = 1
+_LAYOUT = 2
 """Raise this whenever a part's columns change in meaning. Every table is then computed afresh."""
 _PERIOD_DAYS = 32
 """The table is partitioned by periods of this many days, so that an erasure or a merge rewrites only some files."""
@@ -210,4 +211,5 @@ def _drop_abandoned(archive: Archive, own: str) -> None:
 
 def _table_name(game: Game, progress: Progress) -> str:
     """Parts on top of a baseline lack the events that it covers, so they have a table of their own."""
-    return f"{_PREFIX}{_LAYOUT}_{game.fingerprint()}{'' if progress.baseline is None else '_after_baseline'}"
+    suffix = "" if progress.baseline is None else "_after_baseline"
+    return f"{_PREFIX}{_LAYOUT}_{LIST_VERSION}_{game.fingerprint()}{suffix}"

@@ -10,7 +10,8 @@ is the place in the definition's list, and the text is NULL where there is none.
 | `sessions` | a session | `day`, `last_day`, `start_time`, `first_time`, `last_time`, `size` and its signals |
 | `session_starts` | a session, at less cost | `day`, `first_time` |
 | `players` | a player who has played | `first_seen`, `last_seen`, `last_end`, `finished_at`, `segment_i` and others |
-| `amounts` | an event with a value | `time`, `day`, `millionths` |
+| `amounts` | an amount that counts, in the game's currency | `time`, `day`, `millionths` |
+| `beginnings` | a player who has played, or is known to have installed | `first_day`, `first_played`, `is_veteran` |
 | `steps` | an attempt at a step | `step`, `attempts`, `completed` |
 | `hours` | a part's play within a UTC hour | `hour`, `last_play`, `segment_i` |
 | `player_events` | a row of `events`, of any type | those of `events`, with `time` in microseconds |
@@ -18,12 +19,14 @@ is the place in the definition's list, and the text is NULL where there is none.
 `player` is the key of the account, or of the id itself if it has none. No view has erased or excluded players.
 """
 
+from functools import cached_property
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from consumers.archive import Reading
 from consumers.history.baseline import Baseline
-from consumers.history.columns import STEP_FIELDS, STREAMED, SUMMARY, PartColumns, reached_sql
+from consumers.history.columns import PAYMENT, STEP_FIELDS, STREAMED, SUMMARY, PartColumns, reached_sql
 from consumers.history.days import day_sql
 from consumers.history.links import STANDING_LINKS
 from consumers.history.parts import PartBuilder
@@ -93,6 +96,11 @@ class History:
         for name, query in self._views().items():
             self.db.execute(f"CREATE TEMP VIEW {name} AS {query}")
 
+    @cached_property
+    def has_install_dates(self) -> bool:
+        """Whether `beginnings` can differ from players' first days of play."""
+        return bool(self.db.execute("SELECT 1 FROM sent_parts WHERE joined IS NOT NULL LIMIT 1").fetchall())
+
     def day_sql(self, time: str) -> str:
         """Return SQL for the day of a time in microseconds."""
         return day_sql(time, self.game.timezone)
@@ -139,12 +147,13 @@ class History:
         attempts = "unnest(steps)" if game.progress else "unnest([]::BIGINT[])"
         return {
             "player_events": self.resolved(events, "coalesce(player_key, guest_key)", "coalesce(player_key, twin_key)"),
-            # It also has the parts that hold only traits, links or ignored events.
+            # It also has the parts that hold only traits, links or events that are not play.
             "all_parts": self.resolved("sent_parts", "key", "coalesce(twin_key, key)"),
             "parts": f"SELECT *, kind <= {SUMMARY} AS is_session FROM all_parts WHERE kind <= {STREAMED}",
             "sessions": sessions_sql("all_parts", game, layout),
             "session_starts": session_starts_sql("parts", game),
             "players": _players_sql(game, layout, has_baseline=bool(self.baseline)),
+            "beginnings": _beginnings_sql(game),
             "amounts": amounts_sql("all_parts", game),
             "steps": f"SELECT player, {STEP_FIELDS} FROM (SELECT player, {attempts} AS attempt FROM all_parts)",
             "hours": f"""
@@ -177,12 +186,37 @@ def sessions_sql(parts: str, game: Game, layout: PartColumns) -> str:
         FROM merged"""
 
 
-def amounts_sql(parts: str, game: Game) -> str:
-    """Return a query with one row for each event of these parts that has an amount."""
-    amounts = "amounts" if game.value else "[]::STRUCT(time BIGINT, millionths BIGINT)[]"
+def payments_sql(parts: str, game: Game) -> str:
+    """Return a query with one row for each amount of these parts. `left_out` is NULL for those that count."""
+    amounts = "amounts" if game.value else f"[]::{PAYMENT}[]"
+    sent = f"SELECT player, day, unnest({amounts}, recursive := true) FROM {parts}"
+    if not (game.value and game.value.transaction):
+        return sent
+    # The earliest copy of a transaction counts. A refund is no copy of its purchase: see `transaction_key`.
     return f"""
-        SELECT player, amount.time AS time, day, amount.millionths AS millionths
-        FROM (SELECT player, day, unnest({amounts}) AS amount FROM {parts})"""
+        SELECT * REPLACE (
+            CASE WHEN left_out IS NULL AND transaction IS NOT NULL AND row_number() OVER copies > 1 THEN 'duplicate'
+            ELSE left_out END AS left_out
+        )
+        FROM ({sent})
+        WINDOW copies AS (PARTITION BY player, transaction, least(millionths, 0), left_out ORDER BY time, millionths)"""
+
+
+def amounts_sql(parts: str, game: Game) -> str:
+    """Return a query with one row for each amount of these parts that counts."""
+    return f"SELECT player, time, day, millionths FROM ({payments_sql(parts, game)}) WHERE left_out IS NULL"
+
+
+def _beginnings_sql(game: Game) -> str:
+    """A player begins on their install date or their first day of play, whichever is earlier."""
+    return f"""
+        WITH firsts AS (
+            SELECT player, min(CASE WHEN kind <= {STREAMED} THEN day END) AS first_played, min(joined) AS joined
+            FROM all_parts GROUP BY player
+        )
+        SELECT player, least(first_played, {day_sql("joined", game.timezone)}) AS first_day, first_played,
+            coalesce(first_day < min(first_played) OVER (), false) AS is_veteran
+        FROM firsts WHERE coalesce(first_played, joined) IS NOT NULL"""
 
 
 def session_starts_sql(parts: str, game: Game) -> str:

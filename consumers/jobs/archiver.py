@@ -345,6 +345,7 @@ class Row(NamedTuple):
     log_offset: int
     late: bool
     unknown_fields: bytes | None
+    play: bool = True
 
     @property
     def role(self) -> Role:
@@ -363,7 +364,7 @@ _TEXT, _BYTES, _FLAG, _NUMBER = DataType.string(), DataType.binary(), DataType.b
 _ARROW_TYPES = {
     **dict.fromkeys(("player_id", "guest_id", "name", "id", "type"), _TEXT),
     **dict.fromkeys(("properties", "events", "unknown_fields"), _BYTES),
-    **dict.fromkeys(("maybe_guest", "time_estimated", "late"), _FLAG),
+    **dict.fromkeys(("maybe_guest", "time_estimated", "late", "play"), _FLAG),
     **dict.fromkeys(("time", "received", "log_partition", "log_offset"), _NUMBER),
     "duration": DataType.float64(),
 }
@@ -539,6 +540,7 @@ class Staged:
             record.offset,
             event.time <= late_until and not event.link,
             _field_names(event.unknown_fields) if event.unknown_fields else None,
+            event.play,
         )
         self.rows.append(row)
 

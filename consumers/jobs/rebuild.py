@@ -20,6 +20,7 @@ from consumers.jobs.archiver import Archiver, accept_loss
 from consumers.jobs.learning import OnProgress, learn_history
 from consumers.jobs.ranker import Ranker
 from consumers.jobs.system import System, record_identity, record_learned, recorded_identity, recorded_learned
+from consumers.jobs.uncounted import publish_uncounted
 from consumers.messaging.ledger import restore_ledger
 from consumers.models.learned import Learned
 from consumers.players.timeline import GameTimeline
@@ -42,6 +43,7 @@ from consumers.store.totals import Totals, read_totals
 from consumers.worker.loading import GenerationLoader
 from consumers.worker.loop import Worker
 from schemas.game import Game
+from schemas.play import LIST_VERSION
 from schemas.problems import Problem, Unavailable
 
 logger = logging.getLogger("onemore")
@@ -206,6 +208,7 @@ def _fill(
     for name, count in (earlier.unusable if earlier else {}).items():
         missing[name] = max(missing.get(name, 0), count)
     loader.finish(learned.timeline, missing)
+    publish_uncounted(store, history)
     ModelStore(store).start(learned)
     return learned
 
@@ -252,12 +255,15 @@ def _next_identity(system: System, previous: Identity | None, game: Game, shards
         imports=archived.imports,
         late=archived.late,
         built_at=now(),
+        play_list=LIST_VERSION,
     )
 
 
 def _reusable_models(archive: Archive, previous: Identity | None, identity: Identity) -> Learned | None:
     """Return the trainer's recorded state, if it was learned from the same imports under the same definition."""
-    if previous and (previous.fingerprint, previous.imports) == (identity.fingerprint, identity.imports):
+    if previous is None or previous.play_list != identity.play_list:
+        return None
+    if (previous.fingerprint, previous.imports) == (identity.fingerprint, identity.imports):
         return recorded_learned(archive, previous.generation)
     return None
 

@@ -7,6 +7,7 @@ from consumers.history import History, open_history
 from consumers.history.choice import EVERYONE, PlayerChoice
 from consumers.history.counts import Counts, count_players, last_play
 from consumers.history.studies import StudySample, draw_sample, too_lately
+from consumers.history.uncounted import find_uncounted
 from consumers.jobs.studies import NetworkStudies, study_features, study_journeys
 from consumers.jobs.system import System
 from consumers.models.feed.report import report_gaps
@@ -93,6 +94,7 @@ class SnapshotDraft:
             gaps=report_gaps(timeline, game),
             alarms=describe_alarms(learned.watch, game).alarms,
             value=value,
+            uncounted=find_uncounted(history),
             **self._features.result()._asdict(),
             **self._network_studies()._asdict(),
         )

@@ -66,18 +66,22 @@ def _measure(
     store: Store, archive: "Archive", timeline: GameTimeline, outdated: Sequence[tuple[Experiment, str]]
 ) -> None:
     from consumers.history import open_history
-    from consumers.history.messaging import LedgerReading
+    from consumers.history.messaging import LedgerReading, treatment_events
 
     with open_history(archive, store.game) as history:
         ledger = LedgerReading(history.reading)
         for experiment, inputs in outdated:
             outcomes = list(_outcomes(history, experiment.name, timeline))
             ongoing = isinstance(experiment, StoredTrigger)
+            since = ledger.first_opening(experiment.name)
+            one_sided = treatment_events(history, experiment.name, timeline.game_clock(), since) if outcomes else []
             measurement = Measurement(
                 created=experiment.created,
                 inputs=inputs,
                 next_closing=ledger.next_closing(experiment.name, timeline.game_clock()) or NEVER,
-                results=results_of(outcomes, ongoing=ongoing) if outcomes or not ongoing else None,
+                results=results_of(outcomes, ongoing=ongoing, treatment_events=one_sided)
+                if outcomes or not ongoing
+                else None,
             )
             if isinstance(experiment, StoredCampaign) and _is_final(store, timeline, experiment):
                 _finish(store, archive, experiment, measurement)

@@ -28,6 +28,7 @@ _UNIQUE_ID_CHARACTERS = 16
 _AMOUNT = re.compile(r"[^\d.,]{0,5}(\d[\d.,' \u00a0\u202f]*)[^\d.,]{0,5}")
 _MINOR_UNITS = (100, 1_000_000)
 """Vendors give amounts in cents or in millionths, and release 1.x stored them so."""
+_CONVERTED = {"revenue", "currency", "value", "price"}
 
 _OLD_ROWS = """
     CREATE OR REPLACE TEMP VIEW old_rows AS
@@ -155,6 +156,8 @@ def _is_same_row(old: _Row, new: _Row, is_export: bool) -> bool:
     ):
         return False
     shared = old_values.keys() & new_values.keys()
+    if is_export and "revenue" in new_values:  # The vendor's reader may have converted a purchase to dollars.
+        shared -= _CONVERTED if "localvalue" in new_values else {"revenue", "currency"}
     if not all(_is_same_value(old_values[key], new_values[key], is_export) for key in shared):
         return False
     if is_export:  # A vendor's reader adds and drops properties, so only those that both have can be compared.

@@ -16,20 +16,25 @@ from schemas.events import Event, InnerEvent, Properties
 
 
 def apply(player: Player, event: Event, rules: Rules, unusable: dict[str, int]) -> None:
-    """Update the player's segments, value, sessions, activations and features with one event of play.
+    """Update the player's segments, value, sessions, activations and features with one event.
 
+    An event that is not play changes only the segments and the value.
     `unusable` counts, by property, the values that a rule needed as a number and could not read as one.
     """
     time, properties = event.time, event.properties
+    if rules.segments:
+        apply_traits(player, time, properties, rules)
+    if valuation := rules.valuation:
+        for amount in valuation.amounts(event, unusable):
+            player.value = valuation.add(player.value, time, amount)
+    if not rules.is_play(event):
+        return
+
     player.events += 1
     if time > player.last_seen:
         player.last_seen = time
     if time < player.first_seen or not player.first_seen:
         player.first_seen = time
-    if rules.segments:
-        apply_traits(player, time, properties, rules)
-    if rules.valuation and (amount := rules.valuation.amount(event, unusable)):
-        player.value = rules.valuation.add(player.value, time, amount)
 
     parts = [(event.name, properties)]
     if event.inner:

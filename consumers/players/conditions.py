@@ -7,7 +7,7 @@ satisfies is remembered, so an event costs one dictionary look-up per property t
 from collections.abc import Callable
 from typing import Any
 
-from consumers.players.values import plain
+from consumers.players.values import plain, spelled
 from schemas.events import Properties
 from schemas.game import Bounds, Rule, Values, Where
 
@@ -71,19 +71,23 @@ class Conditions:
 
 def condition_test(condition: Bounds | Values) -> Test:
     if not isinstance(condition, Bounds):
-        wanted = plain_set(condition)
-        return lambda value: plain(value) in wanted
+        wanted, labels = wanted_values(condition)
+        return lambda value: plain(value) in wanted or spelled(value) in labels
     low, high = condition.at_least, condition.at_most
-    unwanted = {None} | plain_set(() if condition.not_ is None else condition.not_)
+    is_unwanted = condition_test(() if condition.not_ is None else condition.not_)
 
-    def within(value: Any) -> bool:
-        value = plain(value)
-        if value in unwanted or isinstance(value, str):
-            return value not in unwanted and low is None and high is None
+    def within(sent: Any) -> bool:
+        if (value := plain(sent)) is None or is_unwanted(sent):
+            return False
+        if isinstance(value, str):
+            return low is None and high is None
         return (low is None or value >= low) and (high is None or value <= high)
 
     return within
 
 
-def plain_set(values: Values) -> set[int | float | str | None]:
-    return set(map(plain, values if isinstance(values, tuple) else (values,)))
+def wanted_values(values: Values) -> tuple[set[int | float | str | None], set[int | float | str | None]]:
+    """Return the values to match by `plain`, and those to match by `spelled`: decimals that are written in quotes."""
+    listed = values if isinstance(values, tuple) else (values,)
+    labels = [each for each in listed if isinstance(each, str) and isinstance(plain(each), float)]
+    return {plain(each) for each in listed if each not in labels}, set(map(spelled, labels))

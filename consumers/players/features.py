@@ -9,7 +9,7 @@ from xxhash import xxh32_digest
 
 from consumers.players.aggregates import Aggregates, distinct, with_hash
 from consumers.players.conditions import NAME, REMEMBERED, Conditions
-from consumers.players.values import number, plain
+from consumers.players.values import number, spelled
 from schemas.events import Properties
 from schemas.game import Feature, Where
 
@@ -152,7 +152,7 @@ def add(
 
 def value_hash(value: Any) -> bytes | None:
     """Return the four bytes that stand for a value in a distinct count, or None if the value is missing."""
-    value = plain(value)
+    value = spelled(value)
     return None if value is None else xxh32_digest(str(value).encode())
 
 

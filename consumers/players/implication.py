@@ -2,8 +2,8 @@
 
 import math
 
-from consumers.players.conditions import NAME, condition_test, plain_set
-from schemas.game import Bounds, Threshold, Values
+from consumers.players.conditions import NAME, condition_test
+from schemas.game import Bounds, Threshold, Value, Values
 
 
 def implies(strict: Threshold, loose: Threshold) -> bool:
@@ -17,12 +17,16 @@ def implies(strict: Threshold, loose: Threshold) -> bool:
 
 def _within(narrow: Bounds | Values, wide: Bounds | Values) -> bool:
     if not isinstance(narrow, Bounds):
-        return all(map(condition_test(wide), plain_set(narrow)))
+        return all(map(condition_test(wide), _listed(narrow)))
     if not isinstance(wide, Bounds):
         return False
     (low, high), (lowest, highest) = _ends(narrow), _ends(wide)
-    unwanted = plain_set(() if wide.not_ is None else wide.not_)
+    unwanted = _listed(() if wide.not_ is None else wide.not_)
     return lowest <= low and high <= highest and not any(map(condition_test(narrow), unwanted))
+
+
+def _listed(values: Values) -> tuple[Value, ...]:
+    return values if isinstance(values, tuple) else (values,)
 
 
 def _ends(bounds: Bounds) -> tuple[float, float]:

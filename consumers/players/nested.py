@@ -1,5 +1,6 @@
 """Lets a definition name a value inside an object, as `device.os`."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -7,8 +8,9 @@ from schemas.events import Properties
 from schemas.game import Game
 from schemas.table import Table
 
+_QUOTED_DECIMAL = re.compile(r"'-?\d+\.\d+'")
 _KEYED_BY_PROPERTY = {"where", "share", "won", "completed"}
-_NAMING_PROPERTIES = {"segments", "compare", "property", "attempts", "weight"}
+_NAMING_PROPERTIES = {"segments", "compare", "property", "attempts", "weight", "currency_property", "transaction"}
 _NAMING_PROPERTIES |= {"mean", "sum", "max", "distinct", "diversity"}
 
 
@@ -27,6 +29,20 @@ def property_names(game: Game) -> list[str]:
                 yield from used(each)
 
     return list(dict.fromkeys(used(game)))
+
+
+def label_names(game: Game) -> set[str]:
+    """The properties whose values the definition takes as labels: steps, segments, and those compared with text."""
+
+    def compared_with_text(part: Any) -> Iterator[str]:
+        for key, value in part.items() if isinstance(part, dict) else ():
+            if key in _KEYED_BY_PROPERTY and isinstance(value, dict):
+                yield from (name for name, condition in value.items() if _QUOTED_DECIMAL.search(repr(condition)))
+            else:
+                yield from compared_with_text(value)
+
+    steps = [game.progress.property] if game.progress else []
+    return {*steps, *game.segments, *game.compare, *compared_with_text(game.model_dump())}
 
 
 def lift(objects: Iterable[Properties | None], names: Sequence[str]) -> None:

@@ -125,7 +125,7 @@ class Player(Struct, array_like=True, gc=False, tag=3):
     """All that is stored under one id.
 
     A record with no `events` is not yet, or no longer, a player. It is an alias of an account, an excluded or erased
-    id, or an id for which only traits have been sent.
+    id, or an id for which only traits and events that are not play have been sent.
     """
 
     id: str

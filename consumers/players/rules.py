@@ -1,5 +1,6 @@
 """A game definition, compiled for speed."""
 
+from functools import lru_cache
 from itertools import compress
 
 from msgspec import Struct
@@ -12,7 +13,7 @@ from consumers.players.player import Player
 from consumers.players.signals import Signal, Signals
 from consumers.players.steps import StepCheck
 from consumers.players.valuation import Valuation
-from schemas.events import Properties
+from schemas.events import Event, Properties
 from schemas.game import Game
 
 
@@ -56,6 +57,7 @@ class Rules:
         self._step_check = StepCheck(game.progress, self._conditions) if game.progress else None
         self._signals = Signals(game, self._conditions)
         self._effects: dict[int, EventEffect] = {}
+        self._is_played = lru_cache(REMEMBERED)(game.is_play)
 
     def new_player(self, player_id: str) -> Player:
         return Player(
@@ -66,6 +68,9 @@ class Rules:
             [0] * self.nodes,
             [(0, "")] * len(self.segments),
         )
+
+    def is_play(self, event: Event) -> bool:
+        return event.play and self._is_played(event.name)
 
     def effect(self, name: str, properties: Properties) -> EventEffect:
         met = self._conditions.met(name, properties)
@@ -84,7 +89,7 @@ class Rules:
         return state
 
     def recent_value(self, player: Player) -> float:
-        """The player's `value`, over the window that ends with their last day of play. It is 0 without `[value]`."""
+        """The player's `value`, over the window up to their last play or payment. It is 0 without `[value]`."""
         return self.valuation.recent(player.value, player.last_seen) if self.valuation else 0.0
 
     def _learn(self, met: int) -> EventEffect:

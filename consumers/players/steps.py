@@ -5,7 +5,7 @@ show in the status as soon as a release of the game starts to send them.
 """
 
 from consumers.players.conditions import NAME, Conditions
-from consumers.players.values import number, plain
+from consumers.players.values import number, spelled
 from schemas import limits
 from schemas.events import Properties
 from schemas.game import Progress
@@ -16,13 +16,15 @@ class StepCheck:
         self.mask = conditions.mask(progress)
         """The conditions that an attempt meets."""
         self._property, self._attempts = progress.property, progress.attempts
-        self._named = set(map(plain, progress.steps))
+        self._named = set(map(spelled, progress.steps))
 
     def count_unusable(self, name: str, properties: Properties, unusable: dict[str, int]) -> None:
         step = name if self._property == NAME else properties.get(self._property)
         if step is None:
             return
-        is_step = plain(step) in self._named if self._named else _is_whole(self._property, step, limits.STEPS, unusable)
+        is_step = (
+            spelled(step) in self._named if self._named else _is_whole(self._property, step, limits.STEPS, unusable)
+        )
         if is_step and self._attempts and (attempts := properties.get(self._attempts)) is not None:
             _is_whole(self._attempts, attempts, limits.LARGEST_NUMBER, unusable)
 

@@ -7,6 +7,9 @@ from typing import Any
 from schemas import limits
 
 _NUMERAL = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d{1,30})?", re.ASCII)
+PADDED = r"-?[0-9]+\.[0-9]*[1-9]0+"
+"""A decimal whose last zeros would be lost in a number. As a label, level 1.10 is not level 1.1."""
+_PADDED = re.compile(PADDED)
 _LARGEST = int(limits.LARGEST_NUMBER)
 _TRUTHS = {"true": 1, "false": 0}
 
@@ -21,6 +24,11 @@ def plain(value: Any) -> int | float | str | None:
     if isinstance(value, float):
         return None if not math.isfinite(value) else int(value) if value.is_integer() else value
     return int(value) if isinstance(value, int) else None
+
+
+def spelled(value: Any) -> int | float | str | None:
+    """Return the form by which labels are compared. It is that of `plain`, except that "1.10" stays text."""
+    return value if isinstance(value, str) and _PADDED.fullmatch(value) else plain(value)
 
 
 def number(value: Any) -> int | float | None:

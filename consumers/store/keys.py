@@ -129,6 +129,8 @@ class ModelKeys:
         """Hash: a day to the network's counts of its sessions. Day 0 holds all those too old to keep apart."""
         self.alarms = prefix + "alarms"
         """Packed `RetentionWatch`: the retention alarms, and the evidence behind the next."""
+        self.uncounted = prefix + "uncounted"
+        """JSON: the events that are not play, and the money that is left out."""
 
 
 class RankingKeys:

@@ -58,6 +58,8 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True):
     built_at: int
     forgotten_lessons: int = 0
     """How many more lessons earlier generations had, such as erased players'. It keeps the metric from falling."""
+    play_list: str = ""
+    """The version of the built-in list of events that are not play."""
 
     @classmethod
     def decode(cls, stored: bytes) -> Self:

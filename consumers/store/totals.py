@@ -12,7 +12,7 @@ from consumers.store.archived import archiver_lag, read_progress
 from consumers.store.namespace import Store
 from consumers.store.shards import ShardState, read_states
 from schemas.game import Game
-from schemas.status import Counts, GameSummary
+from schemas.status import Counts, GameSummary, Uncounted
 from schemas.times import format_span
 
 
@@ -90,6 +90,16 @@ def read_totals(store: Store, partitions: Iterable[int] = ()) -> Totals:
     return Totals(read_states(store, {*range(store.shards), *partitions}), store.shards, read_progress(store))
 
 
+def save_uncounted(store: Store, uncounted: Uncounted) -> None:
+    store.server.call("SET", store.model_keys.uncounted, uncounted.model_dump_json())
+
+
+def read_uncounted(store: Store) -> Uncounted:
+    """Return the latest account of the events that are not play, and of the money that is left out."""
+    stored = store.server.call("GET", store.model_keys.uncounted)
+    return Uncounted.model_validate_json(stored) if stored else Uncounted()
+
+
 def counts_of(archived: Progress) -> Counts:
     rejected = sum(archived.rejected.values())
     received = archived.applied + archived.duplicate + rejected
@@ -102,4 +112,5 @@ def summarise(game: Game) -> GameSummary:
         description=game.description,
         definition=game.fingerprint(),
         churn_after=format_span(game.churn_after),
+        currency=game.value.currency if game.value else None,
     )

@@ -134,11 +134,11 @@ class Intake:
             lift([event.properties, *(inner.get("properties") for inner in event.inner or ())], rules.nested)
         if rules.exclusion and (player.excluded or rules.exclusion.met_by_event(event)):
             return self._exclude(player, player_id)
-        if event.link or event.name in rules.ignored:
+        if event.link:
             return player
         player.id = player_id
         apply(player, event, rules, state.unusable)
-        if event.time > state.played:
+        if event.time > state.played and rules.is_play(event):
             state.played = max(state.played, min(event.time, received))
         return player
 

@@ -13,7 +13,6 @@ from schemas.vendors.messages import (
     event_name,
     event_time,
     first,
-    is_outreach,
     link_call,
     picked,
     player_ids,
@@ -21,11 +20,7 @@ from schemas.vendors.messages import (
     values,
 )
 
-_NOT_PLAY = frozenset(
-    {"$groupidentify", "session_end", "[Amplitude] End Session", "[Amplitude] Application Updated"}
-    | {"Application Uninstalled", "Application Updated"}  # As Segment passes them on.
-)
-_MESSAGING_TOOLS = ("[Appboy] ", "[Braze] ", "[Iterable] ", "[OneSignal] ", "[Airship] ", "[Customer.io] ")
+_ABOUT_THE_SDK = frozenset({"$groupidentify", "session_end", "[Amplitude] End Session"})
 CONTEXT = {"platform": "platform", "os": "os_name", "country": "country", "app_version": "app_version version_name"}
 
 
@@ -33,7 +28,7 @@ def convert(message: object, received: int, sent_at: SentAt = None) -> list[Call
     """`sent_at` is the request's `client_upload_time` or `upload_time`, as it was sent."""
     fields = as_message(message, "An event")
     name = event_name(fields, "event_type")
-    if name in _NOT_PLAY or name.startswith(_MESSAGING_TOOLS) or is_outreach(name):
+    if name in _ABOUT_THE_SDK:
         return []
     ids = player_ids(fields, "user_id", "device_id")
     skew = clock_skew(sent_at, received)
@@ -44,7 +39,11 @@ def convert(message: object, received: int, sent_at: SentAt = None) -> list[Call
     traits = picked(fields, CONTEXT) | traits
     if name == "$identify":
         return traits_call(ids, time or received, traits) + link_call(ids, time)
-    properties = traits | _revenue(fields) | values(fields.get("event_properties"), "event_properties")
+    # A user's `revenue` is their total so far. Copied to each event, it would count again and again.
+    properties = {key: value for key, value in traits.items() if key != "revenue"}
+    if revenue := _revenue(fields):
+        properties |= revenue | picked(fields, {"currency": "currency event_properties.$currency"})
+    properties |= values(fields.get("event_properties"), "event_properties")
     return event_call(ids, name, time, first(fields, "insert_id $insert_id uuid"), properties, skew)
 
 

@@ -1,7 +1,6 @@
 """What every vendor's module needs: reading a message's fields, and making calls of them. All raise Rejected."""
 
 import math
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -16,12 +15,6 @@ Message = Mapping[str, Any]
 SentAt = str | int | float | None
 
 _PLAIN = frozenset({str, int, bool, type(None)})
-_OUTREACH = re.compile(
-    r"(e ?mail|sms|whatsapp( message)?|webhook) "
-    r"(sent|delivered|deferred|dropped|failed|bounced|opened|(link )?clicked|marked as spam|unsubscribed)"
-    r"|push( notification)? (sent|delivered|received|failed|bounced)"
-    r"|audience (entered|exited)|trait computed|unsubscribed"
-)
 
 
 class Call(NamedTuple):
@@ -116,9 +109,26 @@ def event_name(fields: Message, path: str) -> str:
     return name
 
 
-def is_outreach(name: str) -> bool:
-    """Whether this is a messaging tool's report of what it did to a player, in any letter case or with underscores."""
-    return _OUTREACH.fullmatch(name.lower().replace("_", " ")) is not None
+def not_play(calls: list[Call]) -> list[Call]:
+    """Mark events that the vendor itself says were sent while nobody played."""
+    return [Call(kind, value | {"play": False}) for kind, value in calls]
+
+
+def as_amount(value: object) -> float | None:
+    """Return a vendor's number, which a table may hold as text, or None if it is not one."""
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        return None
+    try:
+        amount = float(value)
+    except (ValueError, OverflowError):
+        return None
+    return amount if math.isfinite(amount) else None
+
+
+def from_cents(cents: object, currency: object) -> Properties:
+    """Return `revenue` and `currency` for an amount in hundredths, or nothing if there is none."""
+    amount = as_amount(cents)
+    return {} if amount is None else values({"revenue": round(amount / 100, 6), "currency": currency}, "revenue")
 
 
 def player_ids(fields: Message, account: str, guest: str = "") -> PlayerIds:

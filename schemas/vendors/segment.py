@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from schemas.events import Properties, check_time
+from schemas.play import words
 from schemas.problems import Rejected
 from schemas.times import YEAR_2000
 from schemas.vendors.messages import (
@@ -15,8 +16,8 @@ from schemas.vendors.messages import (
     event_name,
     event_time,
     first,
-    is_outreach,
     link_call,
+    not_play,
     picked,
     player_ids,
     traits_call,
@@ -25,8 +26,6 @@ from schemas.vendors.messages import (
 
 TYPES = frozenset({"track", "identify", "page", "screen", "group", "alias"})
 
-# What SDKs report while nobody plays. Counted as play, an uninstall would be a return.
-_NOT_PLAY = frozenset({"application uninstalled", "application updated"})
 # These clients write `sentAt` when they close a batch's file, and upload the same bytes once they are online.
 _STAMP_BEFORE_UPLOAD = frozenset({"analytics-csharp", "analytics-kotlin", "analytics-swift"})
 CONTEXT = {
@@ -55,11 +54,16 @@ def convert(message: object, received: int, sent_at: SentAt = None) -> list[Call
         traits = values(first(fields, "context.traits"), "context.traits") | values(fields.get("traits"), "traits")
         return traits_call(ids, time or received, traits) + link_call(ids, time)
     name = event_name(fields, "event")
-    passive = str(first(fields, "context.active")).lower() == "false"
-    if passive or is_outreach(name) or name.lower().replace("_", " ") in _NOT_PLAY:
-        return []
     properties = text_context(fields) | picked(fields, CONTEXT) | values(fields.get("properties"), "properties")
-    return event_call(ids, name, time, fields.get("messageId"), properties, skew)
+    calls = event_call(ids, name, time, fields.get("messageId"), with_revenue(name, properties), skew)
+    return not_play(calls) if str(first(fields, "context.active")).lower() == "false" else calls
+
+
+def with_revenue(name: str, properties: Properties) -> Properties:
+    """An order of Segment's e-commerce specification may have only a `total` or a `value`, and so may its refund."""
+    if "revenue" in properties or words(name) not in ("order completed", "order refunded"):
+        return properties
+    return properties | picked(properties, {"revenue": "total value"})
 
 
 def text_context(fields: Message) -> Properties:

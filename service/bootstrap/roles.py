@@ -44,6 +44,7 @@ def start_trainer(loops: Loops, system: System, tick_every: int | None) -> None:
     from consumers.jobs.measurement import Measurements
     from consumers.jobs.regressors import SessionsPredictor
     from consumers.jobs.snapshot_schedule import Schedule
+    from consumers.jobs.uncounted import UncountedCheck
     from consumers.jobs.upkeep import Upkeep
 
     leader = _Leader(system)
@@ -56,6 +57,7 @@ def start_trainer(loops: Loops, system: System, tick_every: int | None) -> None:
     loops.start("maintenance", leader.only(lambda: _maintain(system)), 5, idle_rest=15)
     loops.start("predictor", leader.only(SessionsPredictor(system).step), 1, idle_rest=15)
     loops.start("letter_case", leader.only(LetterCaseCheck(system).step), 5)
+    loops.start("uncounted", leader.only(UncountedCheck(system).step), 1, idle_rest=15)
     loops.start("measurement", leader.only(Measurements(system).step), 1, idle_rest=5)
     loops.start("scheduler", leader.only(schedule.step), 0.5, schedule.close, idle_rest=3)
     if system.embedded:

@@ -15,6 +15,7 @@ from consumers.store.namespace import Identity, StoreLost, definition_of, games,
 from consumers.store.server import Server
 from consumers.store.totals import read_totals
 from schemas.game import Game
+from schemas.play import LIST_VERSION
 from schemas.problems import BadInput, Problem
 from service.bootstrap.embedded.server import embedded_redis
 from service.bootstrap.key_file import KEY_FILE
@@ -49,6 +50,7 @@ def open_system(settings: Settings, *, create: bool = True, adopt: bool = True) 
 
             restore(system)
         _check_positions(system)
+        _follow_play_list(system)
         if game and adopt:
             system.namespace.adopt(game)
         yield system
@@ -139,6 +141,18 @@ def _create(system: System, game: Game, shards: int | None) -> Identity:
             )
         build_generation(system, game, shards or written or partitions)
     return system.namespace.current().identity
+
+
+def _follow_play_list(system: System) -> None:
+    """Rebuild a store that was built under another release's list of the events that are not play."""
+    if system.namespace.refresh().identity.play_list == LIST_VERSION:
+        return
+    from consumers.jobs.rebuild import build_generation, exclusively
+
+    with exclusively(system):
+        if (store := system.namespace.refresh()).identity.play_list != LIST_VERSION:
+            logger.info("The built-in list of events that are not play has changed, so the store is rebuilt.")
+            build_generation(system, store.game, store.shards)
 
 
 def _check_fit(identity: Identity, game: Game | None, log: Log, shards: int | None) -> None:

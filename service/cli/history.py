@@ -57,6 +57,7 @@ def import_(
     from service.bootstrap.system import NoStore, open_system
     from service.importer.importing import import_history, preview
     from service.queries.letter_case import letter_case_notes
+    from service.rendering.uncounted import sentences
     from service.reports.results import write_rejected
 
     files, traits = files or [], traits or []
@@ -83,6 +84,7 @@ def import_(
             report.notes += letter_case_notes(system.namespace.current())
         if rejected:
             write_rejected(rejected, history.rejections())
+    report.notes += sentences(report.uncounted) if report.uncounted else []
     if as_json:
         say_json(report.model_dump_json(indent=2))
     else:

@@ -51,13 +51,14 @@ def status(
     from service.bootstrap.system import open_system
     from service.queries import status as answers
     from service.queries.game_state import GameStateCache
+    from service.rendering.uncounted import sentences
 
     with open_system(Settings(game, data, redis, kafka, archive=archive), create=False, adopt=False) as system:
         found = answers.status(GameStateCache(system).latest)
     if as_json:
         return say_json(found.model_dump_json(indent=2))
     model = found.model
-    say(*(gap.message for gap in found.gaps), *found.notes, aside=True)
+    say(*(gap.message for gap in found.gaps), *found.notes, *sentences(found.uncounted), aside=True)
     return say_table(
         {
             "Game": f"{found.game.name}. {found.game.description}".rstrip(". "),

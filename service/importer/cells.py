@@ -11,10 +11,12 @@ from typing import Any
 
 import msgspec
 
-from consumers.players.nested import property_names
+from consumers.players.nested import label_names, property_names
+from consumers.players.values import PADDED
 from schemas import limits
 from schemas.events import Properties
 from schemas.game import Game
+from schemas.play import words
 from schemas.problems import BadInput, Rejected
 from service.importer.tables import Column, Fields, Table, fold
 
@@ -32,6 +34,8 @@ _PLAIN = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+)?", re.ASCII)
 _decode_numbers = msgspec.json.Decoder(list[int | float | None]).decode
 _EITHER_MARK = re.compile(r",(-?[1-9]\d{0,2}\.\d{3}),")
 _ADDRESS = re.compile(r"\d{1,3}(\.\d{1,3}){3}")
+_PADDED = re.compile(PADDED)
+_A_STEP = re.compile(r"((current|game|last|max) )?(level|lvl|stage|chapter|step|mission|quest|world|build)( \w+)?")
 _REMEMBERED = 20_000
 _WIDENED = re.compile(r"[1-9]\d*\.0")
 _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+")
@@ -253,11 +257,21 @@ class PropertyReader:
         self._taken = {("",), ("__index_level_0__",), *taken}
         self._spellings = {fold(name): name for name in property_names(game)}
         self._names: dict[Column, tuple[str, str] | None] = {}
+        self._labels = set(map(fold, label_names(game)))
+        self._spelled: dict[Column, bool] = {}
 
     def add(self, column: Column, value: Any, properties: Properties, content: Properties) -> None:
+        written = value
         if (names := self.names(column)) is None or (value := self.cells.read(column[-1], value)) is None:
             return
         name, folded = names
+        if type(value) is float and type(written) is str and name and self.keeps_spelling(column):
+            spelling = written.strip().replace(",", ".")
+            if _PADDED.fullmatch(spelling) and float(spelling) == value:
+                # The content stays a number, as it was when stored rows got their ids.
+                content |= {folded: value} if self.is_content(column) else {}
+                properties[name] = spelling
+                return
         if len(column) == 1 and type(value) in (str, dict, list):
             if type(value := from_json(value)) is dict:
                 for key, item in value.items():
@@ -280,6 +294,19 @@ class PropertyReader:
         if column not in self._names:
             self._names[column] = self._property(column)
         return self._names[column]
+
+    def keeps_spelling(self, column: Column) -> bool:
+        """Whether a column's decimals are labels, so that 1.10 is not 1.1. Its name, a rule or its cells say."""
+        if column not in self._spelled:
+            _, folded = self.names(column) or ("", "")
+            is_named = folded in self._labels or _A_STEP.fullmatch(words(column[-1])) is not None
+            self._spelled[column] = is_named or self._has_two_spellings(column)
+        return self._spelled[column]
+
+    def _has_two_spellings(self, column: Column) -> bool:
+        """No tool writes one quantity as both 1.1 and 1.10, so a column with those and 1.9 is counting."""
+        cells = {cell for record in self._table.sample if type(cell := value_at(record, column)) is str}
+        return any(cell.endswith(".10") and cell[:-1] in cells and f"{cell[:-2]}9" in cells for cell in cells)
 
     def is_content(self, column: Column) -> bool:
         return column[0] not in self._table.partition

@@ -21,10 +21,10 @@ from xxhash import xxh3_64_intdigest
 from consumers.players.nested import property_names
 from schemas import limits
 from schemas.columns import Columns
-from schemas.events import Event, Properties, Role, check_player_id, parse_event
+from schemas.events import JOINED, Event, Properties, Role, check_player_id, parse_event
 from schemas.game import Game
 from schemas.problems import BadInput, Rejected
-from schemas.times import HOUR, SECOND, YEAR_2000, format_time
+from schemas.times import DAY, HOUR, SECOND, YEAR_2000, format_time
 from schemas.vendors.messages import PlayerIds
 from service.importer.cells import (
     CellReader,
@@ -33,18 +33,21 @@ from service.importer.cells import (
     from_json,
     identifier,
     place_in_order,
+    property_name,
     time_at,
     value_at,
 )
 from service.importer.layout import (
     duration_reader,
     evident,
+    find_joined,
     find_layout,
     find_player,
     lookup,
     numbers_rows,
     own_columns,
 )
+from service.importer.naming import UNNAMED
 from service.importer.staging import Converted, canonical, link_digest
 from service.importer.tables import DEVICES, Block, Column, Fields, Table, dotted, fold, quoted
 from service.importer.times import TimeReader
@@ -197,6 +200,7 @@ class _ColumnConverter:
         """Return what each cell adds to its row's properties, and to its content."""
         # Scores and amounts seldom repeat, so remembering them would save nothing. Plain ones are converted together.
         is_varied = len(self._meanings.get(key, ())) > _FEW_VALUES or float in set(map(type, cells[:10]))
+        is_varied = is_varied and not self._properties.keeps_spelling((key,))
         if is_varied and name and (numbers := self._properties.cells.read_numbers(key, cells)):
             members = _number_members(name, numbers)
             return members, members if folded == name else _number_members(folded, numbers)
@@ -239,7 +243,7 @@ class _ColumnConverter:
         size = len(block.lines)
         self._check_sizes(columns)
         defaults = dict.fromkeys(("name", "id", "inner_events", "duration", "place"), [None] * size)
-        columns = defaults | {"line": block.lines, "time_estimated": [False] * size} | columns
+        columns = defaults | {"line": block.lines, "time_estimated": [False] * size, "play": [True] * size} | columns
         if left_out := self._faults.keys() | skipped:
             kept = [row not in left_out for row in range(size)]
             columns = {name: list(compress(values, kept)) for name, values in columns.items()}
@@ -301,6 +305,7 @@ class EventConverter(_ColumnConverter):
             "inner_events": self._field(block, _inner_events, [("events",)]),
             "duration": self._field(block, self._duration, [self._durations.column if self._durations else None]),
             "place": self._field(block, self._place, [layout.order]),
+            "play": self._field(block, _is_play, [("play",)], True),
         }
         if "link" in columns["type"]:
             self._make_links(columns, senders, faults_of_links)
@@ -353,7 +358,9 @@ class EventConverter(_ColumnConverter):
 
     def _name(self, record: Fields) -> _Name:
         column = self._layout.name
-        name = value_at(record, column) if column else "event"
+        if self._settings.event:  # A row's id is the same whether its name was set or came from the file's.
+            return _Name(_checked("name", self._settings.event).name, canonical(UNNAMED))
+        name = value_at(record, column) if column else UNNAMED
         if isinstance(name, dict | list):
             raise Rejected("invalid_field", "name: must be text.")
         if name is None or not (name := str(name).strip()):
@@ -439,6 +446,16 @@ class TraitsConverter(_ColumnConverter):
         self._game = game
         self._time = YEAR_2000 + (now - YEAR_2000) // SECOND
         self._names: dict[str, None] = {}
+        self._joined_column = joined = find_joined(table, now)
+        settings, where = table.settings, f"{table.name}, column {quoted([joined or ()])}"
+
+        def dates() -> Iterator[Any]:
+            return (value_at(record, joined or ("",)) for record in table.records())
+
+        self._install_times = TimeReader(settings, where, dates)
+        # A bare date is a day of the game, wherever that begins.
+        self._install_dates = TimeReader(settings.model_copy(update={"timezone": game.timezone}), where, dates)
+        self._latest = now + DAY
 
     def convert(self) -> Iterator[Converted]:
         return map(self._convert, self._table.blocks())
@@ -447,6 +464,9 @@ class TraitsConverter(_ColumnConverter):
         self._begin()
         size, senders = len(block.lines), self._senders(block)
         traits, _ = self._objects(block, with_content=False)
+        if self._joined_column:
+            dates = self._field(block, self._install_date, [self._joined_column], b"")
+            traits = [b",".join(filter(None, members)) for members in zip(dates, traits, strict=True)]
         times = [self._time] * size
         columns: dict[str, Any] = {
             **_sender_columns(senders),
@@ -457,6 +477,21 @@ class TraitsConverter(_ColumnConverter):
             "members": traits,
         }
         return self._converted(block, columns, {row for row, members in enumerate(traits) if not members})
+
+    def _install_date(self, record: Fields) -> bytes:
+        """Return the trait that says when the player began, as a member of a JSON object."""
+        assert self._joined_column
+        written = value_at(record, self._joined_column)
+        if self._properties.cells.read("", written) is None:
+            return b""
+        try:
+            has_time_of_day = re.search(r":|\d{9}", str(written).removesuffix(" 00:00:00"))
+            time = (self._install_times if has_time_of_day else self._install_dates).read(written)
+        except (ValueError, OverflowError):
+            raise Rejected("invalid_time", f"joined: {str(written)[:60]!r} is not a date (see time_format).") from None
+        if time > self._latest:
+            raise Rejected("time_out_of_range", f"joined: {str(written)[:60]!r} is in the future.")
+        return _as_members({JOINED: time})[1:] if time > 0 else b""
 
     def _add_cell(self, key: str, cell: Any, properties: Properties, content: Properties) -> None:
         super()._add_cell(key, cell, properties, content)
@@ -469,7 +504,14 @@ class TraitsConverter(_ColumnConverter):
     def notes(self) -> list[str]:
         game, rows = self._game, Counter[str]()
         notes = [f"Read as traits, with the player from {quoted(self._player, ' or else ')}."]
-        used = {*game.segments, *game.compare, *(game.exclude.where if game.exclude else ())}
+        if self._joined_column:
+            notes.append(f"Took the day on which each player began from {quoted([self._joined_column])}.")
+        used = {
+            property_name(self._joined_column[-1]) if self._joined_column else "",
+            *game.segments,
+            *game.compare,
+            *(game.exclude.where if game.exclude else ()),
+        }
         # With no rule at all, the definition is still to be written.
         if (unused := [(name,) for name in self._names if name not in used]) and any(property_names(game)):
             notes.append(f"Not in segments, compare or exclude, and so only logged: {quoted(unused[:_TRAITS_SHOWN])}.")
@@ -571,6 +613,10 @@ def _checked(field: str, value: Any) -> Event:
 
 def _type_of(record: Fields) -> str:
     return str(record["type"]) if record.get("type") in ("session", "link") else "event"
+
+
+def _is_play(record: Fields) -> bool:
+    return str(record.get("play")).strip().lower() != "false"
 
 
 def _list_of_objects(cell: Any) -> list[Fields] | None:

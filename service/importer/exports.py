@@ -34,6 +34,7 @@ from service.importer.cells import (
     value_at,
 )
 from service.importer.layout import duration_reader, is_player, lookup, unreadable_times
+from service.importer.naming import table_name
 from service.importer.staging import Converted, StagedRow, staged_call
 from service.importer.tables import Block, Column, Fields, Table, dotted, fold, quoted
 from service.importer.times import TimeReader
@@ -55,7 +56,7 @@ _OF_ONE_EVENT = {"userpseudoid", "userid", "eventtimestamp", "eventname", "event
 
 
 class ExportConverter:
-    """Converts a vendor's export. Calls that are not play, and those dated after `until`, are skipped."""
+    """Converts a vendor's export. The vendor's own records, and rows dated after `until`, are skipped."""
 
     def __init__(
         self, table: Table, vendor: Vendor, settings: Columns, game: Game, now: int, until: int | None
@@ -83,6 +84,9 @@ class ExportConverter:
             table, settings, next(iter(self._given["duration"]), None), self._whose_and_when
         )
         self._not_play = Counter[str]()
+        self._table_name = table_name(table.name)
+        self._excluded_by = set(map(fold, game.exclude.where)) if game.exclude else set()
+        self._mixed: dict[str, set[str]] = {path: set() for path in (vendor.game, vendor.environment) if path}
         if table.has_header:
             self._check_times()
 
@@ -91,6 +95,20 @@ class ExportConverter:
         yield from map(self._convert, unnested.blocks(db) if unnested else self._table.blocks())
         if unnested:
             yield Converted({}, skipped=unnested.joined)
+        self._check_one_game()
+
+    def _check_one_game(self) -> None:
+        """Two games in one table would be counted as one, unless `exclude` tells their players apart."""
+        for column, found in self._mixed.items():
+            if len(found) < 2 or fold(column) in self._excluded_by:
+                continue
+            remedy = f'exclude = {{ where = {{ {column} = {{ not = "NAME" }} }} }}'
+            mixed = f'"{column}" has several values: {quoted([(name,) for name in sorted(found)])}'
+            if column == self._vendor.game:
+                raise BadInput(
+                    f"{self._table.name}: {mixed}. Export one game, or name the one to keep in game.toml, as {remedy}."
+                )
+            self._table.note(f"Warning: {mixed}, and the players of all of them count. To keep one, set {remedy}.")
 
     def _convert(self, block: Block) -> Converted:
         rows: list[StagedRow] = []
@@ -108,8 +126,11 @@ class ExportConverter:
         return Converted.of(rows, bad_rows, skipped)
 
     def _stage(self, record: Fields, line: int) -> StagedRow | None:
-        """Return an event, a link or traits, or None for a row that is not play. Raises Rejected."""
+        """Return an event, a link or traits, or None for one of the vendor's own records. Raises Rejected."""
         row = self._row(record)
+        for column, found in self._mixed.items():
+            if len(found) < _NAMES_COUNTED and (value := row.get(column)) is not None:
+                found.add(str(value))
         if not (calls := self._vendor.convert(row, self._now)):
             if row.name and (len(self._not_play) < _NAMES_COUNTED or row.name in self._not_play):
                 self._not_play[row.name] += 1
@@ -132,6 +153,7 @@ class ExportConverter:
         sent["properties"] = self._used_columns(record) | row.others | content
         if self._given["name"] and (name := self._value("name", row, record)):
             sent["name"] = str(name).strip()
+        sent["name"] = self._settings.event or sent["name"]
         if self._duration and (duration := self._duration.read(record)) is not None:
             sent["duration"] = duration
         staged = staged_call(Call("event", sent), line, self._now, content)
@@ -154,7 +176,7 @@ class ExportConverter:
     def _row(self, record: Fields) -> ExportRow:
         row = ExportRow(record)
         row.player, row.guest = self._id("player_id", row, record), self._id("guest_id", row, record)
-        row.maybe_guest = self._vendor.one_id_field
+        row.maybe_guest, row.table = self._vendor.one_id_field, self._table_name
         row.id = event_id(self._value("id", row, record))
         row.name = row.get(self._vendor.name) or self._value("name", row, record)
         if row.name is not None:  # A raw export's names are exact, as stores hold them so.
@@ -219,7 +241,9 @@ class ExportConverter:
         notes = [f"Read as an export from {self._vendor.title}. Took {', '.join(taken)}.", *self._times.describe()]
         if self._not_play:
             names = sorted(name for name, _ in self._not_play.most_common(6))
-            notes.append(f"Skipped as not play, among others: {quoted([(name,) for name in names])}.")
+            notes.append(
+                f"Skipped as the vendor's own records, which are not play: {quoted([(name,) for name in names])}."
+            )
         return notes
 
 

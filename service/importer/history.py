@@ -35,6 +35,7 @@ from service.importer.events import EventConverter, TraitsConverter
 from service.importer.exports import ExportConverter
 from service.importer.files import BinaryFile, TextFile, open_files, partition_of, settings_for
 from service.importer.layout import lookup
+from service.importer.naming import default_names
 from service.importer.parquet import delta_table, parquet_table
 from service.importer.staging import Converted, Staging, staged_call
 from service.importer.tables import BadRow, Table, fold
@@ -55,7 +56,7 @@ _PLAY = f"""
             WHEN role = 'account' OR (role = 'unknown' AND chains.guest IS NOT NULL) THEN sender
             ELSE coalesce(account, sender)
         END) AS player,
-        name, type, time, time - round(coalesce(duration, 0) * {SECOND})::BIGINT AS start
+        name, type, play, time, time - round(coalesce(duration, 0) * {SECOND})::BIGINT AS start
     FROM file_rows LEFT JOIN links ON sender = links.guest LEFT JOIN chains ON sender = chains.guest
     WHERE type IN ('event', 'session')"""
 
@@ -64,13 +65,14 @@ _SESSIONS_BY_GAPS = """
         SELECT start, max(time) OVER (
             PARTITION BY player ORDER BY start ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
         ) AS played_until
-        FROM play WHERE NOT list_contains($ignored::TEXT[], name)
+        FROM play WHERE play.play AND NOT list_contains($ignored::TEXT[], name)
     )
     SELECT count(*) FROM events WHERE played_until IS NULL OR start > played_until + $gap"""
 
 _SESSIONS_BY_SUMMARIES = """
     SELECT count(*) FROM play
-    WHERE NOT list_contains($ignored::TEXT[], name) AND (type = 'session' OR list_contains($names::TEXT[], name))"""
+    WHERE play.play AND NOT list_contains($ignored::TEXT[], name)
+        AND (type = 'session' OR list_contains($names::TEXT[], name))"""
 
 
 class EventDay(NamedTuple):
@@ -109,7 +111,7 @@ class History:
     traits: int = 0
     links: int = 0
     skipped: int = 0
-    """The rows that are dated after `until`, and a vendor's calls that are not play."""
+    """The rows that are dated after `until`, and a vendor's own records."""
     rejected_by_reason: Counter[str] = field(default_factory=Counter)
     players: int = 0
     """The players with an event, where an account and its guests are one."""
@@ -131,8 +133,18 @@ class History:
         return self.size + self.rejected + self.skipped
 
     @cached_property
+    def not_play(self) -> dict[str, int]:
+        """The number of events that are not play, by name, from the commonest down."""
+        query = "SELECT name, play, count(*) FROM parts WHERE name IS NOT NULL GROUP BY ALL ORDER BY name"
+        counts = Counter[str]()
+        for name, is_play, events in self.db.execute(query).fetchall():
+            if not (is_play and self.game.is_play(name)):
+                counts[name] += events
+        return dict(counts.most_common())
+
+    @cached_property
     def sessions(self) -> int:
-        game, ignored = self.game, list(self.game.ignore)
+        game, ignored = self.game, [name for name in self.not_play if not self.game.is_play(name)]
         if game.by_summaries:
             self.db.execute(_SESSIONS_BY_SUMMARIES, {"ignored": ignored, "names": list(game.sessions.events)})
         else:
@@ -297,9 +309,30 @@ class _Reader:
     def _note(self, name: str, text: str) -> None:
         self._files_by_note.setdefault(text, {})[name] = None
 
+    def _name_files(self) -> dict[int, str]:
+        """Call the rows of tables that have no name column after their files, where there are several tables."""
+        files = self.history.files
+        numbers = [number for number, file in enumerate(files) if not file.traits]
+        tables = [files[number] for number in numbers]
+        nameless = [
+            place
+            for place, file in enumerate(tables)
+            if file.columns and not (file.is_export or file.settings.name or file.settings.event)
+        ]
+        found = default_names([(file.name, file.columns) for file in tables], nameless, self.history.game)
+        names = {numbers[place]: name for place, name in found.items()}
+        for number, name in names.items():
+            files[number] = files[number]._replace(settings=files[number].settings.model_copy(update={"event": name}))
+            self._note(
+                files[number].name,
+                f'No column names the events, so they are called "{name}". To keep that name when this table is '
+                f'imported by itself, set event = "{name}" for it under [files].',
+            )
+        return names
+
     def finish(self) -> None:
         history, db = self.history, self.history.db
-        self._staging.finish(self._now)
+        self._staging.finish(self._now, self._name_files())
         db.execute(_PLAY)
         days = db.execute(f"SELECT min(time), max(time), count(*) FROM play GROUP BY time // {DAY} ORDER BY 1")
         history.days = [EventDay(*day) for day in days.fetchall()]

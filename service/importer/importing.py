@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from typing import TYPE_CHECKING, Any
 
 from consumers.archive import Archive, Removal, Tombstone
@@ -17,6 +17,7 @@ from schemas.events import guest_twin
 from schemas.game import Game
 from schemas.imports import ImportReport, RejectedRow
 from schemas.problems import BadInput, Problem
+from schemas.status import Uncounted
 from schemas.times import DAY, HOUR, MINUTE, format_time
 from service.importer.history import EventDay, History, history_of
 from service.importer.staging import SPELLING_LINK
@@ -32,6 +33,7 @@ _GAPS_NOTED = 5
 _STRAGGLER_GAP = 30 * DAY
 _STRAGGLER_SHARE = 0.01
 _EXAMPLES = 10
+_NAMES_NOT_PLAY = 50
 _EXAMPLES_OF_A_CODE = 3
 _ROWS_AT_ONCE = 10_000
 _QUARTER_HOUR = 15 * MINUTE  # Every time zone's midnight is on a quarter of an hour.
@@ -116,6 +118,7 @@ def preview(history: History) -> ImportReport:
         first=format_time(days[0].first) if days else None,
         last=format_time(days[-1].last) if days else None,
         notes=notes,
+        uncounted=Uncounted(not_play=dict(islice(history.not_play.items(), _NAMES_NOT_PLAY))),
     )
 
 
@@ -124,6 +127,7 @@ def import_history(
 ) -> ImportReport:
     """Add history to the archive in one commit, and rebuild. The watermark goes on to `clock`, if that is later."""
     from consumers.jobs.rebuild import rebuild
+    from consumers.store.totals import read_uncounted
 
     reports: list[ImportReport] = []
 
@@ -132,7 +136,7 @@ def import_history(
 
     totals = rebuild(system, clock=clock, progress=progress, change=commit)
     [report] = reports
-    report.rebuilt = True
+    report.rebuilt, report.uncounted = True, read_uncounted(system.namespace.current())
     note_outcome(report, totals.players, totals.sessions, totals.timeline, system.namespace.current().game)
     fields = report.model_dump(include={"applied", "duplicate", "rejected"})
     text = "Imported: %(applied)d applied, %(duplicate)d duplicate, %(rejected)d rejected."

@@ -33,6 +33,16 @@ from service.importer.tables import (
 from service.importer.times import TimeReader
 
 _NAMES = ["eventname", "event", "eventtype", "name", "action"]
+_JOINED = [
+    "installdate installedat installtime installtimestamp installts installedon installdatetime installed",
+    "joined joinedat joindate joinedon datejoined firstseen firstseenat firstopen firstopentime",
+    "signupdate signedupat signuptime registeredat registrationdate registerdate regdate registered createdat",
+]
+_A_PERSON = re.compile(r"player|plyr|user|usr|gamer|learner|student|member|account|acct|cust|person|profile|nick|login")
+_AN_ATTRIBUTE = re.compile(
+    r"(country|region|city|platform|os|language|locale|version|channel|source|campaign|currency|level|type|status"
+    r"|gender|age|model|name|date|time|score|amount|price)(code)?$"
+)
 _IDS = ["eventid", "messageid", "insertid", "id"]
 _TIME_OR_OBJECT = re.compile(r"\s*(\d{1,4}[-/.]\d\d?[-/.]\d{1,4}(\s|T|$)|\d\d?:\d\d|\{.*[:=])")
 _ENOUGH_ROWS = 20
@@ -47,6 +57,7 @@ _OF_PLAY = re.compile(
 )
 _NOT_OF_PLAY = re.compile(r"load|insert|ingest|receiv|process|sync|updat|export|etl|install|regist|signup|prev|last")
 _OF_A_LENGTH = re.compile(r"duration|length|elapsed|spent|total|best|lap|playtime|timeplayed")
+_IN_THE_1900S = re.compile(r"^19[7-9]\d\D|\D19[7-9]\d(\s|$)")
 _CLOCK = re.compile(r"\s*([01]?\d|2[0-3]):\d\d")
 
 _UNITS = {"us": 1, "ms": 1000, "s": SECOND, "m": MINUTE, "h": HOUR}
@@ -93,6 +104,7 @@ def find_layout(table: Table, settings: Columns, now: int) -> Layout:
         for role in ("name", "id", "duration", "order")
     )
     name = name or evident(_NAMES, own, besides=player) or evident(_NAMES, partition_columns(table))
+    name = None if settings.event else name
     event_id = event_id or _event_id(table, player + guest, name, time)
     duration = duration or evident(["duration"], own) or next((c for c in own if names_a_duration(c[0])), None)
     return Layout(player, guest, time, name, event_id, duration or _if_json(table, "duration"), order)
@@ -127,6 +139,18 @@ def find_player(table: Table, settings: Columns) -> tuple[tuple[Column, ...], tu
     if empty and all(_never_repeats(table, column) for column in empty):
         cause = f"{quoted(empty)} is different in every row, as a row's own id is"
     raise needs_setting(table, cause, "player_id", _likely_players(table, besides=empty))
+
+
+def find_joined(table: Table, now: int) -> Column | None:
+    """Return the column of a table of players that says when each one began."""
+    if given := table.settings.joined:
+        if (
+            column := lookup(table, given)
+        ) is None:  # `[columns]` holds for every table of players, and another may have the dates.
+            table.note(f'There is no column "{given}", which joined names, so this table gives no install dates.')
+        return column
+    finder = TimeFinder(table, table.settings, now)
+    return evident(_JOINED, [column for column in own_columns(table) if finder.holds_times(column)])
 
 
 def numbers_rows(table: Table, column: Column) -> bool:
@@ -197,19 +221,31 @@ def _never_repeats(table: Table, column: Column) -> bool:
 
 
 def _likely_players(table: Table, besides: list[Column]) -> list[Column]:
-    """Return the columns that are named as ids, then those with many values that repeat, but none that is unique."""
+    """Return the columns that could be the player, the likeliest first, by their values as well as their names."""
     ranked = []
     for column in own_columns(table) + inner_columns(table):
         values, name = [str(value) for value in sampled(table, column)], fold(column[-1])
-        distinct, is_id = len(set(values)), name.endswith("id")
-        repeats = len(column) == 1 and 1 < distinct <= len(values) / 2 and not evident(_NAMES, [column])
-        repeats = repeats and not _TIME_OR_OBJECT.match(values[0])
-        if values and column not in besides and (repeats or (is_id and not _never_repeats(table, column))):
-            person = any(
-                word in name for word in ("player", "user", "gamer", "learner", "student", "member", "account")
-            )
-            ranked.append((not person, not is_id, -distinct, column))
+        if not values or column in besides or evident(_NAMES, [column]) or _TIME_OR_OBJECT.match(values[0]):
+            continue
+        distinct = set(values)
+        is_id = re.search(r"(id|key|no|number|ref|token|hash)$", name) is not None
+        is_person = _A_PERSON.search(name) is not None and (name.endswith("name") or not _AN_ATTRIBUTE.search(name))
+        if not is_person and (_AN_ATTRIBUTE.search(name) or not _could_be_ids(distinct, is_id)):
+            continue
+        # A column that never repeats is a row's own id, unless it is named for a person: then each has one row.
+        repeats = len(column) == 1 and len(distinct) <= len(values) / 2
+        if is_person or repeats or (is_id and not _never_repeats(table, column)):
+            is_constant = len(distinct) == 1 < len(values)
+            ranked.append((is_constant, not is_person, not is_id, not repeats, -len(distinct), column))
     return [column for *_, column in sorted(ranked)]
+
+
+def _could_be_ids(values: set[str], is_named_as_id: bool) -> bool:
+    """Codes of countries, flags and measurements repeat as players do, but do not look like their ids."""
+    if all(re.fullmatch(r"[A-Z]{2,3}|[a-z]{2}|(?i:true|false)|[01]", value) for value in values):
+        return False
+    has_fractions = any(re.fullmatch(r"-?\d+[.,]\d*[1-9]\d*", value) for value in values)
+    return not has_fractions and (is_named_as_id or len(values) > 1)
 
 
 def _event_id(table: Table, player: Sequence[Column], name: Column | None, time: TimeColumns) -> Column | None:
@@ -228,7 +264,17 @@ def _event_id(table: Table, player: Sequence[Column], name: Column | None, time:
     return column
 
 
+def times_too_early(table: Table, columns: Sequence[Column], example: str) -> BadInput:
+    return BadInput(
+        f"{table.name}: the times in {quoted(columns, ' and ')}, such as {example[:60]!r}, are before the year 2000. "
+        "Onemore takes such a time for a clock that was never set, and no setting changes that. If the dates are "
+        "real, move them forward; 28 years keeps their weekdays. If not, name another column as time under [columns]."
+    )
+
+
 def unreadable_times(table: Table, columns: Sequence[Column], example: str, others: Sequence[Column] = ()) -> BadInput:
+    if _IN_THE_1900S.search(example):
+        return times_too_early(table, columns, example)
     if re.fullmatch(r"\d[.,]?\d*E\+\d+", example, re.IGNORECASE):
         remedy = "A spreadsheet has rounded them; export the file again"
     elif re.fullmatch(r"[3-6]\d{4}([.,]\d+)?", example):
@@ -252,7 +298,7 @@ class TimeFinder:
     def find(self, player: Sequence[Column]) -> TimeColumns:
         """Return the columns of the time. Raises BadInput if only a setting can tell."""
         named = self._by_name()
-        timed = [c for c in self._own if (c,) != named and self._holds_times(c) and not self._holds_dates(c)]
+        timed = [c for c in self._own if (c,) != named and self.holds_times(c) and not self._holds_dates(c)]
         others: list[TimeColumns] = [(column,) for column in timed]
         if len(named) == 1 and self._holds_dates(named[0]):
             clocks = [(named[0], column) for column in self._own if self._holds_clock(column)]
@@ -278,8 +324,19 @@ class TimeFinder:
         instants = self._instants(columns, 200)
         if instants and all(instant is None for instant in instants.values()):
             example = str(time_at(self._table.sample[min(instants)], columns))
-            others = [column for column in self._own if column not in columns and self._holds_times(column)]
+            others = [column for column in self._own if column not in columns and self.holds_times(column)]
             raise unreadable_times(self._table, columns, example, others)
+        if self._is_too_early(columns):
+            raise times_too_early(self._table, columns, str(time_at(self._table.sample[min(instants)], columns)))
+
+    def _is_too_early(self, columns: TimeColumns) -> bool:
+        """Whether all of the file's times are real ones from before 2000. An unset clock gives 1970."""
+        instants = [instant for instant in self._instants(columns, 200).values() if instant]
+        if not instants or not all(365 * DAY < instant < YEAR_2000 for instant in instants):
+            return False
+        reader = TimeReader(self._settings, self._table.name, list)
+        reader.format = reader.format or "day-first"
+        return all(reader.read_all([time_at(record, columns)])[0] < YEAR_2000 for record in self._table.records())
 
     def _by_name(self) -> TimeColumns:
         table = self._table
@@ -288,13 +345,15 @@ class TimeFinder:
                 return (date, tier[0])
             if usable := [column for column in tier if any(self._instants([column], 200).values())]:
                 return self._only(usable)
-        found = [column for column in self._own if self._holds_times(column)]
+        found = [column for column in self._own if self.holds_times(column)]
         if len(found) < 2 and (named := evident(TIMES, self._own)) and sampled(table, named):
             return (named,)
-        if found := found or list(filter(self._holds_times, self._all)):
+        if found := found or list(filter(self.holds_times, self._all)):
             return self._only(found)
+        if early := [c for c in self._own if not fold(c[-1]).endswith("id") and self._is_too_early((c,))]:
+            return (early[0],)  # The check of the times then names the cause.
         raise needs_setting(
-            table, "no column holds times", "time", list(filter(self._holds_times, inner_columns(table)))
+            table, "no column holds times", "time", list(filter(self.holds_times, inner_columns(table)))
         )
 
     def _only(self, columns: list[Column]) -> TimeColumns:
@@ -326,12 +385,12 @@ class TimeFinder:
                     break
         return instants
 
-    def _holds_times(self, column: Column) -> bool:
+    def holds_times(self, column: Column) -> bool:
         instants = [] if fold(column[-1]).endswith("id") else list(self._instants([column], 40).values())
         return 2 * sum(YEAR_2000 <= (instant or 0) <= self._now + DAY for instant in instants) > len(instants)
 
     def _holds_dates(self, column: Column) -> bool:
-        if not self._holds_times(column):
+        if not self.holds_times(column):
             return False
         return not any(instant % DAY for instant in self._instants([column], 200, False).values() if instant)
 

@@ -7,7 +7,7 @@ Stores hold these ids, so the canonical form must never change.
 
 import glob
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -31,8 +31,14 @@ SPELLING_LINK = "spelling-"
 _PART_BYTES = 48 * 2**20
 _QUICK_PARQUET = "FORMAT parquet, COMPRESSION lz4_raw, DICTIONARY_SIZE_LIMIT 1000, WRITE_BLOOM_FILTER false"
 _REPEATED_ROWS = 2**15
-_USUAL_VALUES = (None, False, "account", "event")
+_USUAL_VALUES = (None, False, True, "account", "event")
 _encode = msgspec.json.Encoder(order="sorted").encode
+
+_FILE_NAMES = "CREATE TEMP TABLE file_names AS SELECT unnest($files) AS file, unnest($names) AS file_name"
+_NAMED_PARTS = """
+    CREATE TEMP VIEW parts AS
+    SELECT unnamed_parts.* REPLACE (CASE WHEN name IS NOT NULL THEN coalesce(file_name, name) END AS name)
+    FROM unnamed_parts LEFT JOIN file_names USING (file)"""
 
 # One row for each row that is the second or a later copy of another in its file.
 _REPEATS = """
@@ -80,14 +86,14 @@ _SPELLINGS = """
 # One row for each event, link or set of traits. A spelling that is linked to another must not count as an account.
 _ROWS = f"""
     CREATE TEMP VIEW file_rows AS
-    SELECT file, line, sender, guest, type, name, time + coalesce(shift, 0) AS time, time_estimated, duration,
+    SELECT file, line, sender, guest, type, name, time + coalesce(shift, 0) AS time, time_estimated, duration, play,
         if(role = 'account' AND sender IN (SELECT id FROM spellings WHERE is_linked), 'unknown', role) AS role,
         coalesce(id, lpad(lower(hex(digest)), 16, '0') || '-' || coalesce(occurrence, 1)) AS id,
         '{{' || decode(members) || '}}' AS properties,
         decode(inner_events) AS events
     FROM parts LEFT JOIN repeats USING (number) LEFT JOIN shifts USING (number)
     UNION ALL BY NAME
-    SELECT player AS sender, id AS guest, 'link' AS type, time, false AS time_estimated,
+    SELECT player AS sender, id AS guest, 'link' AS type, time, false AS time_estimated, true AS play,
         'unknown' AS role, '{SPELLING_LINK}' || md5(player || id) AS id, '{{}}' AS properties
     FROM spellings WHERE is_linked"""
 
@@ -96,7 +102,7 @@ _STAGED = """
     SELECT if(role = 'guest', NULL, sender) AS player_id, if(role = 'guest', sender, guest) AS guest_id,
         role = 'unknown' AS maybe_guest, name, make_timestamptz(time) AS time, id, type, duration, properties, events,
         time_estimated, make_timestamptz(getvariable('received')::BIGINT) AS received, 'import' AS source,
-        NULL::INTEGER AS log_partition, NULL::BIGINT AS log_offset
+        NULL::INTEGER AS log_partition, NULL::BIGINT AS log_offset, play
     FROM file_rows"""
 
 _COLUMN_TYPES = {
@@ -115,6 +121,7 @@ _COLUMN_TYPES = {
     "duration": DataType.float64(),
     "place": DataType.float64(),
     "time_estimated": DataType.bool(),
+    "play": DataType.bool(),
 }
 
 
@@ -139,6 +146,7 @@ class StagedRow(NamedTuple):
     place: float | None = None
     """The value of the `order` column."""
     time_estimated: bool = False
+    play: bool = True
 
 
 @dataclass
@@ -196,6 +204,7 @@ def staged_call(call: Call, line: int, now: int, content: Properties | None = No
         None if event.inner is None else canonical(event.inner),
         None if sent.get("duration") is None else event.duration / SECOND,
         time_estimated=not event.dated,
+        play=event.play,
     )
 
 
@@ -226,13 +235,18 @@ class Staging:
         if self._bytes > _PART_BYTES:
             self._write_part()
 
-    def finish(self, received: int) -> None:
+    def finish(self, received: int, names: Mapping[int, str]) -> None:
+        """`names` has the name for all the events of some files, by their numbers."""
         if not self._rows:
             self._append(0, 0, dict.fromkeys(_COLUMN_TYPES, ()))
         if self._batches:
             self._write_part()
         db = self._db
-        db.read_parquet(f"{glob.escape(str(self._folder))}/part-*.parquet", hive_partitioning=False).to_view("parts")
+        parts = db.read_parquet(f"{glob.escape(str(self._folder))}/part-*.parquet", hive_partitioning=False)
+        parts.to_view("unnamed_parts" if names else "parts")
+        if names:
+            db.execute(_FILE_NAMES, {"files": list(names), "names": list(names.values())})
+            db.execute(_NAMED_PARTS)
         db.execute(_REPEATS)
         db.execute(_SHIFTS)
         db.execute(_SPELLINGS, {"uuid": UUID_PATTERN})
@@ -264,6 +278,6 @@ def _array(name: str, values: Sequence[Any]) -> Array:
     return Array(values, _COLUMN_TYPES[name])
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=64, typed=True)
 def _repeated(name: str, value: Any) -> Array:
     return Array([value] * _REPEATED_ROWS, _COLUMN_TYPES[name])

@@ -21,6 +21,7 @@ PLAYERS = [
     "playerid",
     "player playeruuid playerguid",
     "userid",
+    "usrid",
     "user uid useruuid distinctid accountid customerid",
     "playername username",
 ]

@@ -29,7 +29,7 @@ _EITHER_ORDER = re.compile(r"(?:[A-Z]+,? )?(\d\d?)([-/. ]) ?(\d\d?)[-/., ] ?(?:\
 _ONE_ORDER = re.compile(r"(?:[A-Z]+,? )?\d{4}(\W+\d\d?){2}\.?|(?=.*[A-Z]{3})\D*\d+\D+\d{1,4}\.?")
 _ISO = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?", re.ASCII)
 _ZEROS = str.maketrans("123456789", "0" * 9)
-_COMPACT = re.compile(r"(20\d\d[01]\d[0-3]\d)[ T]?(\d{4}(?:\d\d)?Z?)?")
+_COMPACT = re.compile(r"((?:19|20)\d\d[01]\d[0-3]\d)[ T]?(\d{4}(?:\d\d)?Z?)?")
 _EXACT_EXPONENT = re.compile(r"\d\.\d{7,}E\+?\d+")
 _GROUPED = re.compile(r"\d{1,3}([,. ])\d{3}(\1\d{3}){2,}")
 _EPOCH_UNITS = {10: SECOND, 13: 1000, 16: 1}

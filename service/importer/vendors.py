@@ -7,14 +7,16 @@ from functools import lru_cache
 from typing import Any
 
 from schemas.events import Properties
+from schemas.play import is_listed
 from schemas.problems import Rejected
 from schemas.vendors import amplitude, ga4, segment
 from schemas.vendors.messages import (
     Call,
     PlayerIds,
+    as_amount,
     event_call,
     event_time,
-    is_outreach,
+    from_cents,
     link_call,
     player_ids,
     traits_call,
@@ -55,6 +57,8 @@ class ExportRow:
         self.time: Any = None
         self.name: str | None = None
         self.id: Any = None
+        self.table = ""
+        """What the table is called, for a vendor that has one for each kind of event."""
         self.others: Properties = {}
         """A table's other columns. The reader adds them to an event's properties."""
 
@@ -107,7 +111,7 @@ class Vendor:
     title: str
     recognises: Callable[[Table], bool]
     convert: Callable[[ExportRow, int], list[Call]]
-    """Takes a row and the present time. It returns no call for what is not play, and may raise Rejected."""
+    """Takes a row and the present time. It returns no call for the vendor's own records, and may raise Rejected."""
     player_id: str
     """This and the next four fields are paths with spaces between them. The first path with a value counts."""
     time: str
@@ -120,6 +124,10 @@ class Vendor:
     """Whether the file is just as the vendor wrote it. Any other is also read by its columns, for their properties."""
     may_be_unnested: bool = False
     """Whether a table may have a row for each parameter of an event, as BigQuery's UNNEST gives it."""
+    game: str = ""
+    """The column that says which game a row is of, where one table can hold several."""
+    environment: str = ""
+    """The same for production and test environments."""
 
 
 # Google Analytics 4 and Firebase: BigQuery's rows, whole, flattened, or unnested into a row for each parameter.
@@ -128,7 +136,15 @@ class Vendor:
 def _convert_ga4(row: ExportRow, now: int) -> list[Call]:
     message = {key: row.get(key) for key in ("event_params", "user_properties")}
     message |= {"user_id": row.player, "user_pseudo_id": row.guest, "event_name": row.name, "event_timestamp": row.time}
-    calls = ga4.convert(message, now)
+    if row.name in ga4.PURCHASES:
+        message["event_value_in_usd"] = row.get(ga4.IN_USD)
+        message["ecommerce"] = {
+            "purchase_revenue": row.get(ga4.IN_LOCAL_CURRENCY),
+            "transaction_id": row.get("ecommerce.transaction_id"),
+        }
+    # Fivetran gives each parameter a column, such as param_level.
+    row.others |= {key.removeprefix("param_"): value for key, value in row.others.items() if key.startswith("param_")}
+    calls = ga4.convert(message, now, row.others)
     for _, event in calls:
         event |= {"id": str(row.id)} if row.id else {}
         if context := row.picked(ga4.CONTEXT):
@@ -148,11 +164,22 @@ _GA4 = Vendor(
     may_be_unnested=True,
 )
 
+_GA4_BY_FIVETRAN = Vendor(
+    "GA4 (by Fivetran)",
+    lambda table: has(table, "name", "timestamp", "user_pseudo_id", "_fivetran_id _fivetran_synced stream_id"),
+    _convert_ga4,
+    player_id="user_id",
+    guest_id="user_pseudo_id",
+    time="timestamp",
+    name="name",
+    id="_fivetran_id",
+)
+
 
 # Amplitude: its export, and the same columns in a warehouse.
 
 _AMPLITUDE_MARKS = {"amplitude_id", "$insert_id", "insert_id", "event_properties", "user_properties"}
-_AMPLITUDE_PASSED_ON = ("event_properties", "user_properties", "revenue", "price", "quantity")
+_AMPLITUDE_PASSED_ON = ("event_properties", "user_properties", "revenue", "price", "quantity", "currency")
 
 
 def _has_amplitude_columns(columns: set[str]) -> bool:
@@ -222,6 +249,7 @@ def _convert_segment(row: ExportRow, now: int) -> list[Call]:
         message["properties"] = (
             segment.text_context({"context": context}) | row.picked(segment.CONTEXT) | row.properties("properties")
         )
+        row.others = segment.with_revenue(row.name or "", row.others)
     return segment.convert(message, now)
 
 
@@ -256,6 +284,8 @@ _MIXPANEL_CONTEXT = {
 def _is_mixpanel(table: Table) -> bool:
     if has(table, "event", "properties.time", "properties.distinct_id") and not has(table, "timestamp"):
         return True
+    if has(table, "name", "time", "distinct_id", "_fivetran_id _fivetran_synced insert_id mp_lib"):
+        return True
     return has(table, "event_name mp_event_name event", "time", "distinct_id", "insert_id mp_insert_id mp_lib")
 
 
@@ -271,9 +301,12 @@ def _convert_mixpanel(row: ExportRow, now: int) -> list[Call]:
         row.guest = row.guest.removeprefix("$device:")
     if name in ("$identify", "$create_alias"):
         return link_call(row.ids(), row.instant(now))
-    if (name.startswith("$") and name not in _MIXPANEL_PLAY) or is_outreach(name):
+    if name.startswith("$") and name not in _MIXPANEL_PLAY and not is_listed(name):
         return []
     properties = {key: value for key, value in row.properties("properties").items() if key not in _MIXPANEL_FIELDS}
+    if name == "$ae_iap" and (price := as_amount(row.get("properties.$ae_iap_price ae_iap_price"))) is not None:
+        quantity = as_amount(row.get("properties.$ae_iap_quantity ae_iap_quantity")) or 1
+        properties["revenue"] = round(price * quantity, 6)
     return row.event(now, row.picked(_MIXPANEL_CONTEXT) | properties)
 
 
@@ -285,8 +318,8 @@ _MIXPANEL = Vendor(
     one_id_field=True,
     guest_id="properties.$anon_id properties.$anon_distinct_id properties.$device_id device_id mp_device_id",
     time="properties.time time",
-    name="event event_name mp_event_name",
-    id="properties.$insert_id insert_id mp_insert_id",
+    name="event event_name mp_event_name name",
+    id="properties.$insert_id insert_id mp_insert_id _fivetran_id",
 )
 
 
@@ -294,7 +327,7 @@ _MIXPANEL = Vendor(
 
 # Names that start with $ are PostHog's own. Only these show a player at the screen.
 _POSTHOG_PLAY = frozenset({"$pageview", "$screen", "$autocapture"})
-_POSTHOG_NOT_PLAY = frozenset({"Application Updated", "Application Backgrounded", "survey shown", "survey dismissed"})
+_POSTHOG_NOT_PLAY = frozenset({"Application Backgrounded", "survey shown", "survey dismissed"})
 _POSTHOG_ALIASES = frozenset({"$create_alias", "$merge_dangerously"})
 _POSTHOG_CONTEXT = {"os": "properties.$os", "app_version": "properties.$app_version"}
 _POSTHOG_CONTEXT |= {"country": "properties.$geoip_country_code"}
@@ -309,7 +342,7 @@ def _convert_posthog(row: ExportRow, now: int) -> list[Call]:
     if name in _POSTHOG_ALIASES or name in ("$identify", "$set"):
         time = row.instant(now)
         return traits_call(row.ids(), time or now, traits) + link_call(row.ids(), time)
-    if (name.startswith("$") and name not in _POSTHOG_PLAY) or name in _POSTHOG_NOT_PLAY or is_outreach(name):
+    if (name.startswith("$") and name not in _POSTHOG_PLAY and not is_listed(name)) or name in _POSTHOG_NOT_PLAY:
         return []
     return row.event(now, row.picked(_POSTHOG_CONTEXT) | traits | row.properties("properties"))
 
@@ -330,7 +363,7 @@ _POSTHOG = Vendor(
 # Unity Analytics, and deltaDNA before it: the table of events that Data Access and the SQL explorer give.
 
 _UNITY_ABOVE_ZERO = re.compile(r"0*[1-9]")
-_UNITY_NOT_PLAY = frozenset({"outOfGameSend", "notificationServices"})
+_UNITY_TEST_ENVIRONMENT = re.compile(r"dev|test|stag|qa|sandbox|debug", re.IGNORECASE)
 _UNITY_FIELDS = frozenset({"eventName", "eventTimestamp", "eventUUID", "eventID", "eventLevel", "eventDate", "userID"})
 _UNITY_CONTEXT = {
     "app_version": "event_json.clientVersion client_version",
@@ -344,11 +377,21 @@ def _is_unity(table: Table) -> bool:
 
 def _convert_unity(row: ExportRow, now: int) -> list[Call]:
     # An event with lists, such as a transaction's items, has a further row for each item, at a level above 0.
-    is_item = _UNITY_ABOVE_ZERO.match(str(row.get("event_level")).strip())
-    if is_item or row.name in _UNITY_NOT_PLAY or is_outreach(row.name or ""):
+    is_item = _UNITY_ABOVE_ZERO.match(str(row.get("event_level event_json.eventLevel")).strip())
+    if is_item or row.name == "notificationServices":
         return []
     properties = {key: value for key, value in row.properties("event_json").items() if key not in _UNITY_FIELDS}
-    return row.event(now, row.picked(_UNITY_CONTEXT) | properties)
+    return row.event(now, row.picked(_UNITY_CONTEXT) | properties | _unity_money(row))
+
+
+def _unity_money(row: ExportRow) -> Properties:
+    """Unity converts a purchase to cents of a dollar. `revenueValidated` is 0 if unchecked, and 1 if it passed."""
+    money = from_cents(row.get("event_json.convertedProductAmount converted_product_amount"), "USD")
+    if money and as_amount(row.get("event_json.revenueValidated revenue_validated")) not in (None, 0, 1):
+        return {"invalid_receipt": True}
+    if money and _UNITY_TEST_ENVIRONMENT.search(str(row.get("environment_name"))):
+        money["sandbox"] = True
+    return money
 
 
 _UNITY = Vendor(
@@ -360,6 +403,8 @@ _UNITY = Vendor(
     time="event_timestamp",
     name="event_name",
     id="event_json.eventUUID event_uuid event_id",  # The device makes the first, so a copy that it sends has it too.
+    game="game_name",
+    environment="environment_name",
 )
 
 
@@ -388,7 +433,7 @@ def _convert_playfab(row: ExportRow, now: int) -> list[Call]:
     entity = fold(str(row.get("Entity.Type") or ""))
     if entity not in _PLAYFAB_PLAYERS and not entity.isalpha():
         raise Rejected("invalid_field", f"EntityType: {entity[:60]!r} is no kind of entity.")
-    if entity not in _PLAYFAB_PLAYERS or is_outreach(name):
+    if entity not in _PLAYFAB_PLAYERS:
         return []
     own = _PLAYFAB_OWN_NAMESPACE.match(
         str(row.get("EventNamespace FullName.Namespace"))
@@ -396,7 +441,10 @@ def _convert_playfab(row: ExportRow, now: int) -> list[Call]:
     if own and not _PLAYFAB_PLAY.fullmatch(name):
         return []
     payload = row.get("Payload EventData.Payload EventData")
-    return row.event(now, row.properties("Payload EventData.Payload EventData") if isinstance(payload, dict) else {})
+    properties = row.properties("Payload EventData.Payload EventData") if isinstance(payload, dict) else {}
+    if name == "player_realmoney_purchase":  # OrderTotal is in the title's own currency, which is USD by default.
+        properties |= from_cents(row.get("OrderTotal EventData.OrderTotal Payload.OrderTotal"), "USD")
+    return row.event(now, properties)
 
 
 _PLAYFAB = Vendor(
@@ -417,6 +465,20 @@ _PLAYFAB = Vendor(
 
 # The SDK's reports on itself and on the device, and the end of a session, which it may send at the next start.
 _GAMEANALYTICS_NOT_PLAY = frozenset({"session_end", "error", "sdk_error", "sdk_init", "health"})
+_GAMEANALYTICS_MARKS = {
+    "progression": "progression_status",
+    "resource": "flow_type",
+    "ads": "ad_action ad_type",
+    "business": "transaction_num cart_type amount_usd",
+    "error": "severity",
+    "session_end": "length session_length",
+}
+_GAMEANALYTICS_NAMES = {
+    "progression": ("progression_status", "progression_1", "progression_2", "progression_3"),
+    "resource": ("flow_type", "currency resource_currency", "item_type", "item_id"),
+    "business": ("item_type", "item_id"),
+    "design": tuple(f"event_id_0{part} event_id_{part}" for part in range(1, 6)),
+}
 _GAMEANALYTICS_FIELDS = frozenset({"v", "user_id", "client_ts", "event_uuid", "custom_fields"})
 _GAMEANALYTICS_CONTEXT = {"country": "country_code", "app_version": "data.build build"}
 
@@ -426,16 +488,24 @@ def _is_gameanalytics(table: Table) -> bool:
     return raw or has(table, "user_id", "game_id", "event_client_ts", "event_arrival_ts")
 
 
+def _gameanalytics_category(row: ExportRow) -> str:
+    """Return the kind of event in a warehouse's table, which its columns tell, or else its name."""
+    return next((kind for kind, columns in _GAMEANALYTICS_MARKS.items() if row.get(columns) is not None), row.table)
+
+
 def _convert_gameanalytics(row: ExportRow, now: int) -> list[Call]:
-    category = str(row.get("data.category category"))
+    category = str(row.get("data.category category") or _gameanalytics_category(row))
     if category in _GAMEANALYTICS_NOT_PLAY:
         return []
-    row.name = row.name or "event"
+    # A warehouse's table has the parts of a name in columns. They are joined as the raw export has them.
+    parts = (row.get(column) for column in _GAMEANALYTICS_NAMES.get(category, ()))
+    row.name = row.name or ":".join(str(part) for part in parts if part is not None) or category
     properties = {key: value for key, value in row.properties("data").items() if key not in _GAMEANALYTICS_FIELDS}
     if category == "progression":  # Named as Complete:World1:Level3.
         properties["status"], _, properties["level"] = row.name.partition(":")
-    if category == "business" and isinstance(cents := properties.get("amount"), int):
-        properties["revenue"] = cents / 100
+    if category == "business":
+        in_usd = from_cents(row.get("data.amount_usd amount_usd"), "USD")
+        properties |= in_usd or from_cents(row.get("data.amount amount"), row.get("data.currency currency"))
     return row.event(
         now, row.picked(_GAMEANALYTICS_CONTEXT) | properties | row.properties("data.custom_fields custom_fields")
     )
@@ -452,5 +522,5 @@ _GAMEANALYTICS = Vendor(
     id="data.event_uuid event_uuid",
 )
 
-VENDORS = [_GA4, _AMPLITUDE, _SEGMENT, _MIXPANEL, _POSTHOG, _UNITY, _PLAYFAB, _GAMEANALYTICS]
+VENDORS = [_GA4, _GA4_BY_FIVETRAN, _AMPLITUDE, _SEGMENT, _MIXPANEL, _POSTHOG, _UNITY, _PLAYFAB, _GAMEANALYTICS]
 """The first vendor that recognises a file reads it."""

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from schemas.play import words
 from service.infer import leaks
 from service.infer.identifiers import is_identifier
-from service.infer.leaks import words
 from service.infer.sample import PlayerSample
 
 _ACTIVATIONS = 12

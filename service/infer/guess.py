@@ -20,13 +20,18 @@ from service.importer.files import settings_for
 from service.importer.history import File, History, read_history
 from service.importer.tables import fold
 from service.infer import sessions
-from service.infer.business import find_arms, find_value, find_versions
+from service.infer.business import find_arms, find_versions
 from service.infer.candidates import RuleCandidates, TomlLine, find_candidates
+from service.infer.money import find_value
 from service.infer.not_play import find_bots, find_heartbeats, find_messages
 from service.infer.progress import find_ending, find_progress
 from service.infer.sample import PlayerSample, take_sample
 
 _BOTS_NAMED = 20
+_SILENCES = [days * DAY for days in (180, 90, 60, 30, 14, 7, 3)]
+_RETURNS_COVERED = 0.7
+"""`churn_after` is to be longer than this share of the times between sessions."""
+_FEWEST_RETURNS = 20
 _STUDIES = ("segments", "compare", "finished", "progress", "value", "activations", "features", "modes", "impact")
 _OPTIONAL = [("id", "id"), ("duration", "duration")]
 
@@ -110,7 +115,7 @@ class _DefinitionWriter:
         length = sessions.find_duration(sample, columns) if needs_duration else None
         session_table = by_summaries or sessions.gap_sessions(sample, min(30 * MINUTE, silence // 2))
 
-        course, arms, takings = find_progress(sample), find_arms(sample), find_value(sample)
+        course, arms, takings = find_progress(sample), find_arms(sample), find_value(history)
         ending = find_ending(sample, course, silence)
         used = {course.table["property"], *course.table.get("steps", ())} if course else set()
         used |= {ending[0]["event"]} if ending and "where" not in ending[0] else set()
@@ -137,7 +142,7 @@ class _DefinitionWriter:
             self._table_of("progress", "the funnel by step, and its walls", course.table)
         if takings.table:
             self._table_of("value", "what a player is worth", takings.table)
-            for caveat in takings.caveats:
+            for caveat in takings.notes:
                 self._explain(caveat)
         self._rules(found)
         window = min(28 * DAY, max(span // 4 // DAY * DAY, min(silence, DAY), HOUR))
@@ -147,10 +152,20 @@ class _DefinitionWriter:
 
     def _churn_after(self, given: int | None, span: int, daily: bool) -> int:
         # With dates alone, a return on the next day comes after a whole day's silence.
-        silence = given or next((h for h in (7 * DAY, 3 * DAY) if 4 * h <= span), 2 * DAY if daily else DAY)
+        longest = next((h for h in _SILENCES if 4 * h <= span), 2 * DAY if daily else DAY)
+        breaks = sessions.times_between_sessions(self._sample)
+        usual = breaks.quantile(_RETURNS_COVERED) if len(breaks) >= _FEWEST_RETURNS else 0
+        needed = next((h for h in reversed(_SILENCES) if h >= 7 * DAY and h > usual), _SILENCES[0])
+        silence = given or min(needed, longest)
         self._set("churn_after", format_span(silence), "this much silence is churn")
-        if not given and silence < 7 * DAY:
-            self._explain(f"The data spans {describe_span(span)}, too short for the usual churn_after of 7d.")
+        if not given and len(breaks) >= _FEWEST_RETURNS:
+            self._explain(
+                f"The median time between a player's sessions is {describe_span(breaks.median())}, and "
+                f"{(breaks < silence).mean():.0%} of returns come within the churn_after of {format_span(silence)}."
+            )
+        if not given and silence < needed:
+            wanted = "the usual churn_after of 7d" if needed == 7 * DAY else f"a churn_after of {format_span(needed)}"
+            self._explain(f"The data spans {describe_span(span)}, too short for {wanted}.")
         if silence < 3 * DAY:
             self._set("lateness", format_span(max(silence // 4 // SECOND, 1) * SECOND), "how late an event may arrive")
         return silence
@@ -164,7 +179,7 @@ class _DefinitionWriter:
             self._explain(f"Ignored as heartbeats, which would make an idle device a player: {_listed(heartbeats)}.")
         if ignored := sorted(messages + heartbeats):
             self._set("ignore", ignored, "these happen without anyone playing")
-        if bots := find_bots(self._history, sample, ignored):
+        if bots := find_bots(self._history, sample, [*ignored, *self._history.not_play]):
             sample.drop(sample.events.player.isin([at for at, player in enumerate(sample.ids) if player in bots]))
             named = list(bots)[:_BOTS_NAMED]
             who = f"{len(bots):,} {'id' if len(bots) == 1 else 'ids'}"

@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
+from schemas.play import words
 from service.importer.cells import is_label
-from service.infer.leaks import words
 
 _THING = re.compile(
     r"\b(puzzle|level|stage|map|item|quest|mission|chapter|type|mode|kind|variant|character|task|problem|exercise"

@@ -8,6 +8,7 @@ import re
 import numpy as np
 import pandas as pd
 
+from schemas.play import words
 from service.infer.sample import PlayerSample
 
 _OUTCOME = re.compile(
@@ -15,11 +16,6 @@ _OUTCOME = re.compile(
     r"|\b(last|final) (seen|login|session|active)|\b(days|hours|time) (since|until)|\bdays (played|active)"
     r"|\bsession (number|count|num|index)|\b(total|num|n) (sessions|days|logins)|\bis active|^returned|^d(1|7|14|30)$"
 )
-
-
-def words(name: str) -> str:
-    """A name in lower case, with a space between its words."""
-    return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def names_the_outcome(name: str) -> bool:

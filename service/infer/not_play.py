@@ -5,15 +5,16 @@ from collections.abc import Collection
 
 import pandas as pd
 
+from schemas.play import words
 from schemas.times import HOUR, SECOND
 from service.importer.history import History
-from service.infer.leaks import words
 from service.infer.sample import PlayerSample
 
 _MESSAGE = re.compile(
     r"\b(push|notification|email|mail|sms)\b.*\b(sent|send|received?|delivered|bounced?|dismiss(ed)?)\b"
     r"|uninstall|\bapp remove"
 )
+"""It is looser than the built-in list, since a proposal is there to be read and edited."""
 _HEARTBEAT = re.compile(
     r"heart ?beat|keep ?alive|^((app|client|server|session|idle) )?(ping|pulse|alive)$|^background "
 )
@@ -25,7 +26,7 @@ _FASTEST_HOUR = 1_000
 _BOTS = f"""
     WITH events AS (
         SELECT sender, time, time - lag(time, 1, 0) OVER (PARTITION BY sender ORDER BY time) >= {_REST} AS wakes
-        FROM parts WHERE name IS NOT NULL AND NOT list_contains($ignored::TEXT[], name)
+        FROM parts WHERE name IS NOT NULL AND play AND NOT list_contains($ignored::TEXT[], name)
     ),
     awake AS (
         SELECT sender, time, max(time) FILTER (wakes) OVER (PARTITION BY sender ORDER BY time) AS woke FROM events

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from consumers.players.conditions import NAME
+from consumers.players.values import label
 from schemas import limits
+from schemas.play import words
 from service.infer import leaks
-from service.infer.leaks import words
 from service.infer.sample import PlayerSample
 
 _SUFFIX = r"( (number|num|no|nr|index|id|name|reached))?"
@@ -43,6 +44,8 @@ def find_progress(sample: PlayerSample) -> Course | None:
     for name, rows in _stepped(sample):
         if rows.value.nunique() < 3 or leaks.is_constant(rows):
             continue
+        if rows.value.dtype == float and (rows.value % 1).any() and _LEVEL.fullmatch(words(name)):
+            rows = rows.assign(value=rows.value.map(label))  # Levels such as 1.2 and 2.1 are labels.
         if rows.value.dtype == float and rows.value.between(0, limits.STEPS).mean() >= 0.95:
             rows = rows[rows.value.between(0, limits.STEPS)].assign(place=lambda rows: rows.value)
             steps: list[Any] = []

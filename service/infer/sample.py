@@ -12,7 +12,8 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from consumers.players.values import plain
+from consumers.players.values import label, plain, spelled
+from schemas.events import JOINED
 from schemas.times import SECOND
 from service.importer.history import History
 
@@ -29,7 +30,7 @@ _EVENTS_PER_ROW = """
 # The earliest events of one player in so many, and their traits. MD5 picks the same players in every version of DuckDB.
 _SAMPLED_ROWS = f"""
     WITH chosen AS (SELECT sender FROM (SELECT DISTINCT sender FROM parts) WHERE md5_number(sender) % $one_in = 0)
-    SELECT sender, time, type, name, duration, properties, events
+    SELECT sender, time, type, name, duration, properties, events, play
     FROM file_rows SEMI JOIN chosen USING (sender)
     WHERE type <> 'link'
     QUALIFY row_number() OVER (PARTITION BY sender ORDER BY time, id) <= {_ROWS_PER_PLAYER}
@@ -101,7 +102,7 @@ class PlayerSample:
 
 
 def take_sample(history: History) -> PlayerSample:
-    db = history.db
+    db, has_play = history.db, sum(history.not_play.values()) < history.events
     [(events_per_row,)] = db.execute(_EVENTS_PER_ROW).fetchall()
     one_in = max(1, min(math.ceil(history.events * events_per_row / _EVENTS), history.players // _FEWEST_PLAYERS))
     db.execute(_SAMPLED_ROWS, {"one_in": one_in})
@@ -112,12 +113,17 @@ def take_sample(history: History) -> PlayerSample:
     values: dict[str, tuple[list[int], list[Any]]] = defaultdict(lambda: ([], []))
     truths: set[str] = set()
     traits: dict[str, dict[int, Any]] = {}
-    for sender, time, kind, name, seconds, written, inner in sampled:
+    for sender, time, kind, name, seconds, written, inner, is_play in sampled:
         shared = msgspec.json.decode(written)
         player = players.setdefault(sender, len(players))
-        if kind == "traits":
+        # An event that is not play can only describe its player, as an experiment's assignment does.
+        if kind == "traits" or (has_play and not (is_play and history.game.is_play(name))):
             for key, value in shared.items():
-                if (value := plain(value)) is not None and (key in traits or len(traits) < _PROPERTIES):
+                if (
+                    key != JOINED
+                    and (value := spelled(value)) is not None
+                    and (key in traits or len(traits) < _PROPERTIES)
+                ):
                     traits.setdefault(key, {})[player] = value
             continue
         if taken[player] >= _ROWS_PER_PLAYER:
@@ -128,7 +134,7 @@ def take_sample(history: History) -> PlayerSample:
             for key, value in (shared if step is event else shared | (step.get("properties") or {})).items():
                 if isinstance(value, bool):
                     truths.add(key)
-                if (value := plain(value)) is not None:
+                if (value := spelled(value)) is not None:
                     indexes, kept = values[key]
                     indexes.append(len(rows))
                     kept.append(value)
@@ -146,6 +152,11 @@ def take_sample(history: History) -> PlayerSample:
 
 def _series(indexes: list[int], values: list[Any]) -> pd.Series:
     """Floats where nearly all values are numbers, and otherwise the values as they are."""
+    texts = {value for value in values if isinstance(value, str)}
+    if padded := {text for text in texts if plain(text) != text}:
+        # Beside 1.1, a level 1.10 shows that the values are labels. By itself it may be a price.
+        is_label = not {plain(text) for text in padded}.isdisjoint(values)
+        values = [label(value) if is_label else plain(value) for value in values]
     series = pd.Series(values, index=indexes, dtype=object)
     numeric = np.array([not isinstance(value, str) for value in values])
     return series[numeric].astype(float) if numeric.mean() >= 0.95 else series

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from schemas.play import words
 from schemas.times import DAY, HOUR, MINUTE, SECOND, format_span
 from service.importer.layout import named_unit
-from service.infer.leaks import words
 from service.infer.sample import PlayerSample
 
 _ORDER = re.compile(r"(event )?(order|seq|sequence|index|sequence index|sequence number)")
@@ -29,6 +29,12 @@ def has_only_dates(sample: PlayerSample) -> bool:
     """Daylight saving makes two times of day of one."""
     times = sample.events.time
     return bool((times % DAY // MINUTE).nunique() <= 2 < (times // DAY).nunique())
+
+
+def times_between_sessions(sample: PlayerSample) -> pd.Series:
+    """Return each silence of over half an hour after which a player came back."""
+    silences = sample.events.groupby("player").time.diff() - sample.events.duration
+    return silences[silences > 30 * MINUTE]
 
 
 def find_order(sample: PlayerSample, columns: list[str]) -> str | None:

@@ -8,7 +8,7 @@ from consumers.store.lease import is_worker_running
 from consumers.store.models import read_trainer_state
 from consumers.store.ranking import read_ranking
 from consumers.store.regressors import read_online_report
-from consumers.store.totals import summarise
+from consumers.store.totals import read_uncounted, summarise
 from schemas.model import Models, ModelStatus, NetworkParameters, RiskParameters
 from schemas.parts import Missing
 from schemas.status import Hour, Overview, RiskBand, Status
@@ -38,6 +38,7 @@ def status(game_state: GameState) -> Status:
         refused_links=totals.refused_links,
         excluded_players=totals.excluded,
         gaps=report_gaps(totals.timeline, store.game),
+        uncounted=read_uncounted(store),
         notes=[*upkeep_notes(store, totals, now()), *letter_case_notes(store)],
     )
 

@@ -7,7 +7,7 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from schemas.filters import each_of
 from schemas.parts import Missing
 from schemas.times import parse_span
-from service.rendering import assets, gaps, headlines, verdicts, words
+from service.rendering import assets, gaps, headlines, uncounted, verdicts, words
 from service.rendering.charts import counts, impact, live, network, record
 
 
@@ -32,7 +32,7 @@ _templates.filters |= {
         *(words.count, words.counted, words.amount, words.percent, words.chance, words.times, words.money),
         each_of,
         *(words.date, words.day, words.moment, words.until, words.before, words.span, words.scope),
-        *(words.population, words.prose),
+        *(words.population, words.prose, words.in_currency),
     )
 }
 _templates.filters["microseconds"] = parse_span
@@ -42,6 +42,7 @@ _templates.globals |= {
     "charts": {"counts": counts, "impact": impact, "live": live, "network": network, "record": record},
     "gaps": gaps,
     "headlines": headlines,
+    "uncounted_notes": uncounted,
     "verdicts": verdicts,
     "REGRESSORS": words.REGRESSORS,
     "DIRECTIONS": words.DIRECTIONS,

@@ -106,3 +106,8 @@ def population(who: Population) -> str:
 def prose(message: str) -> Markup:
     """A message of the service, with its `commands` set as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(message))))
+
+
+def in_currency(label: str, currency: str | None) -> str:
+    """Return a label such as "Revenue (USD)"."""
+    return f"{label} ({currency})" if currency else label

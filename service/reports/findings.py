@@ -10,7 +10,7 @@ from schemas.model import TrackRecord
 from schemas.network import QUIT_NODE, NetworkPart, RetentionPart, TypesPart
 from schemas.parts import Missing
 from schemas.snapshot import Snapshot
-from service.rendering import gaps, headlines, verdicts, words
+from service.rendering import gaps, headlines, uncounted, verdicts, words
 
 _NAMED = 4
 _FEWEST_SEEN = 10
@@ -30,6 +30,8 @@ def findings_by_topic(snapshot: Snapshot, *, with_counts: bool = True) -> dict[s
         "Comparisons": headlines.comparison_sentences(snapshot.comparisons),
         "Retention": headlines.retention_sentences(snapshot.activity, snapshot.cohorts),
     }
+    counts["Revenue"] = uncounted.money_sentences(snapshot.uncounted)
+    counts["Not play"] = uncounted.play_sentences(snapshot.uncounted)
     topics = (counts if with_counts else {}) | {
         "Players": [*_audience(snapshot), *_retention(snapshot.retention, snapshot.game.churn_after)],
         "Early play": _impact(snapshot.impact.early),

@@ -31,8 +31,8 @@ class CohortCounts(NamedTuple):
 
 
 def activity_days(counts: Mapping[int, DayCounts], calendar: Calendar, *, has_value: bool) -> list[ActivityDay]:
-    """List every day from the first with play to the watermark's, or to the last with play if that is later."""
-    played = [day for day, row in counts.items() if row.active]
+    """List every day from the first with play to the watermark's, or to the last with play or money if later."""
+    played = [day for day, row in counts.items() if row.active or row.millionths]
     if not played:
         return []
     days = []

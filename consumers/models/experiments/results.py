@@ -32,8 +32,13 @@ class MemberOutcome(Struct, gc=False):
     """The share of their window that gaps in the feed covered."""
 
 
-def results_of(outcomes: Sequence[MemberOutcome], *, ongoing: bool = False) -> Results:
-    """Compare the two groups. A trigger's results are `ongoing`, which means that they are read again and again."""
+def results_of(
+    outcomes: Sequence[MemberOutcome], *, ongoing: bool = False, treatment_events: Sequence[str] = ()
+) -> Results:
+    """Compare the two groups. A trigger's results are `ongoing`, which means that they are read again and again.
+
+    If some returns come from `treatment_events`, which only the treated group gets, the lift is withheld.
+    """
     treated = np.array([each.treated for each in outcomes], bool)
     returned = np.array([each.returned for each in outcomes], bool)
     values = np.array([each.value for each in outcomes], float)
@@ -51,6 +56,15 @@ def results_of(outcomes: Sequence[MemberOutcome], *, ongoing: bool = False) -> R
         return Results(message=message, treated=one, holdout=other, gap_share=unseen)
 
     value_lift, about_value = _value_lift(treated, values, needed)
+    if treatment_events:
+        return Results(
+            message=f"{_about_treatment_events(treatment_events)} {about_value}".strip(),
+            treated=one,
+            holdout=other,
+            value_lift=value_lift,
+            value_verdict=value_lift and verdict(value_lift, needed),
+            gap_share=unseen,
+        )
     names = sorted({name for each in outcomes for name in each.segments})
     families = breakdowns(
         treated,
@@ -110,6 +124,15 @@ def _about_returns(found: Lift, needed: float) -> str:
             "margin. Let more players enter."
         )
     return f"No effect was detected: the difference of {span} could be chance."
+
+
+def _about_treatment_events(names: Sequence[str]) -> str:
+    listed = ", ".join(f'"{name}"' for name in names[:5])
+    return (
+        f"The lift is withheld, because some treated players count as returned only through {listed}, which no "
+        "held-out player got. If that is the message and not play, add it to ignore in game.toml. If it is play, add "
+        "it to play. Then run `onemore rebuild`."
+    )
 
 
 def _about_gaps(unseen: float) -> str:

@@ -6,7 +6,7 @@ from schemas.game import Game
 from schemas.times import DAY, HOUR, MINUTE, SECOND, parse_time
 
 START = parse_time("2025-03-24T00:00:00Z")  # Europe changes its clocks in the week after.
-NAMES = ["match", "buy", "ping", "3", "TRUE", "it's", 'é"$p0']
+NAMES = ["match", "buy", "ping", "3", "TRUE", "it's", 'é"$p0', "Push Sent", "refund"]
 KEYS = ["level", "Level", "score", "a.b", "a.b.c", "a.0", "it's", 'q"k', "$p1", "x/y~0", "*", "a.b.c.d.e.f.g"]
 WANTED = [
     True,
@@ -19,6 +19,7 @@ WANTED = [
     "3",
     2.5,
     "2.50",
+    "2.5",
     -1,
     "x",
     "X",
@@ -48,6 +49,14 @@ VALUES += [
     "a\0b",
 ]
 VALUES += [{"b": 3}, {"b": {"c": "x"}, "0": 1}, {"b.c": 2.5, "b": None}, {"b": {"c": {"d.e": {"f.g": 3}}}}, 5000, 5001]
+MONEY = [4.99, 4.99, 199, -2.5, 0, "4,99", "$1,099.50", "1.099,50 €", "(3.10)", "¥300", "12 gems", "free", "", None]
+MARKS = {
+    "currency": ["USD", "usd", "EUR", "JPY", "CAD", "$", "Gems", 3, None, [1]],
+    "order": ["t1", "t1", "t2", 3, "3", "0", "", None],
+    "sandbox": [False, False, False, True],
+    "environment": ["Production", "Production", "Sandbox"],
+    "invalid_receipt": [False, False, False, 1],
+}
 BOUNDS = [-1, 0, 1, 2.5, 3, 2.0**53, -1e23, 1e23]
 ZONES = ["UTC", "UTC", "Europe/Berlin", "Asia/Kathmandu", "America/Santiago"]
 
@@ -82,6 +91,20 @@ def random_feature(random, keys):
     return random_rule(random, keys) | own
 
 
+def random_value(random, keys):
+    rule = random.choice([{}, random_rule(random, keys)])
+    value = rule | {"property": random.choice([*keys, *["revenue"] * 8]), "window": random.choice(["1d", "3d"])}
+    optional = [
+        {"currency": "USD", "rates": {"EUR": 1.08, "JPY": 0.0066}}
+        | random.choice([{}, {"currency_property": keys[0]}]),
+        {"scale": random.choice([0.01, 0.000001, 3])},
+        {"refunds": random.choice([{"event": "ping"}, {"where": random_where(random, keys, (1,))}])},
+        {"sandbox": {"where": random_where(random, keys, (1,))}},
+        *[{"transaction": random.choice(["order", "order", keys[1]])}] * 2,
+    ]
+    return value | {key: each for part in optional if random.random() < 0.5 for key, each in part.items()}
+
+
 def random_game(random):
     """Return a definition, and the properties that it uses."""
     keys = random.sample(KEYS, 4)
@@ -103,10 +126,10 @@ def random_game(random):
         "features": {f"feature_{place}": random_feature(random, keys) for place in range(random.randrange(6))},
         "impact": {"early_sessions": random.randint(1, 3)},
     }
-    steps = random.choice([[], [], ["x", 3, "TRUE", "3.0", "2.5", "é\n\x1f", 2**53 + 1, "match", "1e-05"]])
+    steps = random.choice([[], [], ["x", 3, "TRUE", "3.0", "2.5", "2.50", "é\n\x1f", 2**53 + 1, "match", "1e-05"]])
     optional = {
         "finished": threshold(),
-        "value": random_rule(random, keys) | {"property": random.choice(keys), "window": random.choice(["1d", "3d"])},
+        "value": random_value(random, keys),
         "modes": {"property": keys[0], "values": ["x", 3], "won": random_where(random, keys, (1,))},
         "progress": random_rule(random, keys)
         | {
@@ -125,12 +148,20 @@ def random_game(random):
         ),
     }
     definition |= {name: part for name, part in optional.items() if random.random() < 0.55}
+    if random.random() < 0.3 and "Push Sent" not in definition["ignore"]:
+        definition["play"] = ["Push Sent"]
     return Game.model_validate(definition), keys
 
 
 def random_properties(random, keys):
     present = [key for key in [*keys, "a", "a.b"] if random.random() < 0.6]
-    return {key: random.choice(VALUES[-8:] if key == "a" and random.random() < 0.7 else VALUES) for key in present}
+    properties = {
+        key: random.choice(VALUES[-8:] if key == "a" and random.random() < 0.7 else VALUES) for key in present
+    }
+    if random.random() < 0.5:
+        properties["revenue"] = random.choice(MONEY)
+        properties |= {key: random.choice(values) for key, values in MARKS.items() if random.random() < 0.6}
+    return properties
 
 
 def random_records(random, keys, count):
@@ -161,6 +192,8 @@ def random_records(random, keys, count):
                 records.append(record | {"type": "link"})
                 continue
         record |= {"name": random.choice(NAMES), "id": f"e{number}", "type": "session" if kind > 0.8 else "event"}
+        if random.random() < 0.1:
+            record["play"] = random.choice([False, False, True])
         if random.random() < 0.15:
             record["duration"] = random.choice([0, 0.0000025, 90.5, 3000, 400_000])
         if random.random() < 0.2:

@@ -151,7 +151,7 @@ class Reference:
         else:
             event = self.event(record)
             excluded = rules.exclusion and rules.exclusion.met_by_event(event)
-            if not (event.link or event.name in rules.ignored):
+            if not event.link:
                 apply(player, event, rules, self.unusable[owner])
         if excluded or player.excluded:
             player = without_play(player, rules)

@@ -20,7 +20,7 @@ from consumers.players.days import day_of
 from consumers.players.nested import lift
 from consumers.players.player import SessionStats
 from consumers.players.timeline import NEVER
-from consumers.players.values import label, number, plain
+from consumers.players.values import label, number, spelled
 from schemas import limits
 from schemas.times import HOUR
 from tests.consumers.history.random_games import random_game, random_records
@@ -69,15 +69,27 @@ def test_columns_give_what_the_worker_gives(seed, tmp_path, monkeypatch):
         check_views(history, reference, players)
 
 
+def events_of(reference, player_id):
+    return [reference.event(each) for each in reference.records[player_id] if each["type"] not in ("traits", "link")]
+
+
 def plays(reference, player_id):
-    """Yield each event of play of one player."""
-    for record in reference.records[player_id]:
-        if record.get("type") not in ("traits", "link") and record["name"] not in reference.rules.ignored:
-            yield reference.event(record)
+    return list(filter(reference.rules.is_play, events_of(reference, player_id)))
+
+
+def counted_amounts(reference, player_id):
+    """Yield the time and size of each amount, but for the later copies of a transaction."""
+    valuation, seen = reference.rules.valuation, set()
+    sent = [(each.time, *amount) for each in events_of(reference, player_id) for amount in valuation.amounts(each, {})]
+    for time, millionths, transaction in sorted(sent):
+        if not transaction or (transaction, min(millionths, 0)) not in seen:
+            seen.add((transaction, min(millionths, 0)))
+            yield time, millionths
 
 
 def check_missing_values_and_steps(history, reference, players):
-    unusable = sum((Counter(reference.unusable[each]) for each in players), Counter())
+    counted = [each for each in reference.records if not reference.player(each).excluded]
+    unusable = sum((Counter(reference.unusable[each]) for each in counted), Counter())
     attempts = Counter()
     for player_id in players if history.game.progress else ():
         for event in plays(reference, player_id):
@@ -101,8 +113,8 @@ def attempt(progress, name, properties):
     value = name if progress.property == "$name" else properties.get(progress.property)
     if met & tried != tried or value is None:
         return None
-    places = {plain(step): place for place, step in enumerate(progress.steps)}
-    step = places.get(plain(value)) if places else whole(value, limits.STEPS)
+    places = {spelled(step): place for place, step in enumerate(progress.steps)}
+    step = places.get(spelled(value)) if places else whole(value, limits.STEPS)
     if step is None:
         return None
     total = properties.get(progress.attempts)
@@ -166,7 +178,7 @@ def check_views(history, reference, players):
     expected = {name: [] for name in ("players", "sessions", "starts", "days", "hours", "amounts", "events")}
     for player_id, player in players.items():
         key, events = player_key(player_id), list(plays(reference, player_id))
-        described = [(each.time, each.properties) for each in events]
+        described = [(each.time, each.properties) for each in events_of(reference, player_id)]
         described += [
             (each["time"], dict(each["properties"]))
             for each in reference.records[player_id]
@@ -185,8 +197,8 @@ def check_views(history, reference, players):
         expected["days"] += {(key, day_of(each.time, zone)) for each in events}
         last_plays = {time // HOUR: time for time in sorted(each.time for each in events)}
         expected["hours"] += [(key, *each) for each in last_plays.items()]
-        amounts = [(each.time, rules.valuation.amount(each, {})) for each in events] if game.value else []
-        expected["amounts"] += [(key, time, day_of(time, zone), amount) for time, amount in amounts if amount]
+        amounts = counted_amounts(reference, player_id) if game.value else []
+        expected["amounts"] += [(key, time, day_of(time, zone), amount) for time, amount in amounts]
         expected["events"].append((key, len(reference.records[player_id])))
 
     labelled = [("segment", game.segments), ("compare", game.compare)]
@@ -197,7 +209,7 @@ def check_views(history, reference, players):
         "starts": "SELECT player, first_time, day FROM session_starts",
         "days": "SELECT DISTINCT player, day FROM parts",
         "hours": "SELECT player, hour, max(last_play) FROM hours GROUP BY ALL",
-        "amounts": "SELECT player, time, day, millionths FROM amounts",
+        "amounts": "SELECT player, time, day, millionths FROM amounts SEMI JOIN players USING (player)",
         "events": "SELECT player, count(*) FROM player_events SEMI JOIN players USING (player) GROUP BY ALL",
     }
     for name, query in queries.items():

@@ -1,0 +1,42 @@
+"""What history holds and does not count as it was sent: events that are not play, and money that is left out."""
+
+from consumers.history.views import History, payments_sql
+from consumers.players.valuation import MILLION
+from schemas.status import LeftOutMoney, Uncounted
+
+_NAMES_SHOWN = 50
+_CURRENCIES_SHOWN = 50
+
+
+def find_uncounted(history: History) -> Uncounted:
+    """Count the events that are not play by name, and the amounts that are left out by cause."""
+    db, value = history.db, history.game.value
+    not_play = db.execute(f"""
+        SELECT name, count(*) AS events FROM (SELECT unnest(not_play) AS name FROM all_parts)
+        GROUP BY name ORDER BY events DESC, name LIMIT {_NAMES_SHOWN}
+    """).fetchall()
+    if value is None:
+        return Uncounted(not_play=dict(not_play))
+
+    totals = db.execute(f"""
+        -- One row for each cause and currency. The amounts that count have no cause.
+        SELECT coalesce(left_out, CASE WHEN player NOT IN (SELECT player FROM parts) THEN 'never_played' END) AS cause,
+            CASE WHEN left_out IS NULL OR left_out = 'no_rate' THEN nullif(currency, '') END AS stated,
+            count(*) AS amounts, sum(millionths)
+        FROM ({payments_sql("all_parts", history.game)})
+        GROUP BY ALL ORDER BY cause = 'no_rate', amounts DESC, cause, stated LIMIT {2 * _CURRENCIES_SHOWN}
+    """).fetchall()
+    left_out: dict[tuple[str, str | None], LeftOutMoney] = {}
+    for cause, stated, amounts, millionths in totals:
+        if cause is None:
+            continue
+        currency, total = stated if cause == "no_rate" else value.currency, millionths and millionths / MILLION
+        if earlier := left_out.get((cause, currency)):
+            amounts, total = amounts + earlier.amounts, (total or 0) + (earlier.total or 0)
+        left_out[cause, currency] = LeftOutMoney(cause=cause, amounts=amounts, total=total, currency=currency)
+    currencies = sorted(stated for cause, stated, _, _ in totals if cause is None and stated)
+    return Uncounted(
+        not_play=dict(not_play),
+        money=list(left_out.values()),
+        mixed_currencies=currencies if value.currency is None and len(currencies) > 1 else [],
+    )

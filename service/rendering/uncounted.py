@@ -1,0 +1,49 @@
+"""Sentences about events that are not play and money that is left out, for commands, the report and the dashboard."""
+
+from schemas.status import LeftOutMoney, Uncounted
+
+_NAMES_SHOWN = 12
+_CAUSES = {
+    "no_rate": "the currency has no rate. Add it to rates under [value]",
+    "unreadable": "the value cannot be read as an amount, or is too large to be one",
+    "sandbox": "the purchase was made in a sandbox",
+    "invalid_receipt": "the receipt failed validation",
+    "duplicate": "the transaction had been counted already",
+    "unmatched": "the event does not match the rule of [value]",
+}
+
+
+def play_sentences(uncounted: Uncounted) -> list[str]:
+    if not uncounted.not_play:
+        return []
+    names = [f'"{name}" ({events:,})' for name, events in uncounted.not_play.items()]
+    listed = ", ".join(names[:_NAMES_SHOWN]) + (", and more" if names[_NAMES_SHOWN:] else "")
+    return [
+        f"These events are not play, so they count only for revenue, segments and experiments: {listed}. "
+        "To count a name from the built-in list as play, add it to play in game.toml."
+    ]
+
+
+def money_sentences(uncounted: Uncounted) -> list[str]:
+    mixed = [mixed_currencies(uncounted)] if uncounted.mixed_currencies else []
+    return mixed + [_left_out(each) for each in uncounted.money]
+
+
+def sentences(uncounted: Uncounted) -> list[str]:
+    return money_sentences(uncounted) + play_sentences(uncounted)
+
+
+def mixed_currencies(uncounted: Uncounted) -> str:
+    return (
+        f"The amounts are in several currencies ({', '.join(uncounted.mixed_currencies)}), and [value] does not say "
+        "which one totals are in, so no total is right. Under [value], set currency, and give rates for the others."
+    )
+
+
+def _left_out(money: LeftOutMoney) -> str:
+    amounts = "1 amount" if money.amounts == 1 else f"{money.amounts:,} amounts"
+    if money.total is not None:
+        amounts += f" ({money.total:,.2f} {money.currency or 'in all'})"
+    if money.cause == "never_played":
+        return f"Daily revenue has {amounts} from ids that have never played, and so are in no list of players."
+    return f"Revenue leaves out {amounts}, because {_CAUSES[money.cause]}."
