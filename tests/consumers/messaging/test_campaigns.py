@@ -68,6 +68,27 @@ def test_a_planted_lift_is_found_once_the_window_has_passed(make_pipeline):
     assert groups(pipeline) == [treated, holdout]
 
 
+def test_a_lift_that_comes_from_the_message_itself_is_withheld(make_pipeline):
+    pipeline = populate(make_pipeline(), 200)
+    _, treated, holdout = start(pipeline, holdout=0.25)
+    pipeline.send(*(event(player, 2, name) for player in treated for name in ("push_sent", "winback_offer")))
+    pipeline.send(*(event(player, 3) for player in treated[:30] + holdout[:10])).tick(8).work()
+    found = measure(pipeline)
+    assert (found.lift, found.verdict, found.treated.returned) == (None, None, 150)
+    assert '"winback_offer"' in found.message
+    assert "push_sent" not in found.message
+
+    found = measure(pipeline.rebuild('ignore = ["winback_offer"]'))
+    assert (found.verdict, found.treated.returned, found.holdout.returned) == ("unclear", 30, 10)
+
+
+def test_ordinary_play_shows_a_lift_though_no_held_out_player_returned(make_pipeline):
+    pipeline = populate(make_pipeline(), 200)
+    _, treated, _ = start(pipeline, holdout=0.25)
+    pipeline.send(*(event(player, 3) for player in treated[:60])).tick(8).work()
+    assert measure(pipeline).verdict == "better"
+
+
 def test_returns_are_counted_though_the_clock_has_jumped_far_past_them(make_pipeline):
     pipeline = populate(make_pipeline(), 10)
     _, treated, _ = start(pipeline, holdout=0.5)
