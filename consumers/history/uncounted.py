@@ -5,7 +5,7 @@ from consumers.players.valuation import MILLION
 from schemas.status import LeftOutMoney, Uncounted
 
 _NAMES_SHOWN = 50
-_CURRENCIES_SHOWN = 50
+_MOST_TOTALS = 200
 
 
 def find_uncounted(history: History) -> Uncounted:
@@ -19,12 +19,14 @@ def find_uncounted(history: History) -> Uncounted:
         return Uncounted(not_play=dict(not_play))
 
     totals = db.execute(f"""
+        WITH payments AS (
+            SELECT coalesce(left_out, if(player IN (SELECT player FROM parts), NULL, 'never_played')) AS cause,
+                CASE WHEN left_out IS NULL OR left_out = 'no_rate' THEN nullif(currency, '') END AS stated, millionths
+            FROM ({payments_sql("all_parts", history.game)})
+        )
         -- One row for each cause and currency. The amounts that count have no cause.
-        SELECT coalesce(left_out, CASE WHEN player NOT IN (SELECT player FROM parts) THEN 'never_played' END) AS cause,
-            CASE WHEN left_out IS NULL OR left_out = 'no_rate' THEN nullif(currency, '') END AS stated,
-            count(*) AS amounts, sum(millionths)
-        FROM ({payments_sql("all_parts", history.game)})
-        GROUP BY ALL ORDER BY cause = 'no_rate', amounts DESC, cause, stated LIMIT {2 * _CURRENCIES_SHOWN}
+        SELECT cause, stated, count(*) AS amounts, sum(millionths) FROM payments GROUP BY cause, stated
+        ORDER BY cause IS NOT DISTINCT FROM 'no_rate', amounts DESC, cause, stated LIMIT {_MOST_TOTALS}
     """).fetchall()
     left_out: dict[tuple[str, str | None], LeftOutMoney] = {}
     for cause, stated, amounts, millionths in totals:

@@ -18,6 +18,7 @@ from schemas.events import Properties
 from schemas.money import currency_in_name, currency_of, read_amount
 from schemas.play import is_listed, names_a_refund, words
 from service.importer.history import History
+from service.importer.naming import UNNAMED, table_name
 
 _ROWS = 100_000
 _HINTS = "revenue|usd|iap|dollar|eur|gbp|price|amount|value|paid|spend|spent|total|sales|proceeds|cents|micros"
@@ -76,17 +77,20 @@ def find_value(history: History) -> Takings:
     rows = list(_read_rows(history))
     keys = [key for key, _ in Counter(key for row in rows for key in row.properties).most_common()]
     is_export = any(file.is_export for file in history.files)
+    is_of_purchases = all(_PURCHASE.search(words(table_name(file.name))) for file in history.files if not file.traits)
     names = {name for (name,) in history.db.execute("SELECT DISTINCT name FROM parts WHERE name NOT NULL").fetchall()}
     for key in sorted(filter(_may_be_money, keys), key=lambda key: _rank(key, is_export)):
         payments = list(_payments(rows, key))
         sent = {each.row.name for each in payments if each.amount}
         is_revenue = bool(_REVENUE.search(words(key)) or currency_in_name(key))
         purchases = {name for name in sent if _PURCHASE.search(words(name)) or names_a_refund(name)}
+        if UNNAMED in sent and (is_of_purchases or "price" in words(key)):
+            purchases.add(UNNAMED)
         counted = sent if is_revenue else purchases or _with_marks_of_a_purchase(payments)
         if not (is_export and key == "revenue"):
             counted = {name for name in counted if not _UNPAID.search(words(name))}
         paid = [each for each in payments if each.amount and each.row.name in counted]
-        if not paid or (not purchases and _is_a_total(payments)):
+        if not paid or (not purchases and "price" not in words(key) and _is_a_total(payments)):
             continue
         # A revenue is money on any event, so one whose name first appears later, such as a renewal, counts too.
         picked = sorted(counted)

@@ -1,6 +1,7 @@
 """A bounded sample of whole players from a history, as a table with a row per event."""
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ import pandas as pd
 
 from consumers.players.values import label, plain, spelled
 from schemas.events import JOINED
+from schemas.play import words
 from schemas.times import SECOND
 from service.importer.history import History
 
@@ -22,6 +24,7 @@ _ROWS = 400_000
 _ROWS_PER_PLAYER = 10_000
 _PROPERTIES = 60
 _FEWEST_PLAYERS = 100
+_AN_ASSIGNMENT = re.compile(r"experiment|assign|enrol|allocat|bucket")
 
 _EVENTS_PER_ROW = """
     SELECT avg(1 + coalesce(json_array_length(decode(inner_events)), 0))
@@ -116,8 +119,10 @@ def take_sample(history: History) -> PlayerSample:
     for sender, time, kind, name, seconds, written, inner, is_play in sampled:
         shared = msgspec.json.decode(written)
         player = players.setdefault(sender, len(players))
-        # An event that is not play can only describe its player, as an experiment's assignment does.
-        if kind == "traits" or (has_play and not (is_play and history.game.is_play(name))):
+        is_passive = kind != "traits" and has_play and not (is_play and history.game.is_play(name))
+        if is_passive and not _AN_ASSIGNMENT.search(words(name)):
+            continue
+        if kind == "traits" or is_passive:  # An experiment's assignment describes its player, as traits do.
             for key, value in shared.items():
                 if (
                     key != JOINED

@@ -18,6 +18,7 @@ from tests.support.counts import analytics
 from tests.support.pipeline import at, event, guest_event, link
 
 GAME = """
+stale_after = "60d"
 segments = ["arm"]
 compare = ["arm"]
 
@@ -126,7 +127,7 @@ def test_a_change_to_the_built_in_list_rebuilds_the_store(make_pipeline, monkeyp
         earlier_release.setattr("schemas.game.is_listed", lambda _: False)
         for module in ("consumers.jobs.rebuild", "consumers.history.upkeep"):
             earlier_release.setattr(f"{module}.LIST_VERSION", "earlier")
-        pipeline = make_pipeline().send(event("p", 0), event("p", 9, "push_sent")).tick(10).work().rebuild()
+        pipeline = make_pipeline(GAME).send(event("p", 0), event("p", 9, "push_sent")).tick(10).work().rebuild()
         assert pipeline.risk("p")["state"] == "active"
     bootstrap._follow_play_list(pipeline.system)
     generation = pipeline.store.identity.generation
@@ -136,7 +137,7 @@ def test_a_change_to_the_built_in_list_rebuilds_the_store(make_pipeline, monkeyp
 
 def test_install_dates_make_the_cohorts(make_pipeline, tmp_path):
     """Four installed on the first day and one of them came back. A veteran, and a player without a date, also play."""
-    pipeline = make_pipeline('timezone = "America/New_York"\ncompare = ["arm"]')
+    pipeline = make_pipeline('timezone = "America/New_York"\n' + GAME)
     plays = [("a", 0.7), ("a", 1.7), ("veteran", 1.7), ("undated", 2.7)]
     installs = [*((player, "2024-01-01") for player in "abcd"), ("veteran", "2021-05-05"), ("undated", "")]
     import_files(

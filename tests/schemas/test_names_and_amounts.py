@@ -9,9 +9,10 @@ from schemas.problems import BadInput
 
 NOT_PLAY = """push_sent, Push Notification Delivered, pushSent, notification_receive, Email Opened, email_link_clicked,
     winback_push_sent, sms-sent, $campaign_delivery, [Braze] Canvas Entry, outOfGameSend, Audience Entered, app_remove,
-    uninstall, Application Uninstalled, Application Updated, subscription_renewed, app_store_subscription_renew, RENEWAL,
-    rc_cancellation_event, Subscription Cancelled, trial_converted, refund, Order Refunded, chargeback, refunds,
-    experiment_assigned, ab_test_assignment, $experiment_started, Install Attributed, af_uninstall, push_opened"""
+    uninstall, Application Uninstalled, Application Updated, subscription_renewed, app_store_subscription_renew,
+    RENEWAL, rc_cancellation_event, Subscription Cancelled, trial_converted, refund, Order Refunded, chargeback,
+    refunds, experiment_assigned, ab_test_assignment, $experiment_started, Install Attributed, af_uninstall,
+    push_opened"""
 PLAY = """level_won, push_block, push, mail_opened, gift_sent, message_sent, chat_message_received, install, first_open,
     subscription_purchased, purchase, match_cancelled, quest_assigned, experiment_completed, attribute_upgraded,
     campaign_started, renew_energy, af_purchase, af_level_achieved, refund_requested, notification_settings_opened"""

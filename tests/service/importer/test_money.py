@@ -66,7 +66,8 @@ PURCHASES = {
 def test_a_vendors_purchase_has_one_revenue_in_whole_units(purchase, form, tmp_path):
     row, revenue, currency = PURCHASES[purchase]
     [event] = read(save(tmp_path, form(row))).events
-    assert (event["properties"].get("revenue"), event["properties"].get("currency")) == (revenue, currency)
+    properties = event.get("properties", {})
+    assert (properties.get("revenue"), properties.get("currency")) == (revenue, currency)
 
 
 def test_a_purchase_that_an_earlier_release_misread_is_corrected_and_counts_once(tmp_path):
