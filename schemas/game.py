@@ -152,7 +152,7 @@ class ValueRule(Rule):
     """What one unit of each other currency is worth in `currency`."""
     scale: Factor = 1.0
     refunds: Rule | None = None
-    """The amounts of these events are subtracted, whatever their sign. By default, those of events named as refunds."""
+    """The amounts of these events are subtracted, whatever their sign. So are those of events named as refunds."""
     sandbox: Rule | None = None
     """The amounts of these events are left out. By default, those with one of the stores' usual marks."""
     transaction: Text | None = None

@@ -302,7 +302,7 @@ class PartColumns:
         self._failures.setdefault(key, [])
 
         size = f"({_wholes(converted)} * {MILLION} + {_millionths(converted)})"
-        subtracts = of_payment(is_refund) if value.refunds else "names_a_refund"
+        subtracts = f"{of_payment(is_refund)} OR names_a_refund" if value.refunds else "names_a_refund"
         millionths = f"""CASE WHEN {is_usable} AND (factor IS NOT NULL OR {barred} IS NULL)
             THEN if({subtracts}, -abs({size}), {size}) END"""
         transaction = "NULL::VARCHAR"

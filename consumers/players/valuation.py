@@ -67,7 +67,8 @@ class Valuation:
 
     def amounts(self, event: Event, unusable: dict[str, int]) -> list[Amount]:
         """Return the amounts that count. Inner events inherit all properties but the amount and its transaction."""
-        properties, found = event.properties, []
+        properties = event.properties
+        found: list[Amount | None] = []
         if self._property in properties:
             found.append(self._amount(event.name, properties, properties, unusable))
         for inner in event.inner or ():
@@ -130,7 +131,7 @@ class Valuation:
             return None
 
         millionths = int(value) * MILLION + round((value - int(value)) * MILLION)
-        if by_rule or (self._refund_mask is None and names_a_refund(name)):
+        if by_rule or names_a_refund(name):
             millionths = -abs(millionths)
         transaction = label(own.get(self._value.transaction)) if self._value.transaction else ""
         return Amount(millionths, "" if transaction in NO_TRANSACTION else transaction) if millionths else None

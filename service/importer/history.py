@@ -60,6 +60,12 @@ _PLAY = f"""
     FROM file_rows LEFT JOIN links ON sender = links.guest LEFT JOIN chains ON sender = chains.guest
     WHERE type IN ('event', 'session')"""
 
+_PLAYERS = """
+    SELECT count(*), coalesce(max(events), 0) FROM (
+        SELECT count(*) AS events FROM play WHERE play.play AND NOT list_contains($ignored::TEXT[], name)
+        GROUP BY player
+    )"""
+
 _SESSIONS_BY_GAPS = """
     WITH events AS (
         SELECT start, max(time) OVER (
@@ -114,7 +120,7 @@ class History:
     """The rows that are dated after `until`, and a vendor's own records."""
     rejected_by_reason: Counter[str] = field(default_factory=Counter)
     players: int = 0
-    """The players with an event, where an account and its guests are one."""
+    """The players with an event of play, where an account and its guests are one."""
     days: list[EventDay] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     files: list[File] = field(default_factory=list)
@@ -336,9 +342,8 @@ class _Reader:
         db.execute(_PLAY)
         days = db.execute(f"SELECT min(time), max(time), count(*) FROM play GROUP BY time // {DAY} ORDER BY 1")
         history.days = [EventDay(*day) for day in days.fetchall()]
-        [(history.players, most_events)] = db.execute(
-            "SELECT count(*), max(events) FROM (SELECT count(*) AS events FROM play GROUP BY player)"
-        ).fetchall()
+        listed = [name for name in history.not_play if not history.game.is_play(name)]
+        [(history.players, most_events)] = db.execute(_PLAYERS, {"ignored": listed}).fetchall()
         history.notes = [f"{_listed(list(names))}: {text}" for text, names in self._files_by_note.items()]
         history.notes += [*_names_almost_alike(db), *_ids_in_two_spellings(db), *_oddities(history, most_events)]
 
@@ -381,7 +386,7 @@ def _ids_in_two_spellings(db: duckdb.DuckDBPyConnection) -> list[str]:
 
 def _oddities(history: History, most_events: int) -> list[str]:
     """Return warnings of what no game looks like. Each is the usual sign of one wrong column."""
-    events, players = history.events, history.players
+    events, players = history.events - sum(history.not_play.values()), history.players
     if events < _ENOUGH_EVENTS:
         return []
     found = []

@@ -242,7 +242,7 @@ def _likely_players(table: Table, besides: list[Column]) -> list[Column]:
 
 def _could_be_ids(values: set[str], is_named_as_id: bool) -> bool:
     """Codes of countries, flags and measurements repeat as players do, but do not look like their ids."""
-    if all(re.fullmatch(r"[A-Z]{2,3}|[a-z]{2}|(?i:true|false)|[01]", value) for value in values):
+    if all(re.fullmatch(r"[A-Z]{2,3}|[a-z]{2}|(?i:true|false)", value) for value in values):
         return False
     has_fractions = any(re.fullmatch(r"-?\d+[.,]\d*[1-9]\d*", value) for value in values)
     return not has_fractions and (is_named_as_id or len(values) > 1)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
@@ -284,8 +284,6 @@ _MIXPANEL_CONTEXT = {
 def _is_mixpanel(table: Table) -> bool:
     if has(table, "event", "properties.time", "properties.distinct_id") and not has(table, "timestamp"):
         return True
-    if has(table, "name", "time", "distinct_id", "_fivetran_id _fivetran_synced insert_id mp_lib"):
-        return True
     return has(table, "event_name mp_event_name event", "time", "distinct_id", "insert_id mp_insert_id mp_lib")
 
 
@@ -318,8 +316,15 @@ _MIXPANEL = Vendor(
     one_id_field=True,
     guest_id="properties.$anon_id properties.$anon_distinct_id properties.$device_id device_id mp_device_id",
     time="properties.time time",
-    name="event event_name mp_event_name name",
-    id="properties.$insert_id insert_id mp_insert_id _fivetran_id",
+    name="event event_name mp_event_name",
+    id="properties.$insert_id insert_id mp_insert_id",
+)
+_MIXPANEL_BY_FIVETRAN = replace(
+    _MIXPANEL,
+    title="Mixpanel (by Fivetran)",
+    recognises=lambda table: has(table, "name", "time", "distinct_id", "_fivetran_id _fivetran_synced insert_id"),
+    name="name",
+    id="insert_id _fivetran_id",
 )
 
 
@@ -522,5 +527,16 @@ _GAMEANALYTICS = Vendor(
     id="data.event_uuid event_uuid",
 )
 
-VENDORS = [_GA4, _GA4_BY_FIVETRAN, _AMPLITUDE, _SEGMENT, _MIXPANEL, _POSTHOG, _UNITY, _PLAYFAB, _GAMEANALYTICS]
+VENDORS = [
+    _GA4,
+    _GA4_BY_FIVETRAN,
+    _AMPLITUDE,
+    _SEGMENT,
+    _MIXPANEL,
+    _MIXPANEL_BY_FIVETRAN,
+    _POSTHOG,
+    _UNITY,
+    _PLAYFAB,
+    _GAMEANALYTICS,
+]
 """The first vendor that recognises a file reads it."""

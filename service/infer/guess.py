@@ -28,6 +28,7 @@ from service.infer.progress import find_ending, find_progress
 from service.infer.sample import PlayerSample, take_sample
 
 _BOTS_NAMED = 20
+_NAMES_SHOWN = 20
 _SILENCES = [days * DAY for days in (180, 90, 60, 30, 14, 7, 3)]
 _RETURNS_COVERED = 0.7
 """`churn_after` is to be longer than this share of the times between sessions."""
@@ -168,6 +169,8 @@ class _DefinitionWriter:
     def _not_play(self) -> None:
         """Also takes those events, and the bots, out of the sample."""
         sample = self._sample
+        if passive := list(self._history.not_play)[:_NAMES_SHOWN]:
+            self._comment(f"These are not play, and need no entry in ignore: {_listed(passive)}.")
         sample.drop(sample.events.name.isin(messages := find_messages(sample)))
         sample.drop(sample.events.name.isin(heartbeats := find_heartbeats(sample)))
         if heartbeats:

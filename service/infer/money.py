@@ -25,7 +25,8 @@ _HINTS = "revenue|usd|iap|dollar|eur|gbp|price|amount|value|paid|spend|spent|tot
 _REVENUE = re.compile(r"\b(revenue|iap|proceeds)\b")
 _AMOUNT = re.compile(r"\b(price|amount|value|paid|spend|spent|sales|cents|micros)\b|^((order|grand) )?total$")
 _NOT_MONEY = re.compile(
-    r"\b(lifetime|ltv|cumulative|coins?|gems?|gold|virtual|soft|tax|count|id|validated|type|rate|is|has|discount|fee)\b"
+    r"\b(lifetime|ltv|cumulative|coins?|gems?|gold|virtual|soft|tax|count|id|validated|type|rate|is|has|discount|fee"
+    r"|time|seconds|minutes|hours|days|energy|xp|score)\b"
 )
 _PURCHASE = re.compile(
     r"purchas|\b(iaps?|payments?|transactions?|order completed|orders?$|subscriptions?|subscribed|revenue|renew\w*"
@@ -163,7 +164,6 @@ class _Proposal:
             )
 
     def _find_refunds(self) -> None:
-        """Events that are named as refunds need no rule, but one that is given replaces that default."""
         named = sorted({each.row.name for each in self._paid if names_a_refund(each.row.name)})
         for key in self._others:
             if _REFUND_FLAG.fullmatch(words(key)):

@@ -7,6 +7,7 @@ import pytest
 from consumers.jobs.uncounted import publish_uncounted
 from consumers.store.totals import read_uncounted
 from schemas import limits
+from schemas.problems import BadInput
 from schemas.times import DAY, format_time
 from schemas.vendors import amplitude, segment
 from service.bootstrap import system as bootstrap
@@ -114,8 +115,11 @@ def test_a_stored_player_keeps_only_their_latest_transactions(make_pipeline, mon
     assert pipeline.rebuild().player("p").value == live
 
 
-def test_currencies_that_a_definition_does_not_tell_apart_are_reported(make_pipeline):
+def test_currencies_that_a_definition_does_not_tell_apart_are_refused_or_reported(make_pipeline, tmp_path):
     pipeline = make_pipeline('value = { property = "revenue" }')
+    rows = [{"user": "p", "time": at(0), "revenue": 2, "currency": code} for code in ("USD", "JPY")]
+    with pytest.raises(BadInput, match=r"several currencies \(JPY, USD\)"):
+        import_files(pipeline, save(tmp_path, as_csv(*rows)))
     pipeline.send(event("p", 0, revenue=1, currency="EUR"), event("p", 1, revenue="¥300")).work()
     with pipeline.history() as history:
         publish_uncounted(pipeline.store, history)

@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from schemas.events import parse_event
+from schemas.game import Game
 from schemas.problems import Rejected
 from schemas.times import DAY, HOUR, MINUTE, SECOND, format_time, parse_time
 from schemas.vendors import amplitude, ga4, segment
@@ -32,15 +33,9 @@ def test_rudderstack_has_its_own_places_for_time_and_traits():
     ]
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        *({"type": kind} for kind in ["page", "screen", "group", "alias", "identify"]),
-        {"event": "Application Uninstalled"},
-    ],
-)
-def test_calls_that_are_neither_play_nor_traits_are_accepted(change):
-    assert segment.convert(TRACK | change, NOON, None) == []
+@pytest.mark.parametrize("kind", ["page", "screen", "group", "alias", "identify"])
+def test_calls_that_are_neither_play_nor_traits_are_accepted(kind):
+    assert segment.convert(TRACK | {"type": kind}, NOON, None) == []
 
 
 @pytest.mark.parametrize(
@@ -151,22 +146,28 @@ def test_a_login_is_a_link_and_no_play():
     assert segment.convert({"type": "alias", "previousId": "d1"}, NOON) == []
 
 
+def is_play(calls):
+    [call] = calls
+    return call.value.get("play", True) and Game().is_play(call.value["name"])
+
+
 @pytest.mark.parametrize(
     ("name", "play"),
     [
+        ("Application Uninstalled", False),
         *((name, False) for name in ("Email Opened", "email_link_clicked", "SMS Delivered", "Audience Exited")),
         *((name, True) for name in ("Push Notification Tapped", "Mail Opened", "email_verified", "Audience Cheered")),
     ],
 )
 def test_what_a_messaging_tool_does_to_a_player_is_not_play(name, play):
-    assert bool(segment.convert(TRACK | {"event": name}, NOON)) == play
-    assert bool(amplitude.convert(AMPLITUDE | {"event_type": name}, NOON)) == play
-    assert bool(ga4.convert(GA4 | {"event_name": name}, NOON)) == play
+    assert is_play(segment.convert(TRACK | {"event": name}, NOON)) == play
+    assert is_play(amplitude.convert(AMPLITUDE | {"event_type": name}, NOON)) == play
+    assert is_play(ga4.convert(GA4 | {"event_name": name}, NOON)) == play
 
 
 @pytest.mark.parametrize(("active", "play"), [(False, False), ("FALSE", False), (True, True), (None, True)])
 def test_a_message_that_says_the_player_was_not_active_is_not_play(active, play):
-    assert bool(segment.convert(TRACK | {"context": {"active": active}}, NOON)) == play
+    assert is_play(segment.convert(TRACK | {"context": {"active": active}}, NOON)) == play
 
 
 @pytest.mark.parametrize(

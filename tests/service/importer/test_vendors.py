@@ -15,7 +15,7 @@ AT, LATER, EPOCH = "2026-03-01T12:00:00Z", "2026-03-01T19:00:00Z", NOON // SECON
 def play(found):
     return [
         (event.get("player_id") or event["guest_id"], event["name"], event["time"], event["id"])
-        for event in found.events
+        for event in found.played
     ]
 
 
@@ -48,9 +48,9 @@ def test_posthog(export):
         *(row | {"event": name} for name in ("$feature_flag_called", "$groupidentify", "$pageleave")),
     )
     assert (play(found), links(found)) == ([("anon", "won", NOON, "u1")], [("anon", "ada"), ("server-7", "ada")])
-    assert found.events[0]["properties"].items() >= {"os": "iOS", "level": 3}.items()
-    assert (found.traits[0]["traits"], found.history.skipped) == ({"tier": "gold"}, 3)
-    assert '"$feature_flag_called"' in found.notes
+    assert found.played[0]["properties"].items() >= {"os": "iOS", "level": 3}.items()
+    assert (found.traits[0]["traits"], found.history.skipped) == ({"tier": "gold"}, 2)
+    assert ('"$pageleave"' in found.notes, found.history.not_play) == (True, {"$feature_flag_called": 1})
 
 
 def test_mixpanel(export):
@@ -69,7 +69,7 @@ def test_mixpanel(export):
     )
     assert play(found) == [("ada", "lost", NOON, "i2"), ("d1", "won", NOON, "i1")]
     assert links(found) == [("d1", "ada"), ("d2", "ada"), ("d3", "bo")]
-    assert (found.events[1]["properties"], found.history.players) == ({"level": 2}, 1)
+    assert (found.played[1]["properties"], found.history.players) == ({"level": 2}, 1)
 
 
 def test_a_distinct_id_is_an_account_only_where_the_export_says_so(export):
@@ -97,7 +97,7 @@ def test_unity(export):
     row = {"event_id": 91, "event_timestamp": "2026-03-01 12:00:00.000 Z", "loaded_timestamp": LATER, "user_id": "ada"}
     row |= {"event_name": "transaction", "event_level": 0, "event_json": {"platform": "PC", "eventUUID": "u1"}}
     found = export(row, row | {"event_id": 92, "event_level": 1}, row | {"event_name": "outOfGameSend"})
-    assert (play(found), found.events[0]["properties"]["platform"]) == ([("ada", "transaction", NOON, "u1")], "PC")
+    assert (play(found), found.played[0]["properties"]["platform"]) == ([("ada", "transaction", NOON, "u1")], "PC")
 
 
 def test_playfabs_older_schema(export):
@@ -154,8 +154,9 @@ def test_segments_tracks_table_reads_as_its_messages_do(export):
     row = {"id": "m1", "anonymous_id": "a1", "user_id": "ada", "timestamp": "2026-03-01 12:00:00 UTC"}
     row |= {"received_at": LATER, "event": "level_won", "event_text": "Level Won", "context_os_name": "iOS", "stars": 3}
     found = export(row, row | {"event_text": "Email Opened"}, row | {"context_active": False})
-    assert (play(found), links(found)) == ([("ada", "Level Won", NOON, "m1")], [("a1", "ada")])
-    assert found.events[0]["properties"].items() >= {"os": "iOS", "stars": 3}.items()
+    assert (play(found), links(found)) == ([("ada", "Level Won", NOON, "m1")], [("a1", "ada")] * 3)
+    assert found.history.not_play == {"Email Opened": 1, "Level Won": 1}
+    assert found.played[0]["properties"].items() >= {"os": "iOS", "stars": 3}.items()
 
 
 def test_segments_identifies_table_is_no_play(export):
@@ -212,7 +213,7 @@ def test_two_unnested_lists_are_refused(tmp_path):
 )
 def test_a_setting_overrules_one_field_and_leaves_the_vendors_reader_on(setting, changed, export):
     row = GA4 | {"event_params": PARAMETERS, "device": {"vendor_id": "V1"}, "local": "2026-03-01 13:00", "serial": 7}
-    [event] = export(row, row | {"event_name": "app_remove"}, toml=f"columns.{setting}").events
+    [event] = export(row, toml=f"columns.{setting}").events
     expected = {"player_id": "ada", "guest_id": "F0", "time": NOON, "name": "won"} | changed
     assert ({key: event.get(key) for key in expected}, event["properties"]["level"]) == (expected, 4)
 

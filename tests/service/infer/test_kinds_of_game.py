@@ -145,7 +145,7 @@ def test_arms_and_versions_are_compared_and_only_what_was_paid_is_value(tmp_path
 
 def test_currencies_are_not_added_up(tmp_path):
     game, proposal = proposed(save(tmp_path, json_lines(*shop(["gems"] * 5 + ["USD"] * 3 + ["JPY"]))))
-    assert (game.value.where, "cannot be added up" in " ".join(proposal.notes)) == ({"currency": "USD"}, True)
+    assert (game.value.currency, "cannot be added up" in " ".join(proposal.notes)) == ("USD", True)
     assert proposed(save(tmp_path, json_lines(*shop(["gems"]))))[0].value is None
 
 
