@@ -446,8 +446,9 @@ class TraitsConverter(_ColumnConverter):
         self._game = game
         self._time = YEAR_2000 + (now - YEAR_2000) // SECOND
         self._names: dict[str, None] = {}
-        self._joined_column = joined = find_joined(table, now)
-        settings, where = table.settings, f"{table.name}, column {quoted([joined or ()])}"
+        joined, settings = find_joined(table, now)
+        self._joined_column = joined
+        where = f"{table.name}, column {quoted([joined or ()])}"
 
         def dates() -> Iterator[Any]:
             return (value_at(record, joined or ("",)) for record in table.records())

@@ -141,16 +141,21 @@ def find_player(table: Table, settings: Columns) -> tuple[tuple[Column, ...], tu
     raise needs_setting(table, cause, "player_id", _likely_players(table, besides=empty))
 
 
-def find_joined(table: Table, now: int) -> Column | None:
-    """Return the column of a table of players that says when each one began."""
-    if given := table.settings.joined:
-        if (
-            column := lookup(table, given)
-        ) is None:  # `[columns]` holds for every table of players, and another may have the dates.
-            table.note(f'There is no column "{given}", which joined names, so this table gives no install dates.')
-        return column
-    finder = TimeFinder(table, table.settings, now)
-    return evident(_JOINED, [column for column in own_columns(table) if finder.holds_times(column)])
+def find_joined(table: Table, now: int) -> tuple[Column | None, Columns]:
+    """Return the column of a table of players that says when each one began, and the settings to read it with.
+
+    `[columns]` is written for the events, so its `time_format` counts only if it fits these dates too.
+    """
+    given = table.settings.joined
+    if given and lookup(table, given) is None:
+        table.note(f'There is no column "{given}", which joined names, so this table gives no install dates.')
+        return None, table.settings
+    named = lookup(table, given) if given else None
+    for settings in (table.settings, table.settings.model_copy(update={"time_format": None})):
+        dated = list(filter(TimeFinder(table, settings, now).holds_times, [named] if named else own_columns(table)))
+        if dated and (column := named or evident(_JOINED, dated)):
+            return column, settings
+    return named, table.settings
 
 
 def numbers_rows(table: Table, column: Column) -> bool:

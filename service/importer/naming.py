@@ -14,8 +14,8 @@ UNNAMED = "event"
 """The name of a row that nothing else names."""
 
 _ONLY_A_PART = re.compile(
-    r"(events?|data|export|part|parts|sheet|chunk|shard|file|copy|final|snappy|csv|tsv|txt|jsonl?|ndjson|parquet|xlsx"
-    r"|gz|zst|xz|bz2|lz4|zip|tar|v?\d+|(?=[a-f]*\d)[0-9a-f]+)"
+    r"((events?|data|export|parts?|sheet|chunk|shard|file)\d*|copy|final|snappy|csv|tsv|txt|jsonl?|ndjson|parquet"
+    r"|xlsx|gz|zst|xz|bz2|lz4|zip|tar|v?\d+|(?=[a-f]*\d)[0-9a-f]+)"
 )
 _A_KIND_OF_EVENT = re.compile(
     r"\b(install|login|session|payment|purchase|order|transaction|subscription|level|match|race|battle|signup"
@@ -29,6 +29,8 @@ def table_name(path: str) -> str:
     for part in parts[:-3:-1]:
         if kept := [word for word in words(part).split() if not _ONLY_A_PART.fullmatch(word)]:
             return "_".join(kept)[:100]
+        if UNNAMED in part.lower():
+            break  # The folder of a file such as events.csv says nothing about its rows.
     return UNNAMED
 
 

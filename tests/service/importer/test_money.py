@@ -109,6 +109,7 @@ ROW = {"player_id": "p", "time": NOON}
         ({"installs.csv": {}, "payments-2026-03.csv": {"price": 1}}, "", ["installs", "payments"]),
         ({"installs.csv": {}, "logins.csv": {}}, "", ["installs", "logins"]),
         ({"all.csv": {"event": "won"}, "payments/part-0001.csv": {"price": 1}}, "", ["won", "payments"]),
+        ({"events.csv": {"score": 1}, "payments.csv": {"price": 1}}, "", ["event", "payments"]),
         ({"january.csv": {}, "february.csv": {}}, "", ["event", "event"]),
         ({"payments.csv": {"price": 1}}, "", ["event"]),
         ({"scores.csv": {}, "shop.csv": {"price": 1}}, 'sessions.events = ["event"]', ["event", "event"]),
@@ -153,3 +154,10 @@ def test_the_column_that_is_advised_as_the_player_has_values_like_ids(players, t
     with pytest.raises(BadInput, match='set player_id = "PLYR_KEY"') as refusal:
         read(save(tmp_path, as_csv(*rows)))
     assert "INSTALL_COUNTRY" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("toml", ["", 'columns = { joined = "Install Date", time_format = "%d/%m/%Y %H:%M" }'])
+def test_an_install_date_is_read_whatever_format_the_events_have(toml, tmp_path):
+    found = read(toml=toml, traits=[save(tmp_path, "user,Install Date\na,2026-03-01\nb,2026-03-01\nc,soon\n")])
+    assert [each["traits"]["$joined"] for each in found.traits] == [NOON - 12 * HOUR] * 2
+    assert found.rejected == [(4, "invalid_time")]
