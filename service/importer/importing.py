@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from itertools import chain, pairwise
+from itertools import chain, islice, pairwise
 from typing import TYPE_CHECKING, Any
 
 from consumers.archive import Archive, Removal, Tombstone
@@ -16,7 +16,9 @@ from consumers.runtime.wall_clock import now
 from schemas.events import guest_twin
 from schemas.game import Game
 from schemas.imports import ImportReport, RejectedRow
+from schemas.money import currency_of
 from schemas.problems import BadInput, Problem
+from schemas.status import Uncounted
 from schemas.times import DAY, HOUR, MINUTE, format_time
 from service.importer.history import EventDay, History, history_of
 from service.importer.staging import SPELLING_LINK
@@ -32,6 +34,7 @@ _GAPS_NOTED = 5
 _STRAGGLER_GAP = 30 * DAY
 _STRAGGLER_SHARE = 0.01
 _EXAMPLES = 10
+_NAMES_NOT_PLAY = 50
 _EXAMPLES_OF_A_CODE = 3
 _ROWS_AT_ONCE = 10_000
 _QUARTER_HOUR = 15 * MINUTE  # Every time zone's midnight is on a quarter of an hour.
@@ -116,6 +119,7 @@ def preview(history: History) -> ImportReport:
         first=format_time(days[0].first) if days else None,
         last=format_time(days[-1].last) if days else None,
         notes=notes,
+        uncounted=Uncounted(not_play=dict(islice(history.not_play.items(), _NAMES_NOT_PLAY))),
     )
 
 
@@ -124,7 +128,9 @@ def import_history(
 ) -> ImportReport:
     """Add history to the archive in one commit, and rebuild. The watermark goes on to `clock`, if that is later."""
     from consumers.jobs.rebuild import rebuild
+    from consumers.store.totals import read_uncounted
 
+    _refuse_mixed_currencies(history)
     reports: list[ImportReport] = []
 
     def commit(archive: Archive, game: Game) -> None:
@@ -132,7 +138,7 @@ def import_history(
 
     totals = rebuild(system, clock=clock, progress=progress, change=commit)
     [report] = reports
-    report.rebuilt = True
+    report.rebuilt, report.uncounted = True, read_uncounted(system.namespace.current())
     note_outcome(report, totals.players, totals.sessions, totals.timeline, system.namespace.current().game)
     fields = report.model_dump(include={"applied", "duplicate", "rejected"})
     text = "Imported: %(applied)d applied, %(duplicate)d duplicate, %(rejected)d rejected."
@@ -247,6 +253,27 @@ def _note_erased_claims(archive: Archive, db: Connection) -> None:
     from consumers.jobs.erasure.tombstones import note_erased_claims
 
     note_erased_claims(archive, db, "arriving")
+
+
+def _refuse_mixed_currencies(history: History) -> None:
+    """Refuse files with purchases in several currencies, unless the definition says which one totals are in."""
+    value = history.game.value
+    if value is None or value.currency or (key := value.currency_key()) is None:
+        return
+    from consumers.history.rules import RuleCompiler
+
+    compiler = RuleCompiler()
+    is_paid = f"{compiler.matches(value)} AND {compiler.number(value.property)} <> 0"
+    stated = compiler.label(key)
+    has_currency = f"name IS NOT NULL AND contains(properties, {compiler.bind(key)})"
+    rows = compiler.rows(f"(SELECT name, properties FROM file_rows WHERE {has_currency})")
+    found = compiler.execute(history.db, f"SELECT DISTINCT {stated} FROM ({rows}) WHERE {is_paid}").fetchall()
+    if len(currencies := sorted({code for (text,) in found for code in currency_of(text)[:1]})) > 1:
+        raise BadInput(
+            f"Nothing was imported. The purchases are in several currencies ({', '.join(currencies[:10])}), which "
+            "cannot be added up. Under [value], set currency to the one that totals are in, and give rates for the "
+            "others. If the store exists already, run `onemore rebuild` with that definition first."
+        )
 
 
 def _find_disguised_copies(history: History) -> None:

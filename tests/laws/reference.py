@@ -105,10 +105,12 @@ def observed(pipeline):
 def expected(events, by):
     play = [event for event in events if event["name"] != "push"]
     names = {event["player_id"] for event in play}
-    return {name: _player([event for event in play if event["player_id"] == name], by) for name in names}
+    return {name: _player([event for event in events if event["player_id"] == name], by) for name in names}
 
 
-def _player(events, by):
+def _player(sent, by):
+    """A push is not play, and counts only for the segment."""
+    events = [event for event in sent if event["name"] != "push"]
     clock, times = at(LAST_DAY), [event["time"] for event in events]
     parts = [(event["time"], event["name"], event["properties"]) for event in events]
     parts += [(event["time"], "hint", event["properties"]) for event in events if "events" in event]
@@ -135,7 +137,7 @@ def _player(events, by):
     if len(sessions) >= EARLY:
         early = _features([part for part in parts if part[0] <= sessions[EARLY - 1][1]], EARLY)
     platforms = [
-        (event["time"], event["properties"]["platform"]) for event in events if "platform" in event["properties"]
+        (event["time"], event["properties"]["platform"]) for event in sent if "platform" in event["properties"]
     ]
     return {
         "events": len(events),

@@ -11,7 +11,7 @@ from consumers.history.rules import RuleCompiler
 from consumers.players.conditions import condition_test
 from consumers.players.days import STEP, day_of
 from consumers.players.nested import lift
-from consumers.players.values import label, number, plain
+from consumers.players.values import label, number, spelled
 from schemas.game import Rule
 from schemas.times import DAY, YEAR_2000, parse_time
 from tests.consumers.history.random_games import KEYS, VALUES, WANTED, random_condition
@@ -49,10 +49,10 @@ def test_every_value_has_the_same_number_label_and_place():
     texts = TEXTS + floats + [f'"{each}"' for each in floats]
     compiler, steps = RuleCompiler(), tuple(each for each in WANTED if type(each) in (str, int))
     expressions = [compiler.number("x"), compiler.label("x"), compiler.place_in("x", steps)]
-    places = {plain(step): place for place, step in enumerate(steps)}
+    places = {spelled(step): place for place, step in enumerate(steps)}
     found = evaluate(compiler, expressions, [f'{{"x": {text}}}' for text in texts])
     values = map(json.loads, texts)
-    assert found == [(number(each), label(each) or None, places.get(plain(each))) for each in values]
+    assert found == [(number(each), label(each) or None, places.get(spelled(each))) for each in values]
 
 
 def test_every_value_meets_the_same_conditions():

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.xdist_group("dashboard")
 GROUPS = {"Activity": "Counts", "At risk": "Live ops", "Impact": "Studies"}
 """A phone shows a group's pages once its first is open."""
 CHARTS = {
-    "Activity": {"Players by day", "New players", "Sessions", "Value"},
+    "Activity": {"Players by day", "New players", "Sessions", "Revenue (USD)"},
     "Cohorts": {"Retention over time"},
     "Progress": {"Where players stop", "Players at each step"},
     "Comparisons": set(),
@@ -103,12 +103,12 @@ def test_the_list_its_totals_and_its_csv_follow_the_filters(visitor):
     ios = number(visitor.tile("Players on this list"))
     page.get_by_label("And, or").select_option("platform:android")
     expect(page).to_have_url(re.compile("segment=platform%3Aios&segment=platform%3Aandroid"))
-    page.get_by_label("Highest first").select_option("Value at risk")
+    page.get_by_label("Highest first").select_option("Revenue at risk")
     expect(page).to_have_url(re.compile("sort=value_at_risk"))
     at_risk = [float(row["value_at_risk"]) for row in visitor.download_csv("Download CSV")]
     assert at_risk == sorted(at_risk, reverse=True)
     assert ios < len(at_risk) == pytest.approx(number(visitor.tile("Players on this list")), abs=5)
-    assert number(visitor.tile("Value at risk")) == pytest.approx(sum(at_risk), rel=0.1)
+    assert number(visitor.tile("Revenue at risk (USD)")) == pytest.approx(sum(at_risk), rel=0.1)
 
 
 def test_a_player_is_found_by_id_with_risk_reasons_and_activations(visitor, demo):

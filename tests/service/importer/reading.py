@@ -44,6 +44,7 @@ def sent_form(row):
     if row.type == "link":
         return sent | {"type": "link"}
     optional = {"duration": row.duration, "properties": properties or None, "events": json.loads(row.events or "null")}
+    optional["play"] = None if row.play else False
     optional["type"] = "session" if row.type == "session" else None
     return sent | {"name": row.name, "id": row.id} | {key: v for key, v in optional.items() if v is not None}
 
@@ -63,8 +64,10 @@ def read(*paths, toml="", **options):
     assert (history.events, history.traits, history.rejected) == (len(events), len(traits), len(rejections))
     assert history.links == sum(row.file is not None for row in links)
     assert sum(day.events for day in history.days) == len(events)
+    played = [event for event in events if event.get("play", True) and history.game.is_play(event["name"])]
+    assert len(events) - len(played) == sum(history.not_play.values())
     if not any(row.guest or row.role == "guest" for row in rows):
-        assert history.players == len({event["player_id"] for event in events})
+        assert history.players == len({event["player_id"] for event in played})
     for event in events:
         assert parse_event(json.dumps(event, ensure_ascii=False).encode(), NOW).id
     links += [SimpleNamespace(**vars(row) | {"type": "link"}) for row in traits if row.guest]
@@ -72,6 +75,7 @@ def read(*paths, toml="", **options):
         history=history,
         rows=rows,
         events=events,
+        played=played,
         traits=list(map(sent_form, traits)),
         links=list(map(sent_form, links)),
         rejections=rejections,

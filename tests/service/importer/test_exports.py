@@ -44,8 +44,8 @@ def test_a_ga4_export_gives_the_same_events_as_json_and_as_parquet(tmp_path):
     with duckdb.connect() as database:
         database.execute(f"COPY (FROM '{source}') TO '{tmp_path / 'events.parquet'}'")
     found = read(source)
-    assert [(e["guest_id"], e["time"], e["properties"]) for e in found.events] == [
+    assert [(e["guest_id"], e["time"], e["properties"]) for e in found.played] == [
         ("F0", NOON, {"country": "Peru", "level": 4})
     ] * 2
-    assert (found.history.skipped, len({event["id"] for event in found.events})) == (1, 2)
+    assert (found.history.not_play, len({event["id"] for event in found.events})) == ({"app_remove": 1}, 3)
     assert read(tmp_path / "events.parquet").events == found.events

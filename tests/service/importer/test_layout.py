@@ -159,7 +159,11 @@ def test_onemores_own_guests_and_links_are_read_however_late_they_come(tmp_path)
 )
 def test_sessions_are_counted_as_the_definition_has_them(toml, sessions, tmp_path):
     found = table(tmp_path, lambda t: {"time": t}, toml=toml)
-    assert (found.history.players, found.history.sessions, "Warning" in found.notes) == (4, sessions, False)
+    assert (found.history.players, found.history.sessions, "Warning" in found.notes) == (
+        sessions and 4,
+        sessions,
+        False,
+    )
 
 
 @pytest.mark.parametrize(

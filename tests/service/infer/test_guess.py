@@ -39,7 +39,8 @@ def test_what_players_do_is_proposed_and_stand_ins_for_the_outcome_are_not(tmp_p
                 lines.append(f"u{player},{time},{name},{dice.randrange(900)},{platform},{xp},{joined}")
     game, proposal = proposed(save(tmp_path, "\n".join(lines)))
     assert used(game) == {"match", "map_opened", "score", "platform"}
-    assert (game.activations["map_opened"].kind, game.ignore, game.churn_after) == ("ui", ("push_sent",), 7 * DAY)
+    assert (game.activations["map_opened"].kind, game.ignore, game.churn_after) == ("ui", (), 7 * DAY)
+    assert 'not play, and need no entry in ignore: "push_sent"' in proposal.toml
     for stand_in in ["xp", "tier", "points", "left", "survey", "badge"]:
         assert any("stand-in" in note and f'"{stand_in}"' in note for note in proposal.notes)
 
