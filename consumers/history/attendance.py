@@ -1,14 +1,16 @@
 """Counts who played when, for the whole game and for the large values of each segment. The feed is judged by this."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from consumers.archive import Reading
+from consumers.history.parts import names_not_play
 from consumers.models.arrays import Ints
 from consumers.models.feed.attendance import EVERYONE, LARGE_SHARE, WEEK, Attendance, Audience, PlayCounts
 from schemas import limits
+from schemas.game import Game
 from schemas.times import DAY, HOUR
 
 if TYPE_CHECKING:
@@ -110,14 +112,16 @@ def _counts(history: "History", credited: str, own: str, parameters: dict[str, A
     return [PlayCounts(*(table[table[:, 0] == number, 1:] for table in tables)) for number in audiences]
 
 
-def latest_plays(reading: Reading, since: int, ignored: Sequence[str]) -> Ints:
-    """Return the time of each id's last event in each hour after `since`, from the latest down."""
+def latest_plays(reading: Reading, since: int, game: Game) -> Ints:
+    """Return the time of each id's last play in each hour after `since`, from the latest down."""
     reading.attach_events("recent_events", since=since)
     query = f"""
         SELECT max(epoch_us(time)) AS last_play FROM recent_events
-        WHERE epoch_us(time) > $since AND type IN ('event', 'session') AND NOT list_contains($ignored::VARCHAR[], name)
+        WHERE epoch_us(time) > $since AND type IN ('event', 'session')
+            AND play AND NOT list_contains($ignored::VARCHAR[], name)
         GROUP BY coalesce(player_key, guest_key), epoch_us(time) // {HOUR} ORDER BY last_play DESC"""
-    found = reading.db.execute(query, {"since": since, "ignored": list(ignored)}).fetchnumpy()
+    ignored = names_not_play(reading.db, game, "recent_events")
+    found = reading.db.execute(query, {"since": since, "ignored": ignored}).fetchnumpy()
     return np.asarray(found["last_play"], np.int64)
 
 
@@ -130,7 +134,7 @@ def usual_delay(reading: Reading, time: int) -> int:
     query = f"""
         WITH hours AS (
             SELECT approx_quantile(epoch_us(received) - epoch_us(time), 0.5) AS delay
-            FROM recent_events WHERE source = 'live' GROUP BY epoch_us(received) // {HOUR}
+            FROM recent_events WHERE source = 'live' AND play GROUP BY epoch_us(received) // {HOUR}
         )
         SELECT CASE WHEN count(*) > 1 THEN 2 * greatest(quantile_disc(delay, 0.5), 0) ELSE 0 END FROM hours"""
     return int(reading.db.execute(query).fetchall()[0][0])

@@ -153,11 +153,11 @@ class _FeedWatch:
         if (since := judge.window(watermark)) is None:
             return None
         with self._system.archive.read() as reading:
-            ignored = self.store.game.ignore
-            if not judge.judge(latest_plays(reading, since, ignored), since, watermark):
+            game = self.store.game
+            if not judge.judge(latest_plays(reading, since, game), since, watermark):
                 return None
             if self._delay_hour != watermark // HOUR:
                 self._delay, self._delay_hour = usual_delay(reading, watermark), watermark // HOUR
             until = watermark - self._delay
             since = judge.window(until)
-            return None if since is None else judge.judge(latest_plays(reading, since, ignored), since, until)
+            return None if since is None else judge.judge(latest_plays(reading, since, game), since, until)

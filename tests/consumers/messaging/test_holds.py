@@ -71,6 +71,7 @@ def test_a_feed_that_stops_holds_messages_until_play_resumes(make_game):
         return dispatch.enter().gate.look().hold
 
     assert hold_after(1) is None
+    pipeline.send(*(event(f"p{number}", 15.618) | {"play": False} for number in range(40)))
     assert "Far fewer players than usual" in hold_after(30)
     assert "Far fewer players than usual" in hold_after(50)
     assert [each.message["type"] for each in dispatch.deliver().receiver.requests] == ["feed.shortfall"]
