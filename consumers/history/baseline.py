@@ -33,7 +33,7 @@ from consumers.players.player import SessionStats
 from consumers.players.rules import Rules
 from consumers.players.signals import score_feature, win_feature
 from consumers.players.timeline import WHOLE_GAME
-from schemas.game import Game, Rule
+from schemas.game import Game, Rule, Threshold
 
 if TYPE_CHECKING:
     from consumers.history import History
@@ -179,7 +179,7 @@ class Baseline:
         }
 
         def select(columns: Mapping[str, str], own: str, source: str) -> str:
-            values = nothing | columns
+            values = {**nothing, **columns}
             typed = ", ".join(f"({values[name]})::{kind} AS {name}" for name, kind in schema.items())
             return f"SELECT {typed}{own} FROM {source}"
 
@@ -279,6 +279,7 @@ class Baseline:
         columns |= _labels("segment", "segments", game.segments, stored.segments)
         columns |= _labels("compare", "compared", game.compare, stored.compare)
 
+        thresholds: list[tuple[Threshold, int | None]]
         thresholds = list(zip(game.activations.values(), self._activations(), strict=True))
         if game.finished and _is_same_rule(game.finished, stored.finished):
             thresholds.append((game.finished, len(stored.activations)))

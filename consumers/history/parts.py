@@ -11,7 +11,7 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from duckdb import DuckDBPyConnection
+from duckdb import DuckDBPyConnection, OutOfMemoryException
 
 from consumers.history.columns import LARGEST_SUM, NOT_PLAY, STRETCH, SUMMARY, PartColumns
 from consumers.history.days import day_sql
@@ -23,6 +23,7 @@ from schemas.times import DAY, HOUR
 
 SLICE_ROWS = 400_000
 """About this many rows are grouped at once. Lists in aggregates cannot spill to disk, so this bounds memory."""
+_SHARES_TO_TRY = (1, 8, 64, 512)
 
 _KEYS = {"key": "BIGINT", "twin_key": "BIGINT", "kind": "TINYINT", "day": "INTEGER"}
 """`key` is that of the id as it was sent. For a guest alone, `twin_key` is that of the guest's twin."""
@@ -63,7 +64,7 @@ class PartBuilder:
                 WHERE time >= make_timestamptz({each.start}::BIGINT) AND time < make_timestamptz({each.end}::BIGINT)
                     AND {_in_share("coalesce(player_key, guest_key)", each)}
             )"""
-            self.layout.compiler.execute(db, self._measuring_sql(chosen, inner=inner))
+            self._measure(db, chosen, inner=inner)
             db.execute(f"INSERT INTO {table} {self._grouping_sql(inner=inner)}", self._hashes(db))
         db.execute("DROP TABLE IF EXISTS measured")
 
@@ -101,8 +102,26 @@ class PartBuilder:
             shares = 1 + rows // (2 * SLICE_ROWS)
             yield from (_Slice(start, end, shares, share) for share in range(shares))
 
+    def _measure(self, db: DuckDBPyConnection, events: str, *, inner: bool) -> None:
+        """Fill the table `measured` from a relation of events.
+
+        DuckDB parses the JSON of 2,048 rows at a time, which does not fit in memory if they are very large. Measuring
+        their sizes first would slow down every game, so the events are instead taken in smaller shares after a failure.
+        """
+        for shares in _SHARES_TO_TRY:
+            try:
+                for share in range(shares):
+                    wanted = f"hash(time, id, log_offset) % {shares} = {share}" if shares > 1 else "true"
+                    query = self._measuring_sql(f"(FROM {events} WHERE {wanted})", inner=inner)
+                    target = "INSERT INTO measured" if share else "CREATE OR REPLACE TEMP TABLE measured AS"
+                    self.layout.compiler.execute(db, f"{target} {query}")
+                return
+            except OutOfMemoryException:
+                if shares == _SHARES_TO_TRY[-1]:
+                    raise
+
     def _measuring_sql(self, events: str, *, inner: bool) -> str:
-        """Return the statement that fills `measured`, with one row for each event and each inner event."""
+        """Return the query that gives `measured`, with one row for each event and each inner event."""
         layout = self.layout
         width = max(self._game.sessions.gap, 1)
         # `event` tells events apart where that matters: each summary is a part, and inner amounts count as one.
@@ -111,7 +130,6 @@ class PartBuilder:
             FROM (SELECT * REPLACE (epoch_us(time) AS time), {layout.kind_sql(self._game)} AS kind FROM {events})
         )"""
         return f"""
-            CREATE OR REPLACE TEMP TABLE measured AS
             SELECT
                 coalesce(player_key, guest_key) AS key,
                 CASE WHEN player_key IS NULL THEN twin_key END AS twin_key,

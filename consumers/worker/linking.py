@@ -11,6 +11,7 @@ A step names the account only by its address. One that holds anything of the gue
 """
 
 import math
+from collections.abc import Sized
 from typing import Annotated
 
 import msgspec
@@ -146,8 +147,8 @@ def receive(account: Player, step: Handover, rules: Rules) -> Player:
 def _shape(player: Player) -> list[int]:
     """Return the lengths of the lists that a definition fixes."""
     cells = player.aggregates
-    lists = cells.sums, cells.peaks, cells.seen, player.reached, player.progress, player.activated_in, player.segments
-    return list(map(len, lists))
+    lists: list[Sized] = [cells.sums, cells.peaks, cells.seen, player.reached, player.progress]
+    return [*map(len, lists), len(player.activated_in), len(player.segments)]
 
 
 def _is_within_range(player: Player) -> bool:

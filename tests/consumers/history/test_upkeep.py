@@ -8,7 +8,7 @@ from random import Random
 import numpy as np
 import pytest
 
-from consumers.archive import Archive, Removal, Tombstone
+from consumers.archive import Archive, Removal, Tombstone, engine
 from consumers.history import open_history, update_parts, upkeep
 from consumers.history.players import recent_event_ids
 from consumers.history.sessions import player_chunks, players_ending_in, read_sessions
@@ -16,7 +16,7 @@ from consumers.log.partitioning import digest, player_key
 from consumers.players.player import SentAs
 from schemas import limits
 from schemas.events import guest_twin
-from schemas.game import Game
+from schemas.game import Game, parse_game
 from schemas.times import DAY, HOUR, MINUTE, SECOND
 from tests.consumers.history.random_games import START, random_game, random_records
 from tests.consumers.history.reference import Reference, archive_links, archive_records, erase, rebuilt_players
@@ -45,6 +45,15 @@ def stored(archive, columns="count(*)"):
     with archive.read() as reading:
         reading.attach(archive.find_table(name), "stored")
         return reading.db.execute(f"SELECT {columns} FROM stored ORDER BY ALL").fetchall()
+
+
+def test_events_that_are_large_once_parsed_do_not_exhaust_the_memory_of_a_query(archive, monkeypatch):
+    game = parse_game('features.score = { mean = "score" }')
+    swollen = {"score": 3, "padding": [0] * 100_000}
+    archive_records(archive, [play(n, player_id="ann", id=str(n), properties=swollen) for n in range(100)])
+    monkeypatch.setattr(engine, "MEMORY_LIMIT", "200MB")
+    with open_history(archive, game) as history:
+        assert history.db.execute("SELECT sum(events) FROM parts").fetchall() == [(100,)]
 
 
 def test_an_empty_archive_has_no_players(archive):

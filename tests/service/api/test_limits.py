@@ -23,11 +23,14 @@ MORE_MEMORY, CPU_SECONDS = 768 * MIB, 90
 
 @pytest.fixture(scope="module")
 def capped(tmp_path_factory):
-    """The API, a worker and the archiver. Past either cap, the kernel fails an allocation or ends the process."""
+    """The API and a worker, beside a trainer. Past either cap, the kernel fails an allocation or ends the process."""
     need(hasattr(resource, "prlimit"), "needs Linux, to cap a process")
     folder = tmp_path_factory.mktemp("capped")
     (folder / "game.toml").write_text('features.score = { mean = "score" }\n')
-    with Service("serve", cwd=folder, env={"MALLOC_ARENA_MAX": "1"}) as service:
+    with (
+        Service("serve", "--role", "api", "--role", "worker", cwd=folder, env={"MALLOC_ARENA_MAX": "1"}) as service,
+        Service("serve", "--role", "trainer", cwd=folder),
+    ):
         service.publish(event())
         pid, service.log = service.process.pid, folder / "onemore-data/logs/game/log.sqlite3"
         used = int(re.search(r"VmData:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024

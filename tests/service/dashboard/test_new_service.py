@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 
 from service.web.access import COOKIE
 from tests.service.dashboard.visitor import Visitor
+from tests.support.needs import eventually
 
 pytestmark = pytest.mark.xdist_group("dashboard")
 
@@ -101,7 +102,8 @@ def test_an_empty_service_says_what_to_do(visitor, guarded):
 def test_a_first_event_shows_with_what_stands_still_and_why(browser, serve, tmp_path):
     service = serve("--data", tmp_path, "--role", "api", "--role", "worker")
     with browser.new_context() as context, Visitor(context, service.url) as visitor:
-        service.publish({"player_id": "p1", "name": "play"})
+        service.post("/v1/events", json={"player_id": "p1", "name": "play"}).raise_for_status()
+        eventually(lambda: service.read("/v1/status")["players"], "the worker")
         for path in (*EMPTY, "/player?id=p1"):
             visitor.open(path)
             expect(visitor.page.locator(".pulse")).to_have_text("No trainer")
