@@ -32,8 +32,8 @@ def read_attendance(history: "History", since: int = 0, watched: Collection[Audi
         large = db.execute(_large_values(place)).fetchall()
         values = sorted({value for (value,) in large} | {value for segment, value in watched if segment == place})
         if values:
-            numbered = (f"list_position($values::VARCHAR[], {each}_{place}) - 1" for each in ("credited", "value"))
-            counts = _counts(history, *numbered, {"values": values})
+            credited, own = (f"list_position($values::VARCHAR[], {each}_{place}) - 1" for each in ("credited", "value"))
+            counts = _counts(history, credited, own, {"values": values})
             attendance |= {(place, value): counts[number] for number, value in enumerate(values)}
     db.execute("DROP TABLE player_days")
     return attendance

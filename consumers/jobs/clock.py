@@ -143,8 +143,8 @@ class _FeedWatch:
         changed = max(self._open_from - 8 * DAY, oldest)
         with self._system.history() as history:
             fresh = read_attendance(history, max(changed - 8 * DAY, 0), self._attendance.keys())
-        days = (day_of(each, game.timezone) for each in (oldest, changed))
-        self._attendance = splice(self._attendance, fresh, *days, game.timezone)
+        oldest_day, changed_day = day_of(oldest, game.timezone), day_of(changed, game.timezone)
+        self._attendance = splice(self._attendance, fresh, oldest_day, changed_day, game.timezone)
         self._open_from, self._hour, self._applied = too_late, hour, applied
         self._rest_until = began + _REST * (time.monotonic() - began)
 

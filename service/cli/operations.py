@@ -58,7 +58,7 @@ def status(
     if as_json:
         return say_json(found.model_dump_json(indent=2))
     model = found.model
-    about_the_feed = [each.message for each in (*found.gaps, *found.shortfalls)]
+    about_the_feed = [gap.message for gap in found.gaps] + [each.message for each in found.shortfalls]
     say(*about_the_feed, *found.notes, *sentences(found.uncounted), aside=True)
     return say_table(
         {

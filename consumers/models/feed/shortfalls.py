@@ -120,7 +120,7 @@ class LastMinutes:
         """Return from when events are needed to judge the time up to `until`, or None if too little play was due."""
         starts = until - np.arange(_SHORTEST_WINDOW, _LONGEST_WINDOW + 1, _SHORTEST_WINDOW)
         due = self._between(starts, until) / self._burstiness
-        return int(starts[min(due.searchsorted(_PLENTY), len(due) - 1)]) if due[-1] >= _UNLIKELY else None
+        return int(starts[min(int(due.searchsorted(_PLENTY)), len(due) - 1)]) if due[-1] >= _UNLIKELY else None
 
     def judge(self, latest: Ints, since: int, until: int) -> Shortfall | None:
         """`latest` has the time of each player's last event in each hour after `since`, from the latest down."""

@@ -42,7 +42,7 @@ class PlayerColumns(NamedTuple):
         return cls(own_terms, unsent, np.asarray(past.exit), np.asarray(past.sessions), states)
 
     def take(self, rows: Ints | Bools) -> Self:
-        return self._make(column[rows] for column in self)
+        return type(self)(*(getattr(self, name)[rows] for name in self._fields))
 
 
 def habit_terms(past: SessionStats, churn_after: int, log: Callable[[Any], Any] = math.log) -> list[Any]:
