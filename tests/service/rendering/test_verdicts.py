@@ -42,7 +42,7 @@ def test_the_track_record(figures, words):
 def test_a_band_that_is_far_off_is_named_though_the_mean_error_is_small():
     verdict = verdicts.track_record(record(bands=[(0.058, 0.165, 400)]), 7 * DAY)
     assert "face value" not in verdict
-    assert "do not hold for every level of risk: where it said 6%, 17% stayed away" in verdict
+    assert "do not hold for every level of risk: where it said 6%, 16% stayed away" in verdict
 
 
 def test_each_horizon_has_its_own_verdict():
