@@ -68,7 +68,7 @@ def import_files(pipeline, *paths, traits=()):
 def test_the_same_events_give_the_same_value_and_state_on_every_way_in(make_pipeline, tmp_path):
     pipeline = make_pipeline(GAME, shards=2)
     pipeline.send(*reversed(sent("log")), *through(segment, "segment"), *through(amplitude, "amplitude"))
-    pipeline.tick(20).work()
+    pipeline.send(*(event("regular", day + 0.9) for day in range(20))).tick(20).work()
 
     def assert_right(*players):
         for player in players:
@@ -92,7 +92,7 @@ def test_the_same_events_give_the_same_value_and_state_on_every_way_in(make_pipe
     assert report.uncounted.not_play == dict.fromkeys(["Push Sent", "experiment_assigned", "subscription_renewed"], 4)
     assert "4 amounts (200.00 BRL), because the currency has no rate" in " ".join(sentences(report.uncounted))
     activity = analytics(pipeline).activity()
-    assert (activity.currency, activity.days[15].active, activity.days[15].value) == ("USD", 0, 11.96)
+    assert (activity.currency, activity.days[15].active, activity.days[15].value) == ("USD", 1, 11.96)
     assert [(group.value, group.players) for group in analytics(pipeline).comparisons().groups] == [("B", 4)]
 
 
@@ -142,7 +142,7 @@ def test_a_change_to_the_built_in_list_rebuilds_the_store(make_pipeline, monkeyp
 def test_install_dates_make_the_cohorts(make_pipeline, tmp_path):
     """Four installed on the first day and one of them came back. A veteran, and a player without a date, also play."""
     pipeline = make_pipeline('timezone = "America/New_York"\n' + GAME)
-    plays = [("a", 0.7), ("a", 1.7), ("veteran", 1.7), ("undated", 2.7)]
+    plays = [("a", 0.7), ("a", 1.7), ("veteran", 1.7), ("undated", 2.7), ("undated", 4.7)]
     installs = [*((player, "2024-01-01") for player in "abcd"), ("veteran", "2021-05-05"), ("undated", "")]
     import_files(
         pipeline,
