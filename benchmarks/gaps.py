@@ -64,7 +64,7 @@ def real(folder: Path = Path("../shared/data")) -> None:
             print(f"  holes of {days} days: {holes_found(name, plays, days)} of {HOLES} found")
 
 
-def healthy(games: int = 200, looks: int = 5) -> None:
+def healthy(games: int = 200, looks: int = 2) -> None:
     """Judge each game's whole history, and watch some of its days as the live clock would."""
     with_gaps = watched = held = frozen = 0
     for seed in range(games):

@@ -149,7 +149,7 @@ def test_a_final_gap_goes_when_its_events_are_replayed_however_late(make_pipelin
 
 def test_an_outage_is_no_part_of_a_returning_players_silences_live_in_lists_or_rebuilt(make_pipeline):
     pipeline = make_pipeline("feed.gaps = [{ from = 2024-01-03, to = 2024-01-11 }]")
-    ranker, gap = Ranker(pipeline.store), Gap(at(2), at(10), cause="declared")
+    ranker, gap = Ranker(pipeline.store), Gap(at(2), at(10), final=True, cause="declared")
     pipeline.send(event("a", 1), event("a", 11)).work()
     ranker.rank()
     pipeline.tick(11.5, gap).work()

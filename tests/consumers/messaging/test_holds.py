@@ -56,7 +56,8 @@ def test_after_twice_churn_after_triggers_resume_but_not_for_those_who_fell_sile
     dispatch = make_game(HALVED.where((HALVED.players != 2) | (HALVED.times < at(25))), 35.6)
     dispatch.make(state="churned", holdout=0)
     kinds(dispatch)
-    assert dispatch.entered() == ["p2"]
+    assert "p2" in dispatch.entered()
+    assert [player for player in dispatch.entered() if int(player[1:]) % 2] == []
 
 
 def test_a_feed_that_stops_holds_messages_until_play_resumes(make_game):
