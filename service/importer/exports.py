@@ -62,6 +62,7 @@ class ExportConverter:
         self, table: Table, vendor: Vendor, settings: Columns, game: Game, now: int, until: int | None
     ) -> None:
         self._table, self._vendor, self._settings, self._now, self._until = table, vendor, settings, now, until
+        self._table_name = table_name(table.name)
         self._given: dict[str, list[Column]] = {}
         for role in (*_FIELDS, "duration", "order"):
             names = getattr(settings, role) or ()
@@ -85,7 +86,6 @@ class ExportConverter:
             table, settings, next(iter(self._given["duration"]), None), self._whose_and_when
         )
         self._not_play = Counter[str]()
-        self._table_name = table_name(table.name)
         self._excluded_by = set(map(fold, game.exclude.where)) if game.exclude else set()
         self._mixed: dict[str, set[str]] = {path: set() for path in (vendor.game, vendor.environment) if path}
         if table.has_header:
