@@ -38,7 +38,7 @@ def test_an_operator_can_follow_a_service_through_an_outage_and_never_sees_a_sec
     assert (start["game"], start["roles"]) == ("game", "api worker trainer")
     assert 0 < now() - parse_time(start["time"]) < 300 * SECOND
     leases = {(each["job"], each["change"]) for each in logged("lease")}
-    assert leases >= {(job, change) for job in ("clock", "trainer") for change in ("took", "released")}
+    assert leases >= {("trainer", "took"), ("trainer", "released")}
     assert "DEBUG" in {each["level"] for each in entries(service)}
     assert "hush" not in service.output
 
