@@ -25,6 +25,7 @@ def test_each_role_in_a_process_of_its_own_shares_one_archive_on_s3(own_redis, r
     rig.rebuilds_held.close()
     rig.wait_for_generation(2)
     rig.hold_rebuilds()
+    eventually(lambda: api.get("/v1/campaigns/back/players").status_code != 503, "the API to follow")
     assert [each["player_id"] for each in api.read("/v1/campaigns/back/players")["players"]] == [
         each["player_id"] for each in members
     ]
@@ -40,10 +41,8 @@ def test_machines_that_share_kafka_but_no_redis_each_get_all_of_the_state(rig):
 
     def has_all(machine):
         found = metrics(machine)
-        return (found["onemore_events_applied_total"], found["onemore_players"], found["onemore_sessions"]) == (
-            wanted["counts"]["applied"],
-            *wanted["totals"][:2],
-        )
+        counted = [found.get(f"onemore_{name}") for name in ("events_applied_total", "players", "sessions")]
+        return counted == [wanted["counts"]["applied"], *wanted["totals"][:2]]
 
     for machine in machines:
         assert "--redis" in machine.output
