@@ -9,6 +9,7 @@ import pytest
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 
 from consumers.log.partitioning import owning_shard
+from schemas.events import spelling_of
 from tests.faults.rig import SHARDS, assert_same
 from tests.support.needs import eventually
 
@@ -20,7 +21,8 @@ def last_day(rig):
     lines = rig.next_act()
     last_tick = max(at for at, line in enumerate(lines) if line.kind == "tick")
     rig.send([line for at, line in enumerate(lines) if at < last_tick or not line.sound])
-    return [line for line in lines[last_tick:] if line.sound]
+    # A backend keys a guest's record by the id as it sends it.
+    return [line._replace(player=spelling_of(line.player)) for line in lines[last_tick:] if line.sound]
 
 
 def by_kafka_python(rig, lines, *, keyed=True, **options):
