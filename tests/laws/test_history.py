@@ -7,6 +7,7 @@ import time
 import pytest
 
 from consumers.jobs.upkeep import restore, why_rebuild
+from consumers.players.fold import fold
 from consumers.runtime.wall_clock import now
 from schemas.times import DAY, HOUR, SECOND
 from service.importer.importing import rebuild_from_files
@@ -136,7 +137,17 @@ def test_a_date_that_was_a_year_ahead_does_no_lasting_harm(make_pipeline, monkey
     load(sound, plays + sent * (not events_dated_wrongly))
     run_clock(sound.send(*map(as_event, fresh)), now())
     assert abs(pipeline.totals().clock - sound.totals().clock) < HOUR
-    assert (pipeline.dump()["players"], status_of(pipeline).notes) == (sound.dump()["players"], [])
+    assert status_of(pipeline).notes == []
+    # An open gap leaves each store's folding where its last tick had it, so both are folded to the same time here.
+    timelines = [each.totals().timeline for each in (pipeline, sound)]
+    until, players = (
+        max(each.too_late_until for each in timelines),
+        [each.dump()["players"] for each in (pipeline, sound)],
+    )
+    for timeline, own in zip(timelines, players, strict=True):
+        for player in own.values():
+            fold(player, until, pipeline.store.rules, timeline.outages())
+    assert players[0] == players[1]
 
 
 def test_a_rebuild_while_the_date_is_behind_forgets_nothing(make_pipeline, at_once, monkeypatch):
