@@ -14,7 +14,8 @@ pytestmark = pytest.mark.xdist_group("kafka")
 
 
 def test_an_import_that_is_killed_after_its_commit_is_finished_by_the_trainer_beside_a_live_clock(rig, proxy):
-    history = [line.value for act in rig.story.acts[2:] for line in act if line.sound and b'"id"' in line.value]
+    sound = [line.value for act in rig.story.acts[2:] for line in act if line.sound]
+    history = [value for value in sound if {"id", "name"} <= json.loads(value).keys()]
     (path := rig.folder / "history.jsonl").write_bytes(b"\n".join(history))
     rig.hold_rebuilds()
     service = rig.start(ONEMORE_TICK_EVERY="1s")

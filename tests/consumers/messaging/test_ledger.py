@@ -95,9 +95,7 @@ def test_an_emptied_redis_gets_back_every_campaign_trigger_and_member_and_no_mes
     dispatch.receiver.answer = lambda _: 200
     dispatch.advance(1.21, gaps=[Gap(at(1.1), at(1.11), final=True)]).enter().deliver()
     again = dispatch.receiver.requests[sent:]
-    assert {
-        each.id: each.body for each in again if each.message["data"].get("player_id") not in ("p2", "p31")
-    } == waiting
+    assert {each.id: each.body for each in again} == waiting
     assert set(dispatch.receiver.players()) == set(dispatch.group("treated"))
     assert not {f"p{n}" for n in range(20, 30)} & set(dispatch.entered())
 
