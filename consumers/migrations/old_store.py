@@ -18,7 +18,6 @@ from consumers.models.risk.learning import TrainerState
 from consumers.players.aggregates import Aggregates
 from consumers.players.player import Session, SessionStats
 from consumers.players.timeline import GameTimeline, Gap
-from consumers.players.valuation import ValueHistory
 from consumers.store.archived import KeptRejection
 from consumers.store.server import Server
 from schemas.game import Game
@@ -74,6 +73,12 @@ class PlayRecord(Struct, array_like=True):
     steps: bytes = b""
 
 
+class OldValue(Struct, array_like=True):
+    """Its other fields are not read, because `PlayRecord` has the same amounts by day."""
+
+    total: int = 0
+
+
 class OldPlayer(Struct, array_like=True, tag=1):
     """The fields that have no use any more are here only because the others are found by their position."""
 
@@ -95,7 +100,7 @@ class OldPlayer(Struct, array_like=True, tag=1):
     """The player's aggregates are these and `latest` together."""
     early_window: Any = None
     erased: int = 0
-    value: ValueHistory | None = None
+    value: OldValue | None = None
     record: PlayRecord = field(default_factory=PlayRecord)
     account: bytes = b""
     guests: Any = None

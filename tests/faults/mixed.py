@@ -24,7 +24,7 @@ from service.importer.importing import import_history
 from service.simulate import events
 from tests.faults.proxy import Proxy, writes
 from tests.faults.rig import SHARDS, Rig, assert_same, paused
-from tests.faults.story import ACTS, DAYS, ERASED, RULES
+from tests.faults.story import ACTS, DAYS, RULES
 from tests.support.dispatch import Dispatch
 from tests.support.needs import eventually
 from tests.support.pipeline import Pipeline, at
@@ -44,7 +44,7 @@ class CalmRun(ExitStack):
         # Earlier play by players of the story, and by others.
         older = [each | {"id": f"old-{each['id']}"} for each in events("puzzle", 40, at(-10), at(0), 2)]
         older = [each | {"player_id": each["player_id"].replace("p1", "old")} for each in older]
-        older = [each for each in older if each["player_id"] != ERASED]  # Each import would count them as rejected.
+        older = [each for each in older if each["player_id"] not in story.erased]  # Each import would reject them.
         self.history = folder / f"{name}.jsonl"
         self.history.write_text("\n".join(map(json.dumps, older)))
 

@@ -45,7 +45,7 @@ class Studio(ExitStack):
         self.env = {"ONEMORE_REDIS": redis.url, "ONEMORE_WEBHOOK_SECRET": SECRET}
         self.options = ["--destination", f"hook={self.receiver.url}"]
         if kafka:
-            self.env |= {"ONEMORE_KAFKA": kafka, "ONEMORE_KAFKA_SESSION_TIMEOUT": "2s"}
+            self.env |= {"ONEMORE_KAFKA": kafka, "ONEMORE_KAFKA_SESSION_TIMEOUT": "2s", "ONEMORE_ARCHIVE": "archive"}
             self.options += ["--destination", f"topic=kafka:{name}", "--shards", 2]
         self.services = {}
         for roles in [("api", "worker"), ("trainer",)] if kafka else [("api", "worker", "trainer")]:

@@ -41,7 +41,7 @@ def dispatcher_of(service):
     """The id of the process that it has started to run triggers. It needs Linux."""
     threads = Path(f"/proc/{service.process.pid}/task")
     children = [pid for listed in threads.glob("*/children") for pid in listed.read_text().split()]
-    [pid] = [pid for pid in children if b"triggers.process" in Path(f"/proc/{pid}/cmdline").read_bytes()]
+    [pid] = [pid for pid in children if b"\0dispatch\0" in Path(f"/proc/{pid}/cmdline").read_bytes()]
     return int(pid)
 
 
