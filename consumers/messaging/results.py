@@ -56,6 +56,8 @@ def measure(store: Store, archive: "Archive", experiments: Sequence[Experiment])
     outdated = []
     for experiment, old in zip(experiments, read_measurements(store, experiments), strict=True):
         inputs = hashlib.sha256(repr((shared, experiment.closes)).encode()).hexdigest()[:16]
+        if old and old.withheld_in == store.identity.generation:
+            continue  # Only a new definition can change it.
         if old is None or old.inputs != inputs or old.next_closing <= clock or _is_final(store, timeline, experiment):
             outdated.append((experiment, inputs))
     if outdated:
@@ -83,10 +85,14 @@ def _measure(
                 if outcomes or not ongoing
                 else None,
             )
-            if isinstance(experiment, StoredCampaign) and _is_final(store, timeline, experiment):
-                _finish(store, archive, experiment, measurement)
-            else:
+            if not (isinstance(experiment, StoredCampaign) and _is_final(store, timeline, experiment)):
                 save_measurement(store, experiment.name, measurement)
+            elif one_sided:
+                # It stays provisional, so that the rebuild which its message asks for can still give it a lift.
+                withheld = measurement.model_copy(update={"withheld_in": store.identity.generation})
+                save_measurement(store, experiment.name, withheld)
+            else:
+                _finish(store, archive, experiment, measurement)
 
 
 def _finish(store: Store, archive: "Archive", stored: StoredCampaign, measurement: Measurement) -> None:

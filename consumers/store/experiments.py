@@ -168,6 +168,8 @@ class Measurement(Part):
     next_closing: int = NEVER
     """When the watermark will bring in more members."""
     results: Results | None
+    withheld_in: int = 0
+    """The generation in which a campaign would have become final, had its lift not been withheld."""
 
 
 class DispatcherStatus(Struct):
