@@ -161,7 +161,8 @@ class Studio(ExitStack):
         assert {len(each) for each in ids.values()} == {1}
         delivered = {player for player, status in treated.items() if status == "delivered"}
         assert {message["data"]["player_id"] for _, message in arrived} == delivered
-        assert len(arrived) > len(delivered)  # The faults have made repeats.
+        # Only a webhook can be held in flight, so only there are the faults sure to have made repeats.
+        assert len(arrived) > len(delivered) or trigger == "topic"
         reported = {player: status for status, player in self.unlucky.items()} if trigger == "hook" else {}
         assert {player: treated[player] for player in treated.keys() - delivered} == reported
         counts = self.running("api").read(f"/v1/triggers/{trigger}")["messages"]
