@@ -271,7 +271,8 @@ def _next_identity(system: System, previous: Identity | None, game: Game, shards
 
 def _reusable_models(archive: Archive, previous: Identity | None, identity: Identity) -> Learned | None:
     """Return the trainer's recorded state, if it was learned from the same imports under the same definition."""
-    if previous is None or previous.play_list != identity.play_list:
+    # A store that is being upgraded has no list yet. The upgrade records its models only if the list changes nothing.
+    if previous is None or previous.play_list not in ("", identity.play_list):
         return None
     if (previous.fingerprint, previous.imports) == (identity.fingerprint, identity.imports):
         return recorded_learned(archive, previous.generation)

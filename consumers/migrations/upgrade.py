@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from consumers.archive import Archive, Progress, Tombstone
 from consumers.archive.engine import Connection
 from consumers.history.links import Claim, record_accepted
+from consumers.history.parts import names_not_play
 from consumers.jobs.archiver import Archiver
 from consumers.jobs.erasure.tasks import Request, add_tasks
 from consumers.jobs.erasure.tombstones import Tombstones
@@ -318,9 +319,16 @@ class _Upgrade:
             with closing(Archiver(archive, system.log, old.game, old.identity.shards, old.server)) as archiver:
                 archiver.drain()
             # A baseline has its own copy of the models.
-            if not self._plan.trimmed and not recorded_identity(archive) and (learned := old.learned()):
+            is_first_try = not self._plan.trimmed and not recorded_identity(archive)
+            if is_first_try and (learned := old.learned()) and not self._took_other_events_for_play():
                 record_learned(archive, old.identity.generation, learned)
             build_generation(system, old.game, old.identity.shards, relearn=False)
+
+    def _took_other_events_for_play(self) -> bool:
+        """Say whether the old models learned returns from events that the built-in list now says are not play."""
+        game = self._old.game
+        with self._archive.read() as reading:
+            return not set(names_not_play(reading.db, game, "events")) <= set(game.ignore)
 
 
 def _remove_old_state(system: System, archive: Archive) -> None:
