@@ -64,7 +64,8 @@ class CalmRun(ExitStack):
 
     def backfill(self, pipeline):
         with read_history([self.history], pipeline.game, at(ACTS * DAYS)) as history:
-            import_history(pipeline.system, history)
+            # A watermark inside a day would let a trainer that is quick enough learn that day hour by hour.
+            import_history(pipeline.system, history, clock=at((BACKFILL_BEFORE - 1) * DAYS))
         self.rig.wait_for_generation(2)
 
     def run_trigger(self):
