@@ -12,6 +12,8 @@ from tests.support.processes import onemore, onemore_json
 
 OF_THE_MODEL = {"model", "model_version", "risk", "reasons", "risk_ahead", "offsets", "next_activations"}
 """Release 1.0's model has no successor, so a store of format 1 learns these again."""
+OF_THE_OUTAGE = {"risk", "reasons", "risk_ahead", "value_at_risk"}
+"""Release 1.1 counted the store's outage in its players' silences, so the same model now gives them other risks."""
 
 
 @pytest.mark.parametrize("version", sorted(int(path.name.split(".")[0][7:]) for path in HERE.glob("format-*.tar.xz")))
@@ -28,9 +30,21 @@ def test_a_frozen_store_gives_its_answers_carries_on_and_rebuilds(version, serve
         if version == 1 and path == "/v1/model":
             assert answer["lessons"] > 0.8 * frozen["lessons"]
             continue
-        if version == 1 and path.startswith("/v1/risk?"):
+        if version < 3 and path.startswith("/v1/risk?"):
             for each in (answer, frozen):
                 each["players"].sort(key=lambda player: player["player_id"])
+        if version == 2 and path.startswith("/v1/risk?"):
+            pairs = list(zip(answer["players"], frozen["players"], strict=True))
+            # A player with one session has no silence between sessions, and so keeps their risk.
+            moved = [abs(new["risk"] - old["risk"]) for new, old in pairs if old["sessions"] == 1]
+            assert max(moved) < 2e-6
+            assert max(abs(new["risk"] - old["risk"]) for new, old in pairs) < 0.1
+        if version == 2 and path.startswith(("/v1/overview", "/v1/risk", "/v1/players")):
+            but = but | OF_THE_OUTAGE
+        if version == 2 and path == "/v1/cohorts":
+            # The cohorts just after the outage are now marked too.
+            for new, old in zip(answer["cohorts"], frozen["cohorts"], strict=True):
+                assert set(old.pop("gaps")) <= set(new["gaps"])
         if version == 1 and not path.startswith(("/v1/snapshots", "/v1/campaigns")):
             but = but | OF_THE_MODEL | ({"segments"} if path == "/v1/overview" else set())
         assert_holds(answer, frozen, path, but)

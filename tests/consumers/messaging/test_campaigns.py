@@ -72,6 +72,8 @@ def test_a_lift_that_comes_from_the_message_itself_is_withheld(make_pipeline):
     pipeline = populate(make_pipeline(), 200)
     _, treated, holdout = start(pipeline, holdout=0.25)
     pipeline.send(*(event(player, 2, name) for player in treated for name in ("push_sent", "winback_offer")))
+    # Others play each day, or the rebuild would find a gap in the feed.
+    pipeline.send(*(event(f"other{n}", day + n / 40) for day in range(8) for n in range(40)))
     pipeline.send(*(event(player, 3) for player in treated[:30] + holdout[:10])).tick(8).work()
     found = measure(pipeline)
     assert (found.lift, found.verdict, found.treated.returned) == (None, None, 150)
