@@ -13,6 +13,7 @@ from consumers.players.timeline import NEVER
 from consumers.store.players import key_of, read_stored
 from consumers.worker.control import Tick, Traits, encode, tick_entries
 from schemas.events import guest_twin
+from schemas.game import parse_game
 from schemas.times import HOUR
 from tests.consumers.history.random_games import random_game, random_records
 
@@ -42,7 +43,9 @@ def stored(pipeline):
 def test_a_rebuild_gives_every_player_that_the_worker_built(make_pipeline, seed):
     random, shards = Random(seed), 1 + seed % 3
     (game, keys), pipeline = random_game(random), make_pipeline(shards=shards)
-    rebuild(pipeline.system, game.model_copy(update={"name": pipeline.game.name}))
+    # The law holds given the same gaps. These ticks carry none, so the rebuild must find none.
+    trusted = parse_game("feed.trust = [{ from = 2001-01-01 }]").feed
+    rebuild(pipeline.system, game.model_copy(update={"name": pipeline.game.name, "feed": trusted}))
     # The law does not hold for a spelling that is sent as an account, as a guest, and as either.
     records = [
         each
