@@ -184,7 +184,11 @@ def test_queries_have_limits_of_their_own(capped):
     assert refusal(ask(1, limits.QUERY_BYTES + 1))[:2] == (413, "too_large")
     pages = [capped.get("/v1/risk", params={"limit": limits.PLAYERS_PER_PAGE + more}) for more in (0, 1)]
     assert [page.status_code for page in pages] == [200, 422]
-    asked = [capped.post("/v1/snapshots").status_code for _ in range(limits.SNAPSHOT_REQUESTS + 1)]
+
+
+def test_only_a_few_snapshots_may_wait_for_the_trainer(serve, tmp_path):
+    api = serve("--role", "api", "--data", tmp_path)
+    asked = [api.post("/v1/snapshots").status_code for _ in range(limits.SNAPSHOT_REQUESTS + 1)]
     assert asked == [202] * limits.SNAPSHOT_REQUESTS + [429]
 
 
