@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer, OffsetAndMetadata, TopicPartition
@@ -93,7 +94,12 @@ def test_a_write_waits_for_a_slow_broker_as_long_as_the_request_timeout_allows(o
         log.append([Entry(0, b"during")])
     finally:
         resume.join()
-    assert log.offset_ranges() == {0: OffsetRange(0, 2)}
+
+    def offset_ranges():
+        with suppress(Unavailable):  # The broker has missed its heartbeats, and may lead nothing for a moment.
+            return log.offset_ranges()
+
+    assert eventually(offset_ranges, "the partition to have a leader") == {0: OffsetRange(0, 2)}
 
 
 def test_a_small_batch_that_unpacks_past_the_limit_is_stepped_over(open_kafka, open_reader, backend, topic):

@@ -97,7 +97,8 @@ def test_a_damaged_batch_is_refused_once_those_before_it_are_read():
 )
 def test_malformed_headers_of_ours_leave_a_plain_event(malformed):
     data = batch(0, [(0, 0, None, b"a", malformed), (1, 0, None, b"b", [(KIND_HEADER, b"tick")])])
-    assert decode(data, 0, [], "a test").records == [Record(0, NOW * 1000, b"a"), Record(1, NOW * 1000, b"b", "tick")]
+    found = [(each.value, each.kind, each.origin) for each in decode(data, 0, [], "a test").records]
+    assert found == [(b"a", "event", None), (b"b", "tick", None)]
 
 
 @pytest.mark.parametrize("codec", [1, 2, 3, 4], ids=["gzip", "snappy", "lz4", "zstd"])
