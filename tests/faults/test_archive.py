@@ -2,6 +2,8 @@
 
 import shutil
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -24,9 +26,25 @@ def disk(tmp_path):
 
 @contextmanager
 def full(disk):
-    with suppress(OSError):
-        (disk / "ballast").write_bytes(bytes(32 * 2**20))
-    yield
+    """Keep the disk full, though a vacuum may free some of it meanwhile."""
+
+    def fill():
+        with suppress(OSError), (disk / "ballast").open("ab", buffering=0) as ballast:
+            while ballast.write(bytes(2**20)):
+                pass
+
+    def keep_full():
+        while not done.wait(0.005):
+            fill()
+
+    fill()
+    done = threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(keep_full)
+        try:
+            yield
+        finally:
+            done.set()
     (disk / "ballast").unlink()
 
 

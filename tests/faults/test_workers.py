@@ -17,7 +17,8 @@ LANDED, REFUSED = b":1\r\n", b":0\r\n"
 
 
 def reads_players(command):
-    return command[0] == b"MGET" and b":p:" in command[1]
+    """The ranker reads players too, but only the worker reads deduplication keys in the same round trip."""
+    return command[0] == b"HMGET" and b":ids:" in command[1]
 
 
 def size(rig):

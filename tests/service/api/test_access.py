@@ -31,7 +31,7 @@ WRITERS = {
     r"|POST /(v1/risk|v1/(campaigns|triggers)/preview|login|logout)",
     "campaign": r"POST /v1/campaigns",
     "admin": r"DELETE /v1/(players|campaigns|triggers)/x|PATCH /v1/triggers/x"
-    r"|POST /v1/(snapshots|triggers|destinations/x/(test|enable))",
+    r"|POST /v1/(snapshots|triggers|destinations/x/(test|enable)|feed/release)",
 }
 
 
