@@ -207,9 +207,17 @@ def test_a_page_is_live_only_while_it_updates(clocked_visitor):
     expect(page.locator("#offline")).to_be_hidden()
 
 
+def test_the_demos_model_beats_silence_alone(demo):
+    """Long silences flatter both scores, so the lead is plainest where there is still time to act."""
+    record = demo.read("/v1/model")["track_record"]
+    assert record["auc"] > record["silence_alone"]["auc"] + 0.003
+    assert record["log_loss"] < record["silence_alone"]["log_loss"]
+    assert record["short_silence"]["auc"] > record["short_silence_alone"]["auc"] + 0.03
+
+
 def test_the_track_record_has_a_verdict_and_explains_its_terms(visitor):
     visitor.open("/record")
-    # The demo's lead over silence alone is about the 0.01 that parts these two, and varies with the hour.
+    # The page calls a lead of under 0.01 in AUC "about as well", and the demo's varies around that with the hour.
     verdict = visitor.page.locator("#verdict").inner_text()
     assert re.match("Risk has picked out those who churn (better than|about as well as) .*silence alone", verdict)
     assert {"Moment", "AUC", "Lift", "Log-loss"} <= set(visitor.page.locator(".terms dt").all_inner_texts())
