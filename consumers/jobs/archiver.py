@@ -108,8 +108,11 @@ class Archiver:
     def drain(self) -> None:
         """Archive all that the log holds now, finish its erasures, and publish the progress."""
         self._catch_up(_ends(self._log))
-        self._load_tasks()
-        if self._tasks:
+        # Tasks that a killed archiver left are taken up first, and those that were noted beside them in a second round.
+        for _ in range(2):
+            self._load_tasks()
+            if not self._tasks:
+                break
             self._catch_up(self._tasks_need)
             self._finish_tasks()
             self._catch_up(_ends(self._log))
