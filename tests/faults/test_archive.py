@@ -10,18 +10,16 @@ import pytest
 
 from consumers.archive import Archive
 from tests.faults.rig import metrics, says
-from tests.support.needs import eventually, need, program
+from tests.support.disks import small_disk
+from tests.support.needs import eventually
 
 pytestmark = pytest.mark.xdist_group("kafka")
 
 
 @pytest.fixture
 def disk(tmp_path):
-    (disk := tmp_path / "disk").mkdir()
-    mounted = subprocess.run([program("mount"), "-t", "tmpfs", "-o", "size=32m", "tmpfs", disk], capture_output=True)
-    need(mounted.returncode == 0, "needs the right to mount a tmpfs")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
+    with small_disk(tmp_path / "disk", "32m") as disk:
+        yield disk
 
 
 @contextmanager
@@ -99,7 +97,7 @@ def test_events_wait_in_the_log_while_the_archive_is_full_read_only_or_unreachab
         assert_serves_while_events_wait(rig, service)
         assert service.stop() == 0
 
-        # A process that starts now must not begin another archive where this one used to be.
+        # A process that starts now must not begin another archive in the missing one's place.
         service = rig.start()
         says(service, "Give every process the same --archive")
         assert failures(service, "wrong")

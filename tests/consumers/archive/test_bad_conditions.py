@@ -15,7 +15,7 @@ from consumers.runtime import wall_clock
 from schemas.problems import BadInput, Unavailable
 from schemas.times import DAY
 from tests.support.archives import add, add_live, row, stored
-from tests.support.needs import need, program
+from tests.support.disks import small_disk
 from tests.support.s3 import READER, S3Server
 
 
@@ -35,11 +35,8 @@ def failing(reason, words):
 
 @pytest.fixture
 def disk(tmp_path):
-    (disk := tmp_path / "disk").mkdir()
-    mounted = subprocess.run([program("mount"), "-t", "tmpfs", "-o", "size=1m", "tmpfs", disk], capture_output=True)
-    need(mounted.returncode == 0, "needs the right to mount a tmpfs")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
+    with small_disk(tmp_path / "disk", "1m") as disk:
+        yield disk
 
 
 def test_a_full_disk_is_still_read_and_takes_the_commit_once_there_is_room(disk):

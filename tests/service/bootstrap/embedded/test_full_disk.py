@@ -8,7 +8,8 @@ from schemas.problems import Problem
 from service.bootstrap.backup import back_up
 from service.bootstrap.embedded.server import embedded_redis
 from service.bootstrap.settings import Settings
-from tests.support.needs import eventually, need, program
+from tests.support.disks import small_disk
+from tests.support.needs import eventually
 from tests.support.processes import Service, onemore
 
 pytestmark = pytest.mark.slow
@@ -16,11 +17,8 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def disk(tmp_path):
-    (disk := tmp_path / "disk").mkdir()
-    mounted = subprocess.run([program("mount"), "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk], capture_output=True)
-    need(mounted.returncode == 0, "needs the right to mount a tmpfs")
-    yield disk
-    subprocess.run(["umount", "--lazy", disk], check=True)
+    with small_disk(tmp_path / "disk", "16m") as disk:
+        yield disk
 
 
 def fill(disk):
