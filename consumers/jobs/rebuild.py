@@ -107,7 +107,7 @@ def build_generation(
     """
     archive, server, log = system.any_archive(), system.namespace.server, system.log
     live, previous = read_identity(server, game.name), latest_identity(system, archive)
-    earlier = _earlier_totals(system) if live else None
+    earlier = _earlier_totals(system, live) if live else None
     logger.info("Rebuilding from the archive.", extra={"event": "rebuild"})
     # An interrupted rebuild, or a partial loss of Redis, may have left keys under the number that this one will take.
     drop_generations(server, game.name, keep=live.generation if live else None)
@@ -229,11 +229,9 @@ def latest_identity(system: System, archive: Archive) -> Identity | None:
     return max(filter(None, known), key=lambda each: (each.generation, each.defined_at), default=None)
 
 
-def _earlier_totals(system: System) -> Totals | None:
-    identity = read_identity(system.namespace.server, system.wiring.game)
+def _earlier_totals(system: System, live: Identity) -> Totals | None:
     with suppress(StoreLost):
-        if identity:
-            return read_totals(Store(system.namespace.server, identity, identity.game))
+        return read_totals(Store(system.namespace.server, live, live.game))
     return None
 
 
