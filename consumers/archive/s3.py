@@ -96,7 +96,7 @@ class Bucket:
                 yield bytes(chunk)
 
     def make_folder(self, path: str) -> None:
-        """S3 has no folders."""
+        """Do nothing, because S3 has no folders and a key needs no parent."""
 
     def drafts(self, folder: str) -> Path:
         return scratch_path().parent

@@ -151,7 +151,7 @@ class Folder:
         """A lock lasts as long as its process, however long that stalls."""
 
     def _require_root(self) -> None:
-        """Fail if the disk was unmounted, instead of starting a new tree where it used to be."""
+        """Fail if the disk was unmounted, instead of starting a new tree at its mount point."""
         self._root.stat()
 
 

@@ -97,7 +97,7 @@ class Row(NamedTuple):
     kind: str
     name: str
     body: str | None
-    """JSON."""
+    """The record that this row holds, as JSON text."""
     made: int | None = None
     """When the player entered or the message was queued, on the wall clock."""
     seen: int | None = None

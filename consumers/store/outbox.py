@@ -68,7 +68,7 @@ class QueuedMessage(Struct, array_like=True, frozen=True):
     """Any later play is a return."""
     attempts: int = 0
     guest: bool = False
-    """See `Entrant.guest`."""
+    """Whether the player was a guest when they entered, as `Entrant.guest` records."""
 
 
 class Ended(Struct, array_like=True, frozen=True):

@@ -56,7 +56,7 @@ _ROWS_WITH_AMOUNTS = f"""
 
 class Takings(NamedTuple):
     table: dict[str, Any] | None
-    """`[value]`."""
+    """The table to propose as `[value]` in game.toml, or None if there is none to propose."""
     notes: list[str]
 
 

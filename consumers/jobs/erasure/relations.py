@@ -17,7 +17,7 @@ from consumers.worker.control import Erasure
 
 
 class Target(NamedTuple):
-    """One id to be erased."""
+    """One of a player's ids, whose events are to be erased up to and including `time`."""
 
     plain: bytes
     """The digest of its plain spelling."""

@@ -42,7 +42,7 @@ class GroupCohort(NamedTuple):
 
 
 Group = Mapping[int, GroupCohort]
-"""By first day."""
+"""A group's cohorts, keyed by the day on which their players first played."""
 
 
 class Outcomes(NamedTuple):
@@ -61,7 +61,7 @@ class Outcomes(NamedTuple):
 
 _NOBODY = Outcomes(0, 0, 0)
 DailyOutcomes = Mapping[int, Outcomes]
-"""By first day."""
+"""The outcomes of each cohort, keyed by the day on which its players first played."""
 
 
 def margin(ones: DailyOutcomes, others: DailyOutcomes, alpha: float) -> float | None:

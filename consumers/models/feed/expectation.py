@@ -55,10 +55,10 @@ class Expectation:
         self.play_dispersion: Floats = self._dispersion(totals, table.sum(1, keepdims=True))[grid.day]
 
         self.daily_returns = self._expected(grid.by_day(series.returning), first_habit=1)
-        """In player-hours."""
+        """The returns that are expected on each day, in player-hours."""
         table = self.shape * self.daily_returns[:, None]
         self.returns: Floats = table.ravel()[grid.slot]
-        """The same by hour."""
+        """The returns that are expected in each hour, in player-hours."""
         quarters = (each.reshape(-1, 4, 6).sum(2) for each in (grid.table(series.returning), table))
         self.dispersion: Floats = self._dispersion(*quarters)[grid.day]
         """By hour: the variance of returns, as a multiple of a Poisson count's."""

@@ -152,7 +152,7 @@ class _Bins(NamedTuple):
     before: Floats
     """(bins, bins): a 1 at the bin i from which each carries on. A bin at a whole week follows the last such bin."""
     falls: Floats
-    """ln(u_j / u_i)."""
+    """For each bin j, ln(u_j / u_i), where i is the bin from which it carries on."""
     bands: Floats
     """(bins, horizons): a 1 at the horizon whose shift and slope each bin takes."""
 

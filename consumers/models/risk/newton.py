@@ -39,7 +39,7 @@ class Design:
         self._bins = [(rows[start:end], slice(start, end)) for start, end in pairwise([0, *ends])]
 
     def times(self, weights: Floats) -> Floats:
-        """Z·weights."""
+        """Return the design matrix Z times the weights, with one value for each bin that a wait has entered."""
         bins, shapes = self._shapes.shape
         slopes = self._shapes @ weights[bins:].reshape(shapes, -1)
         return np.asarray((weights[:bins, None] + slopes @ self._terms.T)[self._entered])
