@@ -1,4 +1,4 @@
-# Onemore on Kafka and Redis, on one machine, with a simulated game. See docs/kafka.md.
+# Onemore on Kafka and Redis, on one machine, with a simulated game. See docs/reference/kafka.md.
 name: onemore
 
 x-onemore: &onemore

@@ -1,4 +1,4 @@
-"""Every limit on input and on stored state. docs/limits.md lists them for users."""
+"""Every limit on input and on stored state. docs/reference/limits.md lists them for users."""
 
 CONNECTIONS = 10_000
 HEADER_SECONDS = 10

@@ -20,7 +20,7 @@ from tests.support.needs import ROOT, eventually, program
 from tests.support.pipeline import at
 from tests.support.processes import ONEMORE, Service
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 ADDRESS = "http://127.0.0.1:8000"
 
 

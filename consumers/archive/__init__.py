@@ -1,7 +1,8 @@
 """The archive is the record of history: Delta Lake tables in a folder or under an S3 prefix, queried with DuckDB.
 
 `archive` is the way in. `table` commits files to one Delta table, `events` and `appending` give the `events` table its
-rules, and `maintenance` keeps all tables small and free of erased players. docs/archive.md describes what is stored.
+rules, and `maintenance` keeps all tables small and free of erased players. docs/reference/archive.md describes what is
+stored.
 """
 
 from importlib import import_module

@@ -1,6 +1,6 @@
 """A simulated football game that sends session summaries with play-by-play. football.toml is its definition.
 
-`CAUSES` and `BEST_WIN_RATIOS` are the planted truth, and docs/impact.md describes it.
+`CAUSES` and `BEST_WIN_RATIOS` are the planted truth, and docs/reference/impact.md describes it.
 """
 
 import heapq

@@ -34,7 +34,7 @@ def grant_in_kafka(broker, game):
         (ResourceType.GROUP, f"onemore.{game}.workers"),
         (ResourceType.TOPIC, f"{game}.crm"),
     ]
-    rows = re.findall(r"^\| `(api|worker|trainer)`[^|]*\|(.*)\|$", (ROOT / "docs/kafka.md").read_text(), re.M)
+    rows = re.findall(r"^\| `(api|worker|trainer)`[^|]*\|(.*)\|$", (ROOT / "docs/reference/kafka.md").read_text(), re.M)
     assert tuple(role for role, _ in rows) == LIMITED_USERS
     operations = {name.title().replace("_", ""): each for name, each in AclOperation.__members__.items()}
     literal, allow = ResourcePatternType.LITERAL, AclPermissionType.ALLOW

@@ -1,4 +1,4 @@
-"""The `ONEMORE_KAFKA_…` environment variables. docs/kafka.md lists them for users."""
+"""The `ONEMORE_KAFKA_…` environment variables. docs/reference/kafka.md lists them for users."""
 
 import ssl
 from typing import Annotated, Any, Literal, Self

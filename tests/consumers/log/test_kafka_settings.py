@@ -44,5 +44,5 @@ def test_servers_must_be_hosts_and_ports(kafka_settings, servers):
 
 
 def test_every_setting_is_documented():
-    page = (ROOT / "docs" / "kafka.md").read_text()
+    page = (ROOT / "docs" / "reference" / "kafka.md").read_text()
     assert [name for name in KafkaSettings.model_fields if f"`ONEMORE_KAFKA_{name.upper()}`" not in page] == []

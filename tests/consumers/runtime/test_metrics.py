@@ -31,7 +31,7 @@ def test_each_moment_counts_for_the_innermost_stage_even_if_it_fails(monkeypatch
 
 
 def test_each_stage_that_the_manual_names_is_timed(make_pipeline):
-    manual = (ROOT / "docs/operations.md").read_text()
+    manual = (ROOT / "docs/reference/operations.md").read_text()
     named = re.findall(r"(worker|archiver|trainer)'s are (`[^.]*)", manual)
     stages = [(role, stage) for role, text in named for stage in re.findall(r"`(\w+)`", text)]
     assert len(named) == 3

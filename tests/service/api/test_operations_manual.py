@@ -1,4 +1,4 @@
-"""docs/operations.md names every command, option and metric that there is, and no other."""
+"""docs/reference/operations.md names every command, option and metric that there is, and no other."""
 
 import re
 
@@ -9,7 +9,7 @@ from typer.main import get_command
 from service.cli import app
 from tests.support.needs import ROOT
 
-MANUAL = (ROOT / "docs/operations.md").read_text()
+MANUAL = (ROOT / "docs/reference/operations.md").read_text()
 COMMON = {"--game", "--data", "--archive", "--redis", "--kafka", "--log-level", "--log-format"}
 
 

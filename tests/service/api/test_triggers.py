@@ -24,7 +24,7 @@ KEYS = {"ONEMORE_INGEST_KEY": "ingest", "ONEMORE_READ_KEY": "read", "ONEMORE_ADM
 @pytest.fixture(scope="module")
 def receiver(tmp_path_factory):
     """Its address, and the file that it prints to."""
-    [program] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/triggers.md").read_text(), re.S)
+    [program] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/triggers.md").read_text(), re.S)
     assert len(list(filter(None, program.splitlines()))) <= 20
     folder, port = tmp_path_factory.mktemp("receiver"), free_port()
     command = [sys.executable, "-c", program.replace("9000", str(port))]
