@@ -18,6 +18,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic.json_schema import SkipJsonSchema
 
 from schemas import limits
 from schemas.columns import Columns
@@ -149,6 +150,8 @@ class ValueRule(Rule):
     window: Span = Field(default="28d")  # type: ignore[assignment]
     currency: Currency | None = None
     """The currency that totals are in."""
+    currency_is_assumed: SkipJsonSchema[bool] = False
+    """Set by Onemore when the definition names no currency, the amounts have several, and it took the commonest."""
     currency_property: Text | None = None
     rates: dict[Currency, Factor] = Field(default_factory=dict)
     """What one unit of each other currency is worth in `currency`."""
@@ -262,6 +265,17 @@ class Game(Table):
         """Say whether events of this name are play. One that was sent with `"play": false` never is."""
         return name not in self.ignore and (not is_listed(name) or name in self.play)
 
+    def assuming_currency(self, currency: str | None) -> "Game":
+        """Return this definition with its totals in that currency, unless it names one itself or has no `[value]`."""
+        if currency is None or self.value is None or self.value.currency:
+            return self
+        value = self.value.model_copy(update={"currency": currency, "currency_is_assumed": True})
+        return self.model_copy(update={"value": value})
+
+    @property
+    def assumed_currency(self) -> str | None:
+        return self.value.currency if self.value and self.value.currency_is_assumed else None
+
     def all_features(self) -> dict[str, Feature]:
         """The declared features, then `usage_<mode>` and `win_<mode>`. Feature vectors are in this order."""
         return self.features | self._mode_features()
@@ -287,7 +301,7 @@ class Game(Table):
         if self.timezone != "UTC":
             parts.append({"timezone": self.timezone})
         if self.value:
-            parts.append({"value": shape(self.value)})
+            parts.append({"value": shape(self.value.model_copy(update={"currency_is_assumed": False}))})
         if self.play:
             parts.append({"play": sorted(self.play)})
         if self.exclude:

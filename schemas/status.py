@@ -44,7 +44,9 @@ class Uncounted(Part):
     """By name: the events that are not play."""
     money: list[LeftOutMoney] = Field(default_factory=list)
     mixed_currencies: list[str] = Field(default_factory=list)
-    """The currencies of the amounts, if there are several and `[value]` names none."""
+    """The currencies of the amounts, commonest first, until the rebuild that stops them being added together."""
+    assumed_currency: str | None = None
+    """The currency that totals are in, if the amounts have several and `[value]` names none of them."""
 
 
 class Status(Part):

@@ -2,6 +2,7 @@
 
 from consumers.history.views import History, payments_sql
 from consumers.players.valuation import MILLION
+from schemas.game import Game
 from schemas.status import LeftOutMoney, Uncounted
 
 _NAMES_SHOWN = 50
@@ -36,9 +37,23 @@ def find_uncounted(history: History) -> Uncounted:
         if earlier := left_out.get((cause, currency)):
             amounts, total = amounts + earlier.amounts, (total or 0) + (earlier.total or 0)
         left_out[cause, currency] = LeftOutMoney(cause=cause, amounts=amounts, total=total, currency=currency)
-    currencies = sorted(stated for cause, stated, _, _ in totals if cause is None and stated)
+    currencies = [stated for cause, stated, _, _ in totals if cause is None and stated]
+    currencies.sort(key=lambda each: len(each) != 3)  # Real money comes before a game's own coins, such as GEMS.
     return Uncounted(
         not_play=dict(not_play),
         money=list(left_out.values()),
         mixed_currencies=currencies if value.currency is None and len(currencies) > 1 else [],
+        assumed_currency=history.game.assumed_currency,
     )
+
+
+def in_one_currency(history: History) -> Game:
+    """Return the definition under which this history's amounts can be added up.
+
+    That is the history's own, unless it names no currency and the amounts have several. Totals are then in the
+    commonest, and the amounts in the others are left out and reported.
+    """
+    game = history.game
+    if game.value is None or game.value.currency:
+        return game
+    return game.assuming_currency(next(iter(find_uncounted(history).mixed_currencies), None))

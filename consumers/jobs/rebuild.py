@@ -16,6 +16,7 @@ from consumers.history import History, open_history, update_parts
 from consumers.history.links import settle_claims
 from consumers.history.players import build_players, missing_values, recent_event_ids
 from consumers.history.sessions import Chunk, SessionColumns
+from consumers.history.uncounted import in_one_currency
 from consumers.jobs.archiver import Archiver, accept_loss
 from consumers.jobs.learning import OnProgress, learn_history
 from consumers.jobs.ranker import Ranker
@@ -164,6 +165,8 @@ def _load(
     archive = system.any_archive()
     update_parts(archive, game)
     with _settled_history(archive, game) as history:
+        if (in_one := in_one_currency(history)) != game:
+            return _load(system, in_one, shards, previous, earlier, clock, relearn=True, progress=progress)
         identity = _next_identity(system, previous, game, shards, history.progress)
         recorded = None if relearn else _reusable_models(archive, previous, identity)
         if previous and recorded:

@@ -18,7 +18,7 @@ from consumers.runtime.wall_clock import now
 from consumers.store.lease import is_rebuilding
 from consumers.store.models import has_models
 from consumers.store.namespace import Identity, Store, StoreLost, name_of, switch
-from consumers.store.totals import read_totals
+from consumers.store.totals import read_totals, read_uncounted
 from schemas.times import DAY, HOUR
 
 logger = logging.getLogger("onemore")
@@ -112,6 +112,8 @@ def why_rebuild(system: System) -> str | None:
         return "Redis has lost the state of a shard."
     if not has_models(store):
         return "Redis has lost the models."
+    if read_uncounted(store).mixed_currencies:
+        return "Amounts have come in several currencies, and the state must count only one of them."
     # If the archive lacks those records too, a rebuild cannot help, and the archiver says so.
     if any(totals.position(each) < start <= archived.positions.get(each, 0) for each, (start, _) in ranges.items()):
         return "The log no longer holds records that the state in Redis lacks."

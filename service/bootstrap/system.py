@@ -44,6 +44,7 @@ def open_system(settings: Settings, *, create: bool = True, adopt: bool = True) 
     with open_parts(settings, create=create) as (system, game):
         if (identity := _identity(system)) is None:
             identity = _create(system, game or Game(), settings.shards)
+        game = game and game.assuming_currency(identity.game.assumed_currency)
         _check_fit(identity, game, system.log, settings.shards)
         if not _is_whole(system):
             from consumers.jobs.upkeep import restore

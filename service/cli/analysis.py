@@ -18,7 +18,7 @@ from consumers.history import History, open_history
 from consumers.history.links import settle_claims
 from consumers.history.players import build_players
 from consumers.history.sessions import Chunk, SessionColumns
-from consumers.history.uncounted import find_uncounted
+from consumers.history.uncounted import in_one_currency
 from consumers.jobs.learning import OnProgress, learn_history
 from consumers.jobs.snapshot_schedule import new_request
 from consumers.jobs.snapshots import SnapshotDraft
@@ -34,12 +34,11 @@ from schemas.analytics import ValueAtRisk
 from schemas.answers import Risk
 from schemas.game import Game
 from schemas.imports import ImportReport
-from schemas.problems import BadInput, Problem
+from schemas.problems import Problem
 from schemas.snapshot import Scope, Snapshot
 from service.importer.history import History as FileHistory
 from service.importer.importing import archive_history, note_outcome
 from service.queries.scoring import Scorer
-from service.rendering.uncounted import mixed_currencies
 from service.reports.results import write_csv, write_rejected, write_snapshot
 from service.reports.tables import risk_rows
 
@@ -57,10 +56,11 @@ def analyze(files: FileHistory, game: Game, out: Path, as_of: int | None, progre
         imported = archive_history(archive, game, files)
         write_rejected(out / "rejected.csv", files.rejections())
         settle_claims(archive)
+        if game.value and not game.value.currency:
+            with open_history(archive, game) as history:
+                game = in_one_currency(history)
         # History is read only once, so its parts are computed on the fly and never stored.
         with open_history(archive, game) as history:
-            if game.value and not game.value.currency and (uncounted := find_uncounted(history)).mixed_currencies:
-                raise BadInput(mixed_currencies(uncounted))
             learned, players, draft = _learn(history, as_of or 0, studies, progress)
             draft.study_models(learned)
             risks = _score(players, learned, history.rules)

@@ -16,7 +16,6 @@ from consumers.runtime.wall_clock import now
 from schemas.events import guest_twin
 from schemas.game import Game
 from schemas.imports import ImportReport, RejectedRow
-from schemas.money import currency_of
 from schemas.problems import BadInput, Problem
 from schemas.status import Uncounted
 from schemas.times import DAY, HOUR, MINUTE, format_time
@@ -130,7 +129,6 @@ def import_history(
     from consumers.jobs.rebuild import rebuild
     from consumers.store.totals import read_uncounted
 
-    _refuse_mixed_currencies(history)
     reports: list[ImportReport] = []
 
     def commit(archive: Archive, game: Game) -> None:
@@ -253,27 +251,6 @@ def _note_erased_claims(archive: Archive, db: Connection) -> None:
     from consumers.jobs.erasure.tombstones import note_erased_claims
 
     note_erased_claims(archive, db, "arriving")
-
-
-def _refuse_mixed_currencies(history: History) -> None:
-    """Refuse files with purchases in several currencies, unless the definition says which one totals are in."""
-    value = history.game.value
-    if value is None or value.currency or (key := value.currency_key()) is None:
-        return
-    from consumers.history.rules import RuleCompiler
-
-    compiler = RuleCompiler()
-    is_paid = f"{compiler.matches(value)} AND {compiler.number(value.property)} <> 0"
-    stated = compiler.label(key)
-    has_currency = f"name IS NOT NULL AND contains(properties, {compiler.bind(key)})"
-    rows = compiler.rows(f"(SELECT name, properties FROM file_rows WHERE {has_currency})")
-    found = compiler.execute(history.db, f"SELECT DISTINCT {stated} FROM ({rows}) WHERE {is_paid}").fetchall()
-    if len(currencies := sorted({code for (text,) in found for code in currency_of(text)[:1]})) > 1:
-        raise BadInput(
-            f"Nothing was imported. The purchases are in several currencies ({', '.join(currencies[:10])}), which "
-            "cannot be added up. Under [value], set currency to the one that totals are in, and give rates for the "
-            "others. If the store exists already, run `onemore rebuild` with that definition first."
-        )
 
 
 def _find_disguised_copies(history: History) -> None:

@@ -25,19 +25,26 @@ def play_sentences(uncounted: Uncounted) -> list[str]:
 
 
 def money_sentences(uncounted: Uncounted) -> list[str]:
-    mixed = [mixed_currencies(uncounted)] if uncounted.mixed_currencies else []
-    return mixed + [_left_out(each) for each in uncounted.money]
+    return _currency_sentences(uncounted) + [_left_out(each) for each in uncounted.money]
 
 
 def sentences(uncounted: Uncounted) -> list[str]:
     return money_sentences(uncounted) + play_sentences(uncounted)
 
 
-def mixed_currencies(uncounted: Uncounted) -> str:
-    return (
-        f"The amounts are in several currencies ({', '.join(uncounted.mixed_currencies)}), and [value] does not say "
-        "which one totals are in, so no total is right. Under [value], set currency, and give rates for the others."
-    )
+def _currency_sentences(uncounted: Uncounted) -> list[str]:
+    remedy = "Under [value], set currency, and give rates for the others."
+    if uncounted.mixed_currencies:
+        return [
+            f"Amounts have just come in several currencies ({', '.join(uncounted.mixed_currencies)}). Revenue is not "
+            f"right until the trainer has counted it again in {uncounted.mixed_currencies[0]} alone. {remedy}"
+        ]
+    if uncounted.assumed_currency:
+        return [
+            "The amounts are in several currencies, and the definition names none, so revenue counts only the "
+            f"commonest, {uncounted.assumed_currency}. {remedy}"
+        ]
+    return []
 
 
 def _left_out(money: LeftOutMoney) -> str:

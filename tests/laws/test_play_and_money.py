@@ -5,9 +5,10 @@ from datetime import date
 import pytest
 
 from consumers.jobs.uncounted import publish_uncounted
+from consumers.jobs.upkeep import restore, why_rebuild
 from consumers.store.totals import read_uncounted
 from schemas import limits
-from schemas.problems import BadInput
+from schemas.game import parse_game
 from schemas.times import DAY, format_time
 from schemas.vendors import amplitude, segment
 from service.bootstrap import system as bootstrap
@@ -115,15 +116,31 @@ def test_a_stored_player_keeps_only_their_latest_transactions(make_pipeline, mon
     assert pipeline.rebuild().player("p").value == live
 
 
-def test_currencies_that_a_definition_does_not_tell_apart_are_refused_or_reported(make_pipeline, tmp_path):
+IN_TWO_CURRENCIES = [("a", 2, "EUR"), ("a", "3,50 €", None), ("a", "¥300", None), ("b", 500, "JPY"), ("b", 1, "eur")]
+
+
+@pytest.mark.parametrize("way", ["live", "file"])
+def test_without_a_currency_in_the_definition_only_the_commonest_counts(way, make_pipeline, tmp_path):
     pipeline = make_pipeline('value = { property = "revenue" }')
-    rows = [{"user": "p", "time": at(0), "revenue": 2, "currency": code} for code in ("USD", "JPY")]
-    with pytest.raises(BadInput, match=r"several currencies \(JPY, USD\)"):
+    written = pipeline.game
+    if way == "file":
+        rows = [{"user": p, "time": at(0), "revenue": paid, "currency": c} for p, paid, c in IN_TWO_CURRENCIES]
         import_files(pipeline, save(tmp_path, as_csv(*rows)))
-    pipeline.send(event("p", 0, revenue=1, currency="EUR"), event("p", 1, revenue="¥300")).work()
-    with pipeline.history() as history:
-        publish_uncounted(pipeline.store, history)
-    assert read_uncounted(pipeline.store).mixed_currencies == ["EUR", "JPY"]
+    else:
+        sent = [event(p, n / 10, revenue=paid, currency=c) for n, (p, paid, c) in enumerate(IN_TWO_CURRENCIES)]
+        with pipeline.send(*sent).work().history() as history:
+            publish_uncounted(pipeline.store, history)
+        restore(pipeline.system)
+
+    assert why_rebuild(pipeline.system) is None
+    assert [pipeline.risk(player)["lifetime_value"] for player in "ab"] == [5.5, 1]
+    said = " ".join(sentences(read_uncounted(pipeline.store)))
+    assert "only the commonest, EUR" in said
+    assert "2 amounts (800.00 JPY)" in said
+    # The definition as it was written still opens the store, and so does one that names that currency.
+    assert written.assuming_currency(pipeline.store.game.assumed_currency) == pipeline.store.game
+    named = parse_game('value = { property = "revenue", currency = "EUR" }')
+    assert named.fingerprint() == pipeline.store.identity.fingerprint
 
 
 def test_a_change_to_the_built_in_list_rebuilds_the_store(make_pipeline, monkeypatch):
