@@ -41,22 +41,27 @@ class ListForm(BaseModel):
             **self.model_dump(include=set(Filters.model_fields)),
         )
 
-    def doubts(self, segments: dict[str, dict[str, int]]) -> list[str]:
-        """Why these filters may match fewer players than was meant. `segments` has the commonest values."""
+    def contradictions(self) -> list[str]:
+        """Explain each pair of filters that no player can pass."""
         ranges = {"risk": (self.min_percent, self.max_percent), "sessions": (self.min_sessions, self.max_sessions)}
         found = [
             f"The range of {name} runs backwards, from {low} down to {high}, so nobody is in it. Swap the two."
             for name, (low, high) in ranges.items()
             if low is not None and high is not None and low > high
         ]
+        both = sorted({*each_of(self.activated)} & {*each_of(self.not_activated)})
+        return [*found, *(f"Nobody both has and has not activated {name}. Take it out of one filter." for name in both)]
+
+    def doubts(self, segments: dict[str, dict[str, int]]) -> list[str]:
+        """Explain why these filters may match fewer players than was meant. `segments` has the commonest values."""
+        found = self.contradictions()
         for name, _, value in (each.partition(":") for each in each_of(self.segment)):
             if value not in (known := list(segments.get(name, ()))):
                 found.append(
                     f"“{value}” is not among the common values of {name} ({', '.join(known[:12]) or 'it has none'}). "
                     "A value must match exactly, in letter case too."
                 )
-        both = sorted({*each_of(self.activated)} & {*each_of(self.not_activated)})
-        return [*found, *(f"Nobody both has and has not activated {name}. Take it out of one filter." for name in both)]
+        return found
 
 
 class PageQuery(ListForm):

@@ -84,8 +84,8 @@ def page_routes(states: GameStateCache, keys: Keys, destinations: DestinationSet
     def campaigns_page(query: Annotated[CampaignForm, Query()]) -> Response:
         game_state = states.latest
         listing, campaigns = read_listing(game_state, query), list_campaigns(game_state.store)
-        foreseen = preview(game_state, query, listing) if listing else None
-        return page("campaigns", query=query, listing=listing, preview=foreseen, campaigns=campaigns)
+        foreseen = preview(game_state, query, listing)
+        return page("campaigns", query=query, listing=listing, campaigns=campaigns, **foreseen)
 
     @router.get("/campaigns/{campaign_id}", responses=_UNKNOWN)
     def campaign_page(campaign_id: str) -> Response:

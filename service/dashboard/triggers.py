@@ -43,11 +43,14 @@ def add_trigger_pages(
         game_state = states.latest
         ranking = read_ranking(game_state.store)
         ready = destinations.addresses and ranking and ranking.model
+        rules = query.rules() if ready and not query.contradictions() else None
         return page(
             "triggers",
             query=query,
             ranking=ranking,
-            preview=triggers.preview(game_state, query.rules()) if ready else None,
+            ready=ready,
+            preview=rules and triggers.preview(game_state, rules),
+            plan=rules and rules.model_dump(mode="json", exclude_none=True),
             triggers=triggers.all_triggers(game_state),
             destinations=triggers.all_destinations(game_state.store, destinations),
         )

@@ -72,11 +72,25 @@
   document.addEventListener("focusout", ({ target }) => target === shown.plot && hide());
   document.documentElement.addEventListener("mouseleave", hide);
   document.addEventListener("scroll", () => shown.plot && show(shown.plot, shown.at), true);
-  document.addEventListener("patched", () => shown.plot && show(shown.plot, shown.at));
+  document.addEventListener("drawn", () => shown.plot && show(shown.plot, shown.at));
+
+  // A table that is wider than its card says so, and the arrow keys scroll it.
+  const markWideTables = () => {
+    for (const frame of document.querySelectorAll(".scroll")) {
+      const wide = frame.scrollWidth > frame.clientWidth + 1;
+      frame.classList.toggle("overflowing", wide);
+      if (wide) frame.tabIndex = 0;
+      else frame.removeAttribute("tabindex");
+    }
+  };
+  markWideTables();
+  addEventListener("resize", markWideTables);
+  document.addEventListener("drawn", markWideTables);
+  document.addEventListener("toggle", markWideTables, true);
 
   // On paper, nothing can be opened.
   addEventListener("beforeprint", () => {
-    const closed = [...document.querySelectorAll("details:not([open])")];
+    const closed = [...document.querySelectorAll("details:not([open], .picker)")];
     closed.forEach((each) => (each.open = true));
     addEventListener("afterprint", () => closed.forEach((each) => (each.open = false)), { once: true });
   });

@@ -1,121 +1,193 @@
-// The service renders every page. This fetches them and patches them in, so that a page updates by itself without
-// losing what is typed, open or scrolled. forms.js has the forms that change something.
+// The service draws every page whole, from its address. Links and filters are ordinary page loads, so a page's fields,
+// figures and downloads always describe the same thing. This script never writes to a field. It marks changes that are
+// not applied yet, keeps the reader's place across a load, and redraws an untouched page every ten seconds.
+// forms.js has the forms that change something.
 "use strict";
 
 const REFRESH_MILLISECONDS = 10_000;
+const ARROW_KEY_PAUSE_MILLISECONDS = 600;
+const SETTINGS = "[data-settings], [data-instant]";
+
 const one = (selector, root = document) => root.querySelector(selector);
 const all = (selector, root = document) => [...root.querySelectorAll(selector)];
+const isLoading = () => document.body.ariaBusy === "true";
 
-// The fields that say what a page shows, and their values as a query.
-const settingFields = () => [...(one("[data-instant]")?.elements ?? all("[data-audience] [name]"))];
-function settings() {
-  const given = settingFields().filter(({ name, value, type, checked }) => name && value && (type !== "radio" || checked));
-  return `${new URLSearchParams(given.map(({ name, value }) => [name, value]))}`;
+// Changes that are not applied yet
+
+// Whether a field differs from how the service drew it.
+function isEdited(field) {
+  if (field.matches("select")) return field.selectedIndex !== Math.max([...field.options].findLastIndex((each) => each.defaultSelected), 0);
+  if (field.matches("[type=checkbox], [type=radio]")) return field.checked !== field.defaultChecked;
+  return field.matches("input, textarea") && field.value !== field.defaultValue;
 }
 
-let latestRequest = 0;
-let shownAddress = location.pathname + location.search;
-let applied = settings(); // those that the figures on the page are for
-let unanswered = false; // whether the service has failed to apply other ones
-const isApplied = () => settings() === applied;
-const markUnapplied = () => document.body.classList.toggle("unapplied", !isApplied());
+const unappliedForm = () => all(SETTINGS).find((form) => [...form.elements].some((field) => field.name && isEdited(field)));
 
-// Makes `old` like `fresh`, touching only what differs. In a form, `.id` would be the field of that name.
-function patch(old, fresh) {
-  if (old.nodeName !== fresh.nodeName || old.getAttribute?.("id") !== fresh.getAttribute?.("id")) return old.replaceWith(fresh);
-  if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
-    return;
-  }
-  if (old.matches("[data-kept]") || old.isEqualNode(fresh)) return;
-  const choice = old.matches("select") ? old.value : null;
-  for (const name of old.getAttributeNames()) {
-    if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
-  }
-  for (const { name, value } of fresh.attributes) {
-    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  }
-  const [olds, freshes] = [[...old.childNodes], [...fresh.childNodes]];
-  // An element with an id lives on when others come or go before it.
-  const named = new Map(olds.filter((child) => child.getAttribute?.("id")).map((child) => [child.getAttribute("id"), child]));
-  const unnamed = olds.filter((child) => !child.getAttribute?.("id"));
-  const pairs = freshes.map((child) => [child.getAttribute?.("id") ? named.get(child.getAttribute("id")) : unnamed.shift(), child]);
-  olds.filter((child) => !pairs.some(([kept]) => kept === child)).forEach((child) => child.remove());
-  pairs.forEach(([kept, child], at) => {
-    if (kept && kept.nodeName !== child.nodeName) kept.remove();
-    const placed = kept?.parentNode ? kept : child;
-    if (old.childNodes[at] !== placed) old.insertBefore(placed, old.childNodes[at] ?? null);
-    if (placed === kept) patch(kept, child);
-  });
-  if (choice !== null && [...old.options].some((option) => option.value === choice)) old.value = choice;
+function markUnapplied() {
+  const unapplied = Boolean(unappliedForm());
+  document.body.classList.toggle("unapplied", unapplied);
+  all("[data-needs-preview]").forEach((each) => (each.disabled = unapplied));
+  all(".picker").forEach(summarise);
 }
 
-// `how` is "visit" for another page, "return" for one from the history, "adjust" for this page with other settings,
-// or "refresh".
-async function show(address, how) {
-  const [request, asked] = [++latestRequest, settings()];
-  if (how !== "refresh") document.body.ariaBusy = "true";
-  const reply = await fetch(address, { headers: { Accept: "text/html" }, signal: AbortSignal.timeout(20_000) }).catch(() => null);
-  const text = await reply?.text().catch(() => null);
-  if (request !== latestRequest) return;
-  document.body.ariaBusy = "false";
-  if (reply?.status === 401) {
-    enter(address, how);
-    return location.reload();
+function load(address) {
+  document.body.ariaBusy = "true";
+  location.assign(address);
+}
+
+// Loads the page that a form describes. `follow` is the text of a link to follow on that page.
+function apply(form, { button = null, follow = null } = {}) {
+  if (!form.reportValidity()) return;
+  const query = `${new URLSearchParams([...new FormData(form, button)].filter(([, value]) => value))}`;
+  const address = new URL(form.getAttribute("action"), location);
+  address.search = query;
+  sessionStorage.leaving = JSON.stringify({ to: address.pathname + address.search, place: readPlace(), follow });
+  if (address.pathname + address.search === location.pathname + location.search) address.hash = ""; // or nothing would load
+  load(address);
+}
+
+document.addEventListener("submit", (event) => {
+  if (!event.target.matches(SETTINGS)) return;
+  event.preventDefault();
+  apply(event.target, { button: event.submitter });
+});
+
+let [arrowKeyIsDown, pendingApply] = [false, null];
+document.addEventListener("keydown", ({ key }) => (arrowKeyIsDown = key.startsWith("Arrow")));
+document.addEventListener("keyup", () => (arrowKeyIsDown = false));
+
+document.addEventListener("input", ({ target }) => {
+  if (target.matches("[data-narrows]")) return narrow(target);
+  if (isLoading() && target.form?.matches(SETTINGS)) {
+    stop(); // The page that is on its way would arrive without this change.
+    document.body.ariaBusy = "false";
   }
+  markUnapplied();
+});
 
-  const [inPlace, isPage] = [how === "adjust" || how === "refresh", text && reply.headers.get("Content-Type")?.startsWith("text/html")];
-  const page = isPage && new DOMParser().parseFromString(text, "text/html");
-  const usable = Boolean(page && one(".side", page) && (!inPlace || reply.status < 500));
-  one("#offline").hidden = usable;
-  if (how !== "refresh") unanswered = !usable && !isApplied();
-  if (!usable) return notLive("Offline");
+// A toolbar has no Apply button. Someone who steps through its menu with the arrow keys gets time for the next step.
+document.addEventListener("change", ({ target }) => {
+  if (!target.form?.matches("[data-instant]") || !target.matches("select, [type=radio], [type=checkbox]")) return;
+  clearTimeout(pendingApply);
+  if (arrowKeyIsDown) pendingApply = setTimeout(apply, ARROW_KEY_PAUSE_MILLISECONDS, target.form);
+  else apply(target.form);
+});
 
-  enter(address, how);
-  shownAddress = location.pathname + location.search;
-  document.title = page.title;
-  patch(one(".side"), one(".side", page));
-  if (inPlace) {
-    const [expected, focused] = [how === "adjust" ? asked : applied, settingFields().indexOf(document.activeElement)];
-    const typedOn = settings() !== expected;
-    patch(one("main"), one("main", page));
-    applied = typedOn ? expected : settings();
-    if (document.activeElement === document.body) settingFields()[focused]?.focus();
-  } else {
-    one("main").replaceWith(one("main", page));
-    applied = settings();
-    findPlace(how === "return" ? history.state : null);
+// A link that acts on the figures must not act on old ones. The changes are applied first, and the link is followed as
+// the new page has it. A link to another page of the old list means nothing in the new one, which opens at its top.
+function holdBackLink(event) {
+  const [link, form] = [event.target.closest("main a:is([download], [data-current], [data-paging])"), unappliedForm()];
+  if (!link || !form || event.button > 1) return;
+  event.preventDefault();
+  apply(form, { follow: link.matches("[data-paging]") ? null : link.textContent });
+}
+document.addEventListener("click", holdBackLink);
+document.addEventListener("auxclick", holdBackLink);
+
+// Lists of checkboxes
+
+function summarise(picker) {
+  const ticked = all(":checked", picker).map((box) => box.labels[0].textContent);
+  const words = [...ticked, one(".other input", picker)?.value].filter(Boolean).join(", ") || picker.dataset.nothing;
+  const summary = one("summary", picker);
+  if (summary.textContent !== words) summary.textContent = words;
+}
+
+function narrow(search) {
+  const wanted = search.value.trim().toLowerCase();
+  for (const box of all("[type=checkbox]", search.parentElement)) {
+    box.labels[0].hidden = !box.labels[0].textContent.toLowerCase().includes(wanted);
   }
-  arrive(reply.ok);
 }
 
-function enter(address, how) {
-  if (how === "adjust") history.replaceState(null, "", address);
-  if (how !== "visit" || new URL(address, location).href === location.href) return;
-  history.replaceState({ top: scrollY, link: document.activeElement.getAttribute("href") }, "");
-  history.pushState(null, "", address);
+function closePickersAwayFrom({ target }) {
+  if (target.matches("main")) return; // The browser moves the focus there while a label is pressed.
+  all(".picker[open]").forEach((picker) => (picker.open = picker.contains(target)));
+}
+document.addEventListener("focusin", closePickersAwayFrom);
+document.addEventListener("click", ({ target }) => all(".picker[open]").forEach((picker) => (picker.open = picker.contains(target))));
+
+document.addEventListener("keydown", ({ key, target }) => {
+  const picker = target.closest(".picker[open]");
+  if (key !== "Escape" || !picker) return;
+  picker.open = false;
+  one("summary", picker).focus();
+});
+
+// The browser can only point at an invalid field that shows.
+document.addEventListener("invalid", ({ target }) => target.closest("details")?.setAttribute("open", ""), true);
+
+// The reader's place
+
+const FOCUSABLE = "main :is(a, button, input, select, textarea, summary, [tabindex])";
+const labelOf = (element) => element.getAttribute("name") ?? element.ariaLabel ?? element.closest("[id]")?.id + element.textContent;
+const alike = (label) => all(FOCUSABLE).filter((each) => labelOf(each) === label);
+const folds = () => all("main details:not(.picker)");
+
+function readPlace() {
+  const active = document.activeElement.closest(".picker")?.firstElementChild ?? document.activeElement;
+  return {
+    focus: active.matches(FOCUSABLE) ? [labelOf(active), alike(labelOf(active)).indexOf(active)] : null,
+    open: folds().map((each) => each.open),
+    lefts: all(".scroll, .matrix").map((each) => each.scrollLeft),
+    top: scrollY,
+  };
 }
 
-// Where the reader left this page, or else the part that the address names, or the top.
-function findPlace(left) {
-  const part = document.getElementById(location.hash.slice(1));
-  (all("main a").find((link) => link.getAttribute("href") === left?.link) ?? part ?? one("main")).focus({ preventScroll: true });
-  if (part && !left) part.scrollIntoView();
-  else scrollTo(0, left?.top ?? 0);
+function restorePlace({ focus, open, lefts, top }) {
+  if (open.length === folds().length) folds().forEach((each, at) => (each.open ||= open[at]));
+  all(".scroll, .matrix").forEach((each, at) => (each.scrollLeft = lefts[at] ?? 0));
+  if (focus) alike(focus[0])[focus[1]]?.focus({ preventScroll: true });
+  scrollTo(scrollX, top);
 }
 
-// Pages with one picker share its choice, such as that of a snapshot, for as long as the tab is open.
-function arrive(found) {
+// Pages with the same picker share its choice, such as a snapshot, for as long as the tab is open.
+function carryChoices() {
   const name = one(".side [data-carries][aria-current=page]")?.dataset.carries;
-  if (name) sessionStorage[name] = (found && new URLSearchParams(location.search).get(name)) || "";
-  for (const link of all(".side [data-carries]")) {
-    const chosen = sessionStorage[link.dataset.carries];
-    if (chosen) link.setAttribute("href", `${link.pathname}?${new URLSearchParams({ [link.dataset.carries]: chosen })}`);
+  if (name) {
+    const chosen = one("#problem, #mistakes") ? [] : [...new URLSearchParams(location.search)].filter(([each]) => each === name);
+    sessionStorage[`carried-${name}`] = new URLSearchParams(chosen);
   }
+  all(".side [data-carries]").forEach((link) => (link.search = sessionStorage[`carried-${link.dataset.carries}`] ?? ""));
+}
+
+function prepare() {
+  carryChoices();
   // Behind a proxy, only the browser knows the service's address.
   all("[data-origin]").forEach((each) => (each.textContent = location.origin));
   markUnapplied();
-  document.dispatchEvent(new Event("patched"));
+  document.dispatchEvent(new Event("drawn"));
+}
+
+function arrive() {
+  const left = JSON.parse(sessionStorage.leaving ?? "null");
+  sessionStorage.removeItem("leaving");
+  prepare();
+  if (left?.to !== location.pathname + location.search || unappliedForm()) return;
+  if (!location.hash) restorePlace(left.place);
+  if (left.follow) all("main a:is([download], [data-current])").find((link) => link.textContent === left.follow)?.click();
+}
+
+// Going back may bring a page as it was left, with the fields that led away from it.
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
+
+// Redrawing
+
+let pointerIsDown = false;
+document.addEventListener("pointerdown", () => (pointerIsDown = true));
+for (const name of ["pointerup", "pointercancel", "pointerover"]) {
+  document.addEventListener(name, ({ buttons }) => (pointerIsDown &&= buttons > 0));
+}
+
+// Nothing may change under someone who is filling in a form, reading its answer, selecting text or about to click.
+function isInUse() {
+  const openMenu = CSS.supports("selector(:open)") ? "select:open, input:open" : "select:focus";
+  return (
+    pointerIsDown ||
+    !getSelection().isCollapsed ||
+    all("main :is(input, select, textarea)").some(isEdited) ||
+    Boolean(one(`${openMenu}, .picker[open], td a:hover, [data-sending], form [role=alert]:not([hidden])`))
+  );
 }
 
 function notLive(word) {
@@ -123,59 +195,32 @@ function notLive(word) {
   if (pulse) Object.assign(pulse, { className: "pulse", textContent: word });
 }
 
-async function apply() {
-  if (!settingFields().every((field) => field.reportValidity())) return;
-  await show(location.pathname + (settings() && `?${settings()}`), "adjust");
-}
+let refreshing = false;
+async function refresh() {
+  if (document.hidden || refreshing || isLoading() || one("[data-still]")) return;
+  if (isInUse()) return notLive("Paused");
 
-// A link that acts on what the page shows waits until that is what the fields say, and is then followed as it now stands.
-async function followOnceApplied(link) {
-  const words = link.textContent;
-  await apply();
-  if (isApplied()) all("main a").find((each) => each.textContent === words)?.click();
-}
+  refreshing = true;
+  const reply = await fetch(location.href, { headers: { Accept: "text/html" }, signal: AbortSignal.timeout(20_000) }).catch(() => null);
+  const text = await reply?.text().catch(() => null);
+  refreshing = false;
+  if (isLoading() || isInUse()) return;
+  if (reply?.status === 401) return location.reload();
 
-function followLink(event) {
-  const link = event.target.closest("a[href^='/']");
-  if (!link || event.button > 1) return;
-  if (!isApplied() && link.matches("[download], [data-current]")) {
-    event.preventDefault();
-    return followOnceApplied(link);
+  const page = new DOMParser().parseFromString(text ?? "", "text/html");
+  const answered = Boolean(one(".side", page)) && (reply.status < 500 || Boolean(one("#problem")));
+  one("#offline").hidden = answered;
+  if (!answered) return notLive("Offline");
+
+  const place = readPlace();
+  document.title = page.title;
+  for (const part of [".side footer", "main"]) {
+    if (!one(part).isEqualNode(one(part, page))) one(part).replaceWith(one(part, page));
   }
-  if (link.matches("[download]") || event.button || event.metaKey || event.ctrlKey || event.shiftKey || event.altKey) return;
-  event.preventDefault();
-  link.focus({ preventScroll: true }); // Safari would not.
-  show(link.href, "visit");
-}
-document.addEventListener("click", followLink);
-document.addEventListener("auxclick", followLink);
-
-document.addEventListener("input", markUnapplied);
-document.addEventListener("change", ({ target }) => settingFields().includes(target) && apply());
-
-// Enter in a filter applies it. Left to the browser, it would send the form around it, and make a campaign.
-document.addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || !event.target.matches("input, select") || !settingFields().includes(event.target)) return;
-  event.preventDefault();
-  apply();
-});
-
-document.addEventListener("submit", (event) => {
-  event.preventDefault();
-  const form = event.target;
-  if (form.matches("[data-instant]")) apply();
-  else if (form.method === "get") show(`${form.action}?${new URLSearchParams(new FormData(form))}`, "visit");
-});
-
-addEventListener("popstate", () => location.pathname + location.search !== shownAddress && show(location.href, "return"));
-
-// Rows must not change under someone who is selecting text, or about to click.
-function refresh() {
-  if (document.hidden || document.body.ariaBusy === "true") return;
-  if (!getSelection().isCollapsed || one("td a:hover")) notLive("Paused");
-  else if (unanswered && settingFields().every((field) => field.validity.valid)) apply();
-  else show(location.href, "refresh");
+  prepare();
+  restorePlace(place);
 }
 setInterval(refresh, REFRESH_MILLISECONDS);
 document.addEventListener("visibilitychange", refresh);
-arrive(!one("#problem"));
+
+arrive();
