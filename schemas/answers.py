@@ -44,6 +44,16 @@ class Risk(TypedDict):
     ]
     lifetime_value: float | None
     value_at_risk: Annotated[float | None, Field(description="`risk` times `value`.")]
+    pay_probability: Annotated[
+        float | None,
+        Field(description="The probability of a purchase in the next 30 days. Null without `[value]` or enough data."),
+    ]
+    expected_value: Annotated[
+        float | None, Field(description="The revenue that is expected from the player in the next 30 days.")
+    ]
+    value_unavailable: NotRequired[
+        Annotated[str, Field(description="Why the last two are null in a game with `[value]`, and what is needed.")]
+    ]
     unavailable: NotRequired[Annotated[str, Field(description="Why an active player has no risk yet.")]]
     young: NotRequired[Annotated[str, Field(description="Why this risk is rough, while the model has seen little.")]]
 
@@ -66,6 +76,9 @@ class RiskPage(TypedDict):
     players: list[Risk]
     next_cursor: str | None
     as_of: Annotated[Time | None, Field(description="Of the ranking. Null until there is one.")]
+    value_unavailable: NotRequired[
+        Annotated[str, Field(description="The list was to be filtered or sorted by predictions that do not exist yet.")]
+    ]
 
 
 class RiskAhead(Part):
@@ -94,6 +107,10 @@ class PlayerDetails(Part):
     """The risk from the end of the last session until `churn_after`, if the silence lasts."""
     global_holdout: bool = False
     """They enter no campaign and no trigger."""
+    pay_probability: float | None = None
+    """The probability of a purchase in the next 30 days."""
+    expected_value: float | None = None
+    """The revenue that is expected from the player in the next 30 days."""
 
 
 class Erased(Part):

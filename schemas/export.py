@@ -16,6 +16,8 @@ class ExportedPlayer(TypedDict):
     value: float | None
     lifetime_value: float | None
     value_at_risk: float | None
+    pay_probability: Annotated[float | None, Field(description="The probability of a purchase in the next 30 days.")]
+    expected_value: Annotated[float | None, Field(description="The revenue that is expected in the next 30 days.")]
     sessions: int
     events: int
     first_seen: Time

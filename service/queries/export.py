@@ -21,6 +21,8 @@ def exported_players(game_state: GameState) -> Iterator[ExportedPlayer]:
             "value": risk["value"],
             "lifetime_value": risk["lifetime_value"],
             "value_at_risk": risk["value_at_risk"],
+            "pay_probability": risk["pay_probability"],
+            "expected_value": risk["expected_value"],
             "sessions": player.sessions,
             "events": player.events,
             "first_seen": format_time(player.first_seen),

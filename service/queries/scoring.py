@@ -95,6 +95,8 @@ class Scorer:
             "value": None,
             "lifetime_value": None,
             "value_at_risk": None,
+            "pay_probability": None,
+            "expected_value": None,
         }
 
     def price(self, answer: Risk, value: float, lifetime_value: float) -> None:

@@ -20,6 +20,8 @@ _FIELDS = {
     **dict.fromkeys(["first_seen", "last_seen", "as_of"], "TIMESTAMPTZ"),
     "stale": "BOOLEAN",
 }
+_LATER_FIELDS = {"young": "BOOLEAN", "pay_probability": "DOUBLE", "expected_value": "DOUBLE"}
+"""These come after the game's own columns, so that readers who go by position keep working."""
 _ROW_GROUP = 20_000
 
 
@@ -64,13 +66,13 @@ def _columns(game: Game) -> dict[str, str]:
         | {f"segment_{name}": "VARCHAR" for name in game.segments}
         | {f"activation_{name}": "TIMESTAMPTZ" for name in game.activations}
         | {f"feature_{name}": "DOUBLE" for name in game.all_features()}
-        | {"young": "BOOLEAN"}  # It comes last, so that readers who go by position keep working.
+        | _LATER_FIELDS
     )
 
 
 def _cells(player: Mapping[str, Any]) -> list[object]:
     named = (cell for part in ("segments", "activations", "features") for cell in player[part].values())
-    return [*(player[field] for field in _FIELDS), *named, player["young"]]
+    return [*(player[field] for field in _FIELDS), *named, *(player[field] for field in _LATER_FIELDS)]
 
 
 def _write_parquet(path: Path, columns: dict[str, str], rows: Iterable[Sequence[object]]) -> None:
