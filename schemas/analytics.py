@@ -8,7 +8,6 @@ from pydantic import Field
 from schemas.parts import Part
 from schemas.times import Time
 
-Measure = Literal["d1", "d7", "d30", "value"]
 Verdict = Literal["better", "worse", "unclear"]
 
 
@@ -90,40 +89,6 @@ class Funnel(Counted):
     steps: list[FunnelStep]
 
 
-class GroupComparison(Part):
-    by: str
-    value: str
-    baseline: str
-    measure: Measure
-    players: int
-    """Those for whom the measure's last day is over, and untouched by a gap."""
-    mean: float | None
-    difference: float | None
-    """From the baseline's mean."""
-    low: float | None
-    """With `high`, an interval that holds however often it is looked at. Null while there are too few players."""
-    high: float | None
-    verdict: Verdict
-    baseline_players: int
-    baseline_mean: float | None
-
-
-class GroupSummary(Part):
-    by: str
-    value: str
-    baseline: str
-    players: int
-    verdict: Verdict
-    """Unclear too where its measures point both ways."""
-    message: str
-
-
-class GroupComparisons(Counted):
-    comparisons: list[GroupComparison]
-    groups: list[GroupSummary]
-    """Each property's baseline, then its other values from the largest down."""
-
-
 class ValueAtRisk(Part):
     """Summed over the active players."""
 
@@ -150,3 +115,11 @@ class Alarms(Part):
     judged_until: Time | None
     """Sessions that ended later have not been judged yet. Null while the alarm cannot be raised."""
     needs: str | None
+
+
+def __getattr__(name: str) -> object:
+    if name != "GroupComparisons":
+        raise AttributeError(name)
+    from schemas.comparisons import GroupComparisons
+
+    return GroupComparisons

@@ -4,7 +4,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from schemas.analytics import Activity, Alarm, Cohorts, Funnel, GroupComparisons, ValueAtRisk
+from schemas.analytics import Activity, Alarm, Cohorts, Funnel, ValueAtRisk
+from schemas.comparisons import GroupComparisons
 from schemas.feed import FeedGap
 from schemas.filters import BySegment
 from schemas.impact import ImpactStudy, ModePart, StudyComparison

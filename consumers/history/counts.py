@@ -5,36 +5,30 @@ state, so late events, links and erasures show in the next answer.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from operator import add
 from typing import Any, Literal
 
 from consumers.archive import Reading
 from consumers.archive.engine import scalar
 from consumers.history import History
 from consumers.history.choice import EVERYONE, ChosenPlayers, PlayerChoice, choose_players
-from consumers.history.columns import STREAMED
+from consumers.history.comparisons import read_comparisons
 from consumers.history.parts import names_not_play
 from consumers.history.views import session_starts_sql
 from consumers.models.analytics.activity import RETENTION_DAYS, CohortCounts, DayCounts, activity_days, cohorts
 from consumers.models.analytics.calendar import MONTH, WEEK, Calendar, as_date, churned_by, gap_days, silent_days
 from consumers.models.analytics.funnel import StepCounts, funnel_steps
-from consumers.models.analytics.groups import Group, GroupCohort, compare_groups, size
 from consumers.players.days import day_of
 from consumers.players.timeline import WHOLE_GAME, GameTimeline
 from schemas import limits
-from schemas.analytics import Activity, Cohorts, Funnel, GroupComparison, GroupComparisons, GroupSummary
+from schemas.analytics import Activity, Cohorts, Funnel
+from schemas.comparisons import GroupComparisons
 from schemas.filters import find_segments
 from schemas.game import Game
 from schemas.parts import Missing
-from schemas.problems import BadInput
-from schemas.times import DAY, HOUR, format_time
-
-OTHER = "other"
-_COMPARED_DAYS = (1, 7, 30)
-"""The days of retention in a `GroupCohort`."""
+from schemas.times import HOUR, format_time
 
 
 class Counts:
@@ -51,6 +45,7 @@ class Counts:
         since: int = 0,
     ) -> None:
         self._history, self._game, self._timeline, self._choice = history, history.game, timeline, choice
+        self._since = since
         self.as_of = timeline.game_clock() or last_play(history)
         zone = self._game.timezone
         counted_from = history.baseline.header.counted_from if history.baseline else 0
@@ -89,32 +84,7 @@ class Counts:
 
     def comparisons(self, baselines: Sequence[str] = ()) -> GroupComparisons | Missing:
         """A baseline is NAME:VALUE, or a value alone for every property that has it."""
-        game = self._game
-        if not game.compare:
-            return Missing(
-                unavailable="The definition has no `compare`. List the properties that hold a test's arm or the app's "
-                'version, as in `compare = ["arm"]`, and run `onemore rebuild`.'
-            )
-        value_days = game.value.window // DAY if game.value else 0
-        asked = [{each: each.removeprefix(f"{name}:") for each in baselines} for name in game.compare]
-        counts = count_groups(self._history, self._chosen, self._calendar.first, [each.values() for each in asked])
-        comparisons: list[GroupComparison] = []
-        summaries: list[GroupSummary] = []
-        unused = set(baselines)
-        for name, values, groups in zip(game.compare, asked, counts, strict=True):
-            if groups:
-                known = [each for each in baselines if values[each] in groups]
-                unused -= set(known)
-                baseline = values[known[0]] if known else next(iter(groups))
-                rows, sentences = compare_groups(name, groups, baseline, self._calendar, value_days)
-                comparisons += rows
-                summaries += sentences
-        if unused:
-            raise BadInput(
-                f"baseline: no player's first value is {min(unused)!r}. Write NAME:VALUE, where NAME is one of the "
-                f"definition's compare ({', '.join(game.compare)})."
-            )
-        return GroupComparisons(**self._heading(), comparisons=comparisons, groups=summaries)
+        return read_comparisons(self._history, self._timeline, self.as_of, baselines, self._since)
 
     @cached_property
     def _with_silent_days(self) -> Calendar:
@@ -257,52 +227,6 @@ def count_steps(history: History, chosen: ChosenPlayers, timeline: GameTimeline)
     return {step: StepCounts(*counts) for step, *counts in history.db.execute(query).fetchall()}
 
 
-def count_groups(
-    history: History, chosen: ChosenPlayers, first_day: int, wanted: Sequence[Iterable[str]]
-) -> list[dict[str, Group]]:
-    """For each compared property, count the cohorts of each first value, from the largest group down.
-
-    Only the commonest values and the `wanted` ones are groups of their own. The rest come last, as `other`.
-    """
-    game = history.game
-    value_days = game.value.window // DAY if game.value else 0
-
-    def for_each(template: str, separator: str = ", ") -> str:
-        return separator.join(template.format(place) for place in range(len(game.compare)))
-
-    began, players = f"min(CASE WHEN kind <= {STREAMED} THEN day END)", chosen.rows_of("all_parts")
-    if history.has_install_dates:
-        began = "any_value(began)"
-        players += " JOIN (SELECT player, first_day AS began FROM beginnings WHERE NOT is_veteran) USING (player)"
-    # The times of first values are found before their texts, because aggregating texts over all parts is slow.
-    history.db.execute(f"""
-        CREATE OR REPLACE TEMP TABLE compared AS
-        WITH entrants AS MATERIALIZED (
-            SELECT player, {began} AS first_day,
-                {for_each("min(compare_time_{0}) AS since_{0}")}
-            FROM {players} GROUP BY player HAVING first_day >= {first_day:d}
-        ),
-        -- The few parts that are a return on a day of retention, or hold a first value.
-        telling AS (
-            SELECT *, CASE WHEN kind <= {STREAMED} THEN day - first_day END AS age
-            FROM all_parts JOIN entrants USING (player)
-            WHERE age IN {_COMPARED_DAYS} OR {for_each("compare_time_{0} = since_{0}", " OR ")}
-        ),
-        outcomes AS (
-            SELECT player, {", ".join(f"bool_or(age = {age}) AS d{age}" for age in _COMPARED_DAYS)},
-                {for_each("min(CASE WHEN compare_time_{0} = since_{0} THEN compare_{0} END) AS value_{0}")}
-            FROM telling GROUP BY player
-        ),
-        early_values AS (
-            SELECT player, sum(millionths) AS millionths FROM amounts JOIN entrants USING (player)
-            WHERE day < first_day + {value_days} GROUP BY player
-        )
-        -- One row for each player who has a value, with their first values and their outcomes.
-        FROM entrants JOIN outcomes USING (player) LEFT JOIN early_values USING (player)
-    """)
-    return [_groups_of(history, place, list(values)) for place, values in enumerate(wanted)]
-
-
 def count_hours(history: History) -> dict[int, int]:
     """Count the events of play in each of the latest `FLOW_HOURS` hours that have any, by hours since 1970."""
     latest = f"SELECT DISTINCT hour FROM hours ORDER BY hour DESC LIMIT {limits.FLOW_HOURS}"
@@ -409,32 +333,3 @@ def _churned_by_sql(history: History, timeline: GameTimeline) -> str:
         covering = [*common, *(gap for gap in partial if (gap.segment, gap.value) in held)]
         cases.append(f"WHEN {found} THEN {churned_by(timeline.clock, covering, churn_after)}")
     return f"CASE {profile} {' '.join(cases)} END" if cases else "0"
-
-
-def _groups_of(history: History, place: int, wanted: list[str]) -> dict[str, Group]:
-    query = f"""
-        WITH valued AS (
-            SELECT *, value_{place} AS value FROM compared WHERE value IS NOT NULL
-        ),
-        commonest AS (
-            SELECT value FROM valued GROUP BY value ORDER BY count(*) DESC, value LIMIT {limits.COMPARED_VALUES}
-        )
-        -- One row for each group and first day. The group of all the rarer values is NULL.
-        SELECT CASE WHEN value IN (FROM commonest) OR list_contains($wanted::VARCHAR[], value) THEN value END AS named,
-            first_day,
-            count(*),
-            count(*) FILTER ({history.day_sql(f"since_{place}")} > first_day),
-            {", ".join(f"count(*) FILTER (d{age})" for age in _COMPARED_DAYS)},
-            coalesce(sum(millionths), 0),
-            coalesce(fsum(millionths::DOUBLE ** 2), 0)
-        FROM valued GROUP BY named, first_day
-    """
-    rows = history.db.execute(query, {"wanted": wanted}).fetchall()
-    has_rest = any(value is None for value, *_ in rows)
-    groups: dict[str, dict[int, GroupCohort]] = defaultdict(dict)
-    for value, day, *counts in rows:
-        # A value that is itself spelled "other" joins the rest.
-        group = groups[OTHER if value is None else value]
-        group[day] = GroupCohort(*map(add, counts, group.get(day, GroupCohort(0))))
-    order = sorted(groups, key=lambda value: (has_rest and value == OTHER, -size(groups[value]), value))
-    return {value: groups[value] for value in order}

@@ -1,14 +1,14 @@
-"""Counts for analysts: activity, cohorts, progress, comparisons and the retention alarms."""
+"""Counts for analysts: activity, cohorts, progress and the retention alarms."""
 
 from typing import Literal
 
 from fastapi import APIRouter, Response
 
 from consumers.store.alarms import read_alarm_status
-from schemas.analytics import Activity, Alarms, Cohorts, Funnel, GroupComparisons
+from schemas.analytics import Activity, Alarms, Cohorts, Funnel
 from schemas.parts import Missing, Part
 from service.api.replies import CSV, Format, csv_reply
-from service.queries.analytics import Baselines, Segments, player_choice
+from service.queries.analytics import Segments, player_choice
 from service.queries.game_state import GameStateCache
 from service.reports.tables import count_rows
 from service.web.errors import RequestError, errors
@@ -32,11 +32,6 @@ def analytics_routes(states: GameStateCache) -> APIRouter:
     def progress(segment: Segments, format: Format = "json") -> Response:  # noqa: A002
         """The funnel by step: attempts, where players stop, and the walls."""
         return _reply(states.analytics.funnel(player_choice(segment)), "progress", format)
-
-    @router.get("/v1/comparisons", response_model=GroupComparisons | Missing, responses=errors(404))
-    def comparisons(baseline: Baselines, format: Format = "json") -> Response:  # noqa: A002
-        """Players by the first value that they had of each property in `compare`, against a baseline."""
-        return _reply(states.analytics.comparisons(baseline), "comparisons", format)
 
     @router.get("/v1/alarms", response_model=Alarms)
     def alarms(format: Format = "json") -> Response:  # noqa: A002

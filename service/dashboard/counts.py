@@ -8,8 +8,9 @@ from fastapi import APIRouter, Query, Response
 from consumers.store.alarms import read_alarm_status, read_alarms
 from consumers.store.ranking import read_ranking, value_at_risk
 from schemas.problems import Problem
+from service.dashboard.comparisons import add_comparison_page
 from service.dashboard.studies import SnapshotReader
-from service.queries.analytics import Baselines, Segments, player_choice
+from service.queries.analytics import Segments, player_choice
 from service.queries.game_state import GameStateCache
 
 Days = Annotated[int, Query(ge=0, le=10_000, description="How many of the latest days the charts show; 0 for all.")]
@@ -52,10 +53,8 @@ def add_count_pages(router: APIRouter, states: GameStateCache, page: Callable[..
     def progress_page(segment: Segments) -> Response:
         return page("progress", funnel=states.analytics.funnel(player_choice(segment)), **segments(segment))
 
-    @router.get("/comparisons")
-    def comparisons_page(baseline: Baselines) -> Response:
-        return page("comparisons", comparisons=states.analytics.comparisons(baseline), baselines=baseline)
-
     @router.get("/alarms")
     def alarms_page() -> Response:
         return page("alarms", alarms=read_alarm_status(states.latest.store))
+
+    add_comparison_page(router, states, page)

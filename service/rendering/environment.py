@@ -8,7 +8,7 @@ from schemas.filters import each_of
 from schemas.parts import Missing
 from schemas.times import parse_span
 from service.rendering import assets, gaps, headlines, uncounted, verdicts, words
-from service.rendering.charts import counts, impact, live, network, record
+from service.rendering.charts import comparisons, counts, impact, live, network, record
 
 
 def address(path: str, **query: object) -> str:
@@ -39,7 +39,14 @@ _templates.filters["microseconds"] = parse_span
 _templates.globals |= {
     "address": address,
     "asset": assets.asset,
-    "charts": {"counts": counts, "impact": impact, "live": live, "network": network, "record": record},
+    "charts": {
+        "comparisons": comparisons,
+        "counts": counts,
+        "impact": impact,
+        "live": live,
+        "network": network,
+        "record": record,
+    },
     "gaps": gaps,
     "headlines": headlines,
     "uncounted_notes": uncounted,

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from datetime import date, timedelta
 from typing import NamedTuple
 
-from schemas.analytics import Activity, ActivityDay, Alarm, Cohort, Cohorts, Funnel, GroupComparisons
+from schemas.analytics import Activity, ActivityDay, Alarm, Cohort, Cohorts, Funnel
+from schemas.comparisons import GroupComparisons
 from schemas.parts import Missing
 
 _FEWEST, _PLENTY = 30, 200

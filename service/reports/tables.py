@@ -9,6 +9,7 @@ from typing import Literal
 
 from schemas import analytics
 from schemas.answers import Reason, Risk
+from schemas.comparisons import GroupComparison
 from schemas.impact import ImpactStudy, ModeCurves, ModePart
 from schemas.network import NetworkPart, RetentionPart, TypesPart
 from schemas.parts import Missing, Part
@@ -25,7 +26,7 @@ COUNT_TABLES: dict[str, tuple[type[Part], str]] = {
     "activity": (analytics.ActivityDay, "days"),
     "cohorts": (analytics.Cohort, "cohorts"),
     "progress": (analytics.FunnelStep, "steps"),
-    "comparisons": (analytics.GroupComparison, "comparisons"),
+    "comparisons": (GroupComparison, "comparisons"),
     "alarms": (analytics.Alarm, "alarms"),
 }
 """The type of each one's rows, and the field that holds them."""

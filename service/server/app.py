@@ -11,6 +11,7 @@ from consumers.messaging.destinations.settings import NO_DESTINATIONS, Destinati
 from consumers.runtime.loops import Loops
 from service.api.analytics import analytics_routes
 from service.api.campaigns import campaign_routes
+from service.api.comparisons import comparison_routes
 from service.api.export import export_routes
 from service.api.feed import feed_routes
 from service.api.ingest import event_schemas, ingest_routes
@@ -88,6 +89,7 @@ def make_app(
             export_routes(states),
             status_routes(states),
             analytics_routes(states),
+            comparison_routes(states),
             snapshot_routes(states),
             campaign_routes(states),
             trigger_routes(states, destinations),

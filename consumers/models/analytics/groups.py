@@ -16,7 +16,8 @@ from typing import NamedTuple
 from consumers.models.analytics.calendar import WEEK, Calendar
 from consumers.models.confidence_sequence import standard_errors
 from consumers.players.valuation import MILLION
-from schemas.analytics import GroupComparison, GroupSummary, Measure, Verdict
+from schemas.analytics import Verdict
+from schemas.comparisons import GroupComparison, GroupSummary, Measure
 
 ALPHA = 0.05
 FEWEST_PLAYERS = 30

@@ -1,10 +1,10 @@
-"""Charts of the analysts' counts: players by day, retention by cohort, the funnel, and compared groups."""
+"""Charts of the analysts' counts: players by day, retention by cohort, and the funnel."""
 
 from bisect import bisect
 from collections.abc import Sequence
 from datetime import date, timedelta
 
-from schemas.analytics import Activity, ActivityDay, Cohorts, Funnel, FunnelStep, GroupComparison
+from schemas.analytics import Activity, ActivityDay, Cohorts, Funnel, FunnelStep
 from service.rendering import words
 from service.rendering.charts import axes
 from service.rendering.charts.figure import Chart
@@ -20,20 +20,12 @@ from service.rendering.charts.marks import (
     Bars,
     Key,
     Line,
-    Mark,
     Shade,
-    Upright,
-    interval,
 )
 from service.rendering.headlines import Retention, retention_over_time
 
 _TOUCHED = Key("Touched by a gap in the feed", AMBER, "box")
 _RETENTION = {"d1": Key("D1", BLUE, "solid"), "d7": Key("D7", GREEN, "dash"), "d30": Key("D30", INK, "dot")}
-_VERDICTS = {
-    "better": Key("Better", BLUE, "point"),
-    "worse": Key("Worse", ORANGE, "point"),
-    "unclear": Key("Could be chance", GREY, "point"),
-}
 _FEWEST = 10
 """Players behind a rate that is drawn."""
 _MOST_DAYS = 400
@@ -170,30 +162,6 @@ def reach(funnel: Funnel) -> Chart:
         _steps(steps),
         axes.from_zero("Players", reached),
         [Key("Wall", ORANGE, "box"), Key("Other steps", BLUE, "box")],
-    )
-
-
-def differences(comparisons: Sequence[GroupComparison]) -> Chart | None:
-    """Of one property. Value is left out, being in other units."""
-    spans = {
-        f"{each.measure.upper()}, {each.value}": (100 * each.difference, 100 * each.low, 100 * each.high, each.verdict)
-        for each in comparisons
-        if each.measure != "value" and each.difference is not None and each.low is not None and each.high is not None
-    }
-    if not spans:
-        return None
-    marks: list[Mark] = [Upright(0)]
-    for row, (name, (value, low, high, verdict)) in enumerate(spans.items()):
-        text = f"{name}\n{value:+.1f} points ({low:+.1f} to {high:+.1f})"
-        marks += interval(_VERDICTS[verdict], row, value, low, high, text)
-    return Chart(
-        f"Retention against {comparisons[0].by} {comparisons[0].baseline}",
-        "Each line is an interval that holds however often you look. One that crosses zero could be chance.",
-        marks,
-        axes.around_zero("Percentage points", [end for _, low, high, _ in spans.values() for end in (low, high)]),
-        axes.rows(comparisons[0].by, list(spans)),
-        list(_VERDICTS.values()),
-        pointing="y",
     )
 
 

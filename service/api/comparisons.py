@@ -1,0 +1,27 @@
+"""The comparison of a test's arms, or of versions."""
+
+from fastapi import APIRouter, Response
+
+from schemas.comparisons import GroupComparisons
+from schemas.parts import Missing
+from service.api.replies import CSV, Format, csv_reply
+from service.queries.analytics import Baselines
+from service.queries.game_state import GameStateCache
+from service.reports.tables import count_rows
+from service.web.errors import RequestError, errors
+
+
+def comparison_routes(states: GameStateCache) -> APIRouter:
+    router = APIRouter(tags=["Counts"], responses=CSV | errors(404, 422, 503))
+
+    @router.get("/v1/comparisons", response_model=GroupComparisons | Missing)
+    def comparisons(baseline: Baselines, format: Format = "json") -> Response:  # noqa: A002
+        """Players by the first value that they had of each property in `compare`, against a baseline."""
+        found = states.analytics.comparisons(baseline)
+        if format == "json":
+            return Response(found.model_dump_json(), media_type="application/json")
+        if isinstance(found, Missing):
+            raise RequestError(404, "unavailable", found.unavailable)
+        return csv_reply(count_rows("comparisons", found), "comparisons")
+
+    return router
