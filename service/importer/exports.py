@@ -33,10 +33,13 @@ from service.importer.cells import (
     time_at,
     value_at,
 )
-from service.importer.layout import duration_reader, is_player, lookup, unreadable_times
+from service.importer.durations import duration_reader
+from service.importer.layout import is_player
+from service.importer.lookup import lookup
 from service.importer.naming import table_name
 from service.importer.staging import Converted, StagedRow, staged_call
 from service.importer.tables import Block, Column, Fields, Table, dotted, fold, quoted
+from service.importer.time_columns import unreadable_times
 from service.importer.times import TimeReader
 from service.importer.vendors import ExportRow, Vendor, has, plain_key
 

@@ -31,14 +31,15 @@ from schemas.times import DAY, MINUTE, SECOND
 from schemas.vendors.messages import Call
 from service.importer.delimited import delimited_table, workbook_tables
 from service.importer.documents import json_table
-from service.importer.events import EventConverter, TraitsConverter
+from service.importer.events import EventConverter
 from service.importer.exports import ExportConverter
 from service.importer.files import BinaryFile, TextFile, open_files, partition_of, settings_for
-from service.importer.layout import lookup
+from service.importer.lookup import lookup
 from service.importer.naming import default_names
 from service.importer.parquet import delta_table, parquet_table
 from service.importer.staging import Converted, Staging, staged_call
 from service.importer.tables import BadRow, Table, fold
+from service.importer.traits import TraitsConverter
 from service.importer.vendors import VENDORS
 
 _ENOUGH_EVENTS = 20

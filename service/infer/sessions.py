@@ -7,7 +7,7 @@ import pandas as pd
 
 from schemas.play import words
 from schemas.times import DAY, HOUR, MINUTE, SECOND, format_span
-from service.importer.layout import named_unit
+from service.importer.durations import named_unit
 from service.infer.sample import PlayerSample
 
 _ORDER = re.compile(r"(event )?(order|seq|sequence|index|sequence index|sequence number)")
