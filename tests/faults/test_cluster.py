@@ -91,13 +91,15 @@ def test_the_whole_api_works(nodes, rig_on):
     service = rig.start()
     players = rig.story.trained[rig.told]["players"]
 
-    eventually(lambda: service.get("/v1/risk").json().get("players"), "a ranking")
+    active = {player for player in players if rig.pipeline.risk(player)["state"] == "active"}
+    eventually(lambda: service.read("/v1/overview")["active"] == len(active), "every shard to be ranked")
     ranked, page = [], {"next_cursor": ""}
     while page["next_cursor"] is not None:
         page = service.read("/v1/risk", limit=20, **{"cursor": page["next_cursor"]} if ranked else {})
         ranked += page["players"]
     ids = [each["player_id"] for each in ranked]
-    assert len(set(ids)) == len(ids) == service.read("/v1/overview")["active"] > 40
+    assert set(ids) == active
+    assert len(ids) == len(active) > 40
     assert [each["risk"] for each in ranked] == sorted((each["risk"] for each in ranked), reverse=True)
     several = service.post("/v1/risk", json={"player_ids": [*ids, "nobody"]}).json()
     assert ([each["player_id"] for each in several["players"]], several["unknown"]) == (ids, ["nobody"])

@@ -60,7 +60,8 @@ def test_a_standby_takes_over_from_a_trainer_that_is_killed_as_it_learns_or_arch
             if number:
                 own_redis.client.delete(lease)  # The first round has shown that it runs out.
         finish(rig)
-        assert own_redis.client.get(lease) not in (None, holder)
+        # If the leader's last write landed, nothing was left to finish, and its lease may not have run out yet.
+        eventually(lambda holder=holder: own_redis.client.get(lease) not in (None, holder), "the standby to lead")
         leader = standby
     rig.assert_archived_once()
 

@@ -1,8 +1,11 @@
 """What is play and what is money, with values worked out by hand: live, after a rebuild, and on every way in."""
 
-from datetime import date
+import json
+from datetime import UTC, date, datetime, timedelta
 
 import pytest
+from confluent_kafka import Producer
+from segment.analytics.client import Client as SegmentClient
 
 from consumers.jobs.uncounted import publish_uncounted
 from consumers.jobs.upkeep import restore, why_rebuild
@@ -95,6 +98,33 @@ def test_the_same_events_give_the_same_value_and_state_on_every_way_in(make_pipe
     activity = analytics(pipeline).activity()
     assert (activity.currency, activity.days[15].active, activity.days[15].value) == ("USD", 1, 11.96)
     assert [(group.value, group.players) for group in analytics(pipeline).comparisons().groups] == [("B", 4)]
+
+
+@pytest.mark.xdist_group("kafka")
+def test_a_running_service_gives_that_value_over_http_through_an_sdk_and_on_kafka(serve, broker, game_name, tmp_path):
+    (tmp_path / "game.toml").write_text(f'name = "{game_name}"\n{GAME}')
+    service = serve("--kafka", broker.servers, cwd=tmp_path)
+    began = datetime.now(UTC) - timedelta(hours=20)
+    story = [(began + timedelta(hours=hours), name, properties) for hours, name, properties in STORY]
+
+    def events(player):
+        return [{"player_id": player, "name": n, "time": time.isoformat(), "properties": p} for time, n, p in story]
+
+    client = SegmentClient("write", host=f"{service.url}/segment")
+    for time, name, properties in story:
+        client.track(user_id="sdk", event=name, properties=properties, timestamp=time)
+    client.shutdown()
+    producer = Producer({"bootstrap.servers": broker.servers})
+    for each in events("kafka"):
+        producer.produce(f"onemore.{game_name}.events", json.dumps(each), key="kafka")
+    assert producer.flush(60) == 0
+    service.publish(*events("http"))
+
+    for player in ("http", "sdk", "kafka"):
+        risk = service.read(f"/v1/risk/{player}")
+        assert risk["lifetime_value"] == pytest.approx(TOTAL)
+        assert abs(datetime.fromisoformat(risk["last_seen"]) - began - timedelta(hours=1.5)) < timedelta(seconds=1)
+        assert (risk["state"], risk["sessions"]) == ("active", 2)
 
 
 def test_a_sender_can_say_that_an_event_is_not_play_and_a_transaction_spans_a_login(make_pipeline):
