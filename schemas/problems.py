@@ -19,6 +19,10 @@ class BadInput(Problem):
     """A mistake in a file, in the game definition or on the command line."""
 
 
+class TooCostly(Problem):
+    """A question went past its limit of time or memory. Asking again will not help, but a narrower question may."""
+
+
 class Unavailable(Problem):
     """Redis or the log is out of reach or full. Trying again later may succeed."""
 

@@ -1,17 +1,35 @@
-"""Decides which players a question is about.
+"""Decides which players a question is about, and how they are split.
 
 Every table and study takes its players from `choose_players`, so a filter that is added here holds for all of them.
 """
 
-from dataclasses import dataclass
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import date
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
-from schemas.filters import find_segments
+from consumers.archive.engine import scalar
+from consumers.history.columns import STREAMED, reached_sql
+from consumers.history.names import property_names, suggestion
+from consumers.history.rules import RuleCompiler
+from consumers.models.analytics.calendar import as_day
+from schemas import limits
+from schemas.filters import Filters, check_filters
+from schemas.game import Game
+from schemas.problems import BadInput
 
 if TYPE_CHECKING:
     from consumers.history import History
 
+OTHER = "other"
+"""In a split, the players of all the values that are too rare to be shown."""
+NOT_SET = "(not set)"
+"""In a split or a filter, the players who have never had a value of the property."""
+
+SPLIT_VALUES = 10
 _numbers = count()
 
 
@@ -20,11 +38,52 @@ class PlayerChoice:
     """The filters of a question. The default chooses every player."""
 
     segments: tuple[str, ...] = ()
-    """NAME:VALUE, by a player's latest value. Values of one name are alternatives, and all names must hold."""
+    """NAME:VALUE, by a player's latest value. Values of one name are alternatives, and all names must hold.
+
+    NAME is a segment of the definition, or any other property of events or traits.
+    """
+    activated: tuple[str, ...] = ()
+    not_activated: tuple[str, ...] = ()
+    since: date | None = None
+    until: date | None = None
+    """With `since`, the days in the game's time zone on which the players began. Both are inclusive."""
+    split: str | None = None
+    """The property whose latest value divides the chosen players into groups."""
 
     @property
     def label(self) -> str | None:
-        return ", ".join(self.segments) or None
+        """The segments and activations in words, or None if there are none."""
+        activations = [f"activated {name}" for name in self.activated]
+        activations += [f"not activated {name}" for name in self.not_activated]
+        return ", ".join([*self.segments, *activations]) or None
+
+    @property
+    def wanted(self) -> dict[str, list[str]]:
+        """The wanted values of each property, sorted."""
+        values = defaultdict(list)
+        for name, _, value in (each.partition(":") for each in sorted(set(self.segments))):
+            values[name].append(value)
+        return dict(values)
+
+    def of_all_time(self) -> Self:
+        """Return the same choice without its dates, for a question that gives them another meaning."""
+        return replace(self, since=None, until=None)
+
+    def declared_segments(self, game: Game) -> dict[int, set[str]]:
+        """Return the wanted values of the definition's segments, by each one's place there."""
+        return {game.segments.index(name): set(values) for name, values in self.wanted.items() if name in game.segments}
+
+    def check(self, game: Game) -> None:
+        """Raise BadInput for each mistake that shows without reading history."""
+        check_filters(game, Filters(activated=self.activated, not_activated=self.not_activated))
+        if any(not name or "" in values for name, values in self.wanted.items()):
+            raise BadInput("segment: write NAME:VALUE, such as platform:ios.")
+        if len(self.wanted) > limits.SEGMENTS:
+            raise BadInput(f"segment: a question may filter by at most {limits.SEGMENTS} properties.")
+        if both := set(self.activated) & set(self.not_activated):
+            raise BadInput(f"not_activated: {min(both)!r} is also under activated, so no player could match.")
+        if self.since and self.until and self.since > self.until:
+            raise BadInput(f"until: {self.until} is before the start of the period, {self.since}.")
 
 
 EVERYONE = PlayerChoice()
@@ -35,35 +94,160 @@ class ChosenPlayers:
     """The players who meet a choice, in one reading of history."""
 
     table: str | None
-    """A temporary table with the column `player`, or None if every player is chosen."""
+    """A temporary table or view with the column `player`, or None if every player is chosen.
+
+    With a split it also has `split`, which is the place of the player's group in `splits`.
+    """
+    splits: tuple[str, ...] | None = None
+    """The groups of the split, from the largest down, and with `OTHER` last. It is None without a split."""
 
     def rows_of(self, view: str) -> str:
         """Return SQL for the chosen players' rows of a view that has the column `player`."""
         return f"(FROM {view} SEMI JOIN {self.table} USING (player))" if self.table else view
 
+    def split_rows_of(self, view: str) -> str:
+        """Return what `rows_of` does, with the further column `split`. It is 0 if there is no split."""
+        if self.splits is None:
+            return f"(SELECT *, 0 AS split FROM {self.rows_of(view)})"
+        return f"(FROM {view} JOIN {self.table} USING (player))"
+
+    def groups(self) -> Iterator[tuple[str | None, "ChosenPlayers"]]:
+        """Yield each value of the split with its players. Without a split, yield None with all the chosen players."""
+        if self.splits is None:
+            yield None, self
+            return
+        for place, value in enumerate(self.splits):
+            yield value, ChosenPlayers(f"{self.table}_{place}")
+
 
 def choose_players(history: "History", choice: PlayerChoice) -> ChosenPlayers:
     """Find the players who meet the choice. Raises BadInput for a filter that this game cannot answer."""
-    wanted = find_segments(history.game, choice.segments)
-    if not wanted:
+    game = history.game
+    choice.check(game)
+    if choice == EVERYONE:
         return ChosenPlayers(None)
-    parameters = {f"value_{place}_{at}": text for place in wanted for at, text in enumerate(sorted(wanted[place]))}
-    conditions = [_has_latest_value(place, len(values)) for place, values in wanted.items()]
+    compiler = RuleCompiler()
+    undeclared = {name: "segment" for name in choice.wanted if name not in game.segments}
+    if choice.split and choice.split not in game.segments:
+        undeclared.setdefault(choice.split, "split")
+    latest = _latest_values(history, undeclared)
+
+    having = [*_activation_tests(history, choice), *_date_tests(history, choice)]
+    where = []
+    for name, values in choice.wanted.items():
+        wanted = [compiler.bind(value) for value in values]
+        if name in undeclared:
+            where.append(f"coalesce(value_{list(undeclared).index(name)}, '{NOT_SET}') IN ({', '.join(wanted)})")
+        else:
+            having.append(_has_latest_value(game.segments.index(name), wanted, or_none=NOT_SET in values))
+    aggregated, value = "", "NULL"
+    if choice.split in undeclared:
+        value = f"value_{list(undeclared).index(choice.split)}"
+    elif choice.split:
+        value = f"segment_{game.segments.index(choice.split)}"
+        aggregated = f", {history.builder.layout.merged_sql(value)}"
+
     table = f"chosen_{next(_numbers)}"
-    query = (
-        f"CREATE TEMP TABLE {table} AS SELECT player FROM all_parts GROUP BY player HAVING {' AND '.join(conditions)}"
+    compiler.execute(
+        history.db,
+        f"""
+        CREATE TEMP TABLE {table} AS
+        WITH candidates AS (
+            SELECT player {aggregated} FROM all_parts GROUP BY player HAVING {" AND ".join(having) or "true"}
+        )
+        -- One row for each chosen player, with their value of the split.
+        SELECT player, coalesce({value}, '{NOT_SET}') AS value
+        FROM candidates {f"LEFT JOIN {latest} USING (player)" if latest else ""}
+        WHERE {" AND ".join(where) or "true"}
+        """,
     )
-    history.db.execute(query, parameters)
-    return ChosenPlayers(table)
+    return _split(history, table) if choice.split else ChosenPlayers(table)
 
 
-def _has_latest_value(place: int, values: int) -> str:
-    """Return the condition that the latest value of a segment, over a player's parts, is one of the wanted ones.
+def _activation_tests(history: "History", choice: PlayerChoice) -> Iterator[str]:
+    game, columns = history.game, history.builder.layout.columns
+    for names, test in ((choice.activated, "IS NOT NULL"), (choice.not_activated, "IS NULL")):
+        for place in map(list(game.activations).index, names):
+            yield f"{reached_sql(game, place, columns[f'earliest_{place}'].of_parts)} {test}"
+
+
+def _date_tests(history: "History", choice: PlayerChoice) -> Iterator[str]:
+    """A player begins as in the view `beginnings`: on their install date or first day of play, whichever is earlier."""
+    if not (choice.since or choice.until):
+        return
+    began = f"min(CASE WHEN kind <= {STREAMED} THEN day END)"
+    if history.has_install_dates:
+        began = f"least({began}, {history.day_sql('min(joined)')})"
+    yield f"{began} BETWEEN {as_day(choice.since or date.min):d} AND {as_day(choice.until or date.max):d}"
+
+
+def _has_latest_value(place: int, wanted: list[str], *, or_none: bool) -> str:
+    """Return the condition that the latest value of a segment, over a player's parts, is one of these parameters.
 
     Of two values at one time, the greater text wins. Aggregating texts takes more than twice as long as aggregating
     numbers, so a text is replaced by its rank among the wanted values, which is odd if it is one of them.
     """
     text = f"segment_{place}"
-    wanted = [f"$value_{place}_{at}" for at in range(values)]
     rank = " + ".join(f"({text} >= {value})::INTEGER + ({text} > {value})::INTEGER" for value in wanted)
-    return f"max(segment_time_{place} * {2 * values + 2} + {rank}) % 2 = 1"
+    return f"coalesce(max(segment_time_{place} * {2 * len(wanted) + 2} + {rank}) % 2 = 1, {or_none})"
+
+
+def _latest_values(history: "History", parameters: dict[str, str]) -> str | None:
+    """Make a table of each player's latest value of these properties, as `value_i`, and return its name.
+
+    The values are read from the events themselves, by the rule of a declared segment. `parameters` names the parameter
+    that asked for each property, for the error that is raised if no event has it.
+    """
+    if not parameters:
+        return None
+    compiler, table = RuleCompiler(), f"latest_{next(_numbers)}"
+    labels = ", ".join(f"{compiler.label(name)} AS label_{at}" for at, name in enumerate(parameters))
+    latest = ", ".join(
+        f"max(CASE WHEN label_{at} IS NOT NULL THEN {{'time': time, 'text': label_{at}}} END)['text'] AS value_{at}"
+        for at in range(len(parameters))
+    )
+    events = f"""(
+        SELECT player, time, name, properties FROM player_events
+        WHERE type <> 'link' AND ({may_have_sql(compiler, parameters)})
+    )"""
+    compiler.execute(
+        history.db,
+        f"""
+        CREATE TEMP TABLE {table} AS
+        SELECT player, {latest} FROM (SELECT player, time, {labels} FROM ({compiler.rows(events)})) GROUP BY player
+        """,
+    )
+    for at, (name, parameter) in enumerate(parameters.items()):
+        if not scalar(history.db, f"SELECT count(value_{at}) FROM {table}"):
+            advice = suggestion(name, property_names(history))
+            raise BadInput(f"{parameter}: no event or trait has a value of {name!r}. {advice}".strip())
+    return table
+
+
+def may_have_sql(compiler: RuleCompiler, names: Iterable[str]) -> str:
+    """Return a cheap test of `properties` that every event with one of these properties passes, to spare parsing it."""
+    endings = [name.rpartition(".")[2] for name in names]
+    if not all(re.fullmatch(r"[\w $-]+", ending, re.ASCII) for ending in endings):
+        return "true"  # JSON may spell other characters in several ways.
+    return " OR ".join(f"""contains(properties, {compiler.bind(ending + '"')})""" for ending in endings)
+
+
+def _split(history: "History", valued: str) -> ChosenPlayers:
+    """Number the groups of a table of players and their values. A value spelled like `OTHER` joins the rare ones."""
+    db, table = history.db, f"split_{next(_numbers)}"
+    query = f"SELECT value FROM {valued} GROUP BY value ORDER BY count(*) DESC, value LIMIT {SPLIT_VALUES + 1}"
+    shown = [value for (value,) in db.execute(query).fetchall()]
+    splits = shown
+    if len(shown) > SPLIT_VALUES:
+        shown = [value for value in shown if value != OTHER][:SPLIT_VALUES]
+        splits = [*shown, OTHER]
+    db.execute(
+        f"""
+        CREATE TEMP TABLE {table} AS
+        SELECT player, coalesce(list_position($shown::VARCHAR[], value) - 1, {len(shown)}) AS split FROM {valued}
+        """,
+        {"shown": shown},
+    )
+    for place in range(len(splits)):
+        db.execute(f"CREATE TEMP VIEW {table}_{place} AS SELECT player FROM {table} WHERE split = {place}")
+    return ChosenPlayers(table, tuple(splits))

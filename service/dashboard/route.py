@@ -15,6 +15,7 @@ from schemas.problems import BadInput, Problem
 from service.dashboard.render import render
 from service.rendering.assets import headers, policy
 from service.web.errors import RequestError, error_response, request_error
+from service.web.parameters import query_parameters
 
 _TRACKERS = ("utm_", "fbclid", "gclid")
 """Mail and chat programs add these to a link."""
@@ -43,11 +44,7 @@ class PageRoute(APIRoute):
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
-        known = [
-            name
-            for parameter in self.dependant.query_params
-            for name in getattr(parameter.field_info.annotation, "model_fields", [parameter.alias])
-        ]
+        known = query_parameters(self.dependant)
 
         async def explained(request: Request) -> Response:
             path, given = request.scope["path"], request.query_params.multi_items()

@@ -8,8 +8,10 @@ from typing import Annotated, Any, Literal, TypeVar
 from fastapi import Query
 
 from consumers.history import History, open_history
+from consumers.history.budget import within_limits
 from consumers.history.choice import EVERYONE, PlayerChoice
 from consumers.history.counts import Counts, count_hours
+from consumers.history.names import KnownNames, known_names
 from consumers.jobs.system import System
 from consumers.players.timeline import GameTimeline
 from consumers.store.totals import read_totals
@@ -17,7 +19,7 @@ from schemas import limits
 from schemas.analytics import Activity, Cohorts, Funnel, GroupComparisons
 from schemas.filters import Segment, find_segments
 from schemas.parts import Missing
-from schemas.problems import Unavailable
+from schemas.problems import TooCostly, Unavailable
 
 Segments = Annotated[
     list[Segment],
@@ -82,6 +84,24 @@ class Analytics:
         except Unavailable:
             return {}
 
+    def known_names(self) -> KnownNames:
+        """Return the values and properties that a page's filters offer, or none if the archive is away."""
+        try:
+            return self.ask(known_names)
+        except (Unavailable, TooCostly):
+            return KnownNames({}, [])
+
+    def ask(self, question: Callable[..., Answer], *arguments: Hashable) -> Answer:
+        """Return `question(history, timeline, *arguments)`, from the cache or within the limits of a query.
+
+        The question must be a function of a module. Its arguments and its answer must be values that can be pickled,
+        and nobody may change the answer, because it is shared.
+        """
+        for argument in arguments:
+            if isinstance(argument, PlayerChoice):  # A mistake need not wait for its turn.
+                argument.check(self._system.namespace.current().game)
+        return self._ask((question, arguments), lambda history, timeline: question(history, timeline, *arguments))
+
     def _count(self, table: Hashable, choice: PlayerChoice, count: Callable[[Counts], Answer]) -> Answer:
         find_segments(self._system.namespace.current().game, choice.segments)  # A mistake need not wait for its turn.
         return self._ask((table, choice), lambda history, timeline: count(Counts(history, timeline, choice)))
@@ -95,7 +115,7 @@ class Analytics:
             if version != self._version or len(self._answers) > _KEPT_ANSWERS:
                 self._version, self._answers = version, {}
             if question not in self._answers:
-                with open_history(archive, store.game) as history:
+                with open_history(archive, store.game) as history, within_limits(history.db):
                     self._answers[question] = query(history, timeline)
             answer: Answer = self._answers[question]
             return answer

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from schemas.answers import Error
-from schemas.problems import BadInput, Problem
+from schemas.problems import BadInput, Problem, TooCostly
 
 _MEANINGS = {
     400: "The request cannot be read.",
@@ -70,6 +70,8 @@ def request_error(error: Exception) -> RequestError:
             return error
         case BadInput():
             return RequestError(422, "invalid_request", str(error))
+        case TooCostly():
+            return RequestError(422, "too_costly", str(error))
         case Problem():
             return RequestError(503, "unavailable", str(error))
         case RequestValidationError():

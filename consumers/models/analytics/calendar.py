@@ -70,6 +70,10 @@ def as_date(day: int) -> date:
     return _EPOCH + timedelta(days=day)
 
 
+def as_day(day: date) -> int:
+    return (day - _EPOCH).days
+
+
 def churned_by(clock: int, gaps: Iterable[Gap], churn_after: int) -> int:
     """Return the latest time from which a silence has lasted `churn_after` by `clock`, not counting these gaps."""
     reached, needed = clock, churn_after
