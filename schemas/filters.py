@@ -106,7 +106,7 @@ class Filters(BySegment):
 
 
 def check_filters(game: Game, filters: Filters, sort: Sort = "risk") -> None:
-    """Raises BadInput for what this game cannot answer."""
+    """Raises BadInput for what this game cannot answer, and for filters that contradict each other."""
     find_segments(game, filters.segment)
     check_horizon(game, filters.horizon)
     for key, names in (("activated", filters.activated), ("not_activated", filters.not_activated)):
@@ -123,6 +123,29 @@ def check_filters(game: Game, filters: Filters, sort: Sort = "risk") -> None:
     for key, asked in about_value.items():
         if asked and game.value is None:
             raise BadInput(f"{key}: players have no value. Add [value] to game.toml, and run `onemore rebuild`.")
+    _refuse_contradictions(game, filters)
+
+
+def _refuse_contradictions(game: Game, filters: Filters) -> None:
+    """Filters that nobody could pass are a slip, and an empty list or an idle trigger would hide it."""
+    ranges = {"risk": (filters.min_risk, filters.max_risk), "sessions": (filters.min_sessions, filters.max_sessions)}
+    for name, (low, high) in ranges.items():
+        if low is not None and high is not None and low > high:
+            raise BadInput(
+                f"max_{name}: the range of {name} runs backwards, from {low} down to {high}, so nobody could ever "
+                "match. Swap the two."
+            )
+    if both := sorted({*each_of(filters.activated)} & {*each_of(filters.not_activated)}):
+        raise BadInput(
+            f"not_activated: {both[0]!r} must be both on and off, so nobody could ever match. Take it out of one of "
+            "the two filters."
+        )
+    risk_is_certain = filters.state == "churned" and (filters.horizon or 0) <= game.churn_after
+    if risk_is_certain and filters.max_risk is not None and filters.max_risk < 1:
+        raise BadInput(
+            "max_risk: a churned player's risk is 100%, so nobody could ever match. Remove the upper bound, or ask "
+            "about a horizon that is longer than churn_after."
+        )
 
 
 def find_segments(game: Game, segments: OneOrMore) -> dict[int, set[str]]:

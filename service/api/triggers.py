@@ -42,8 +42,6 @@ def trigger_routes(states: GameStateCache, destinations: DestinationSettings) ->
         else:
             refuse_lookalike("trigger", plan.id, (each.plan.id for each in list_triggers(store)))
             check_filters(store.game, plan)
-            if plan.max_risk is not None and (plan.min_risk or 0) > plan.max_risk:
-                raise BadInput("min_risk: it is above max_risk, so nobody could ever enter.")
             if plan.destination not in destinations.addresses:
                 raise BadInput(f"destination: it must be a name, given at start-up. {destinations.choices()}")
             trigger = create_trigger(store, states.system.archive, plan, now())

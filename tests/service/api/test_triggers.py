@@ -127,7 +127,8 @@ def test_a_test_message_says_what_came_back(service, receiver):
     [
         ({"destination": "other"}, "it must be a name, given at start-up"),
         ({"min_risk": 60}, "min_risk"),
-        ({"min_risk": 0.8, "max_risk": 0.5}, "nobody could ever enter"),
+        ({"min_risk": 0.8, "max_risk": 0.5}, "nobody could ever match"),
+        ({"min_sessions": 9, "max_sessions": 2}, "runs backwards, from 9 down to 2"),
         ({"segment": "country:de"}, "team"),
         ({"cooldown": "a fortnight"}, "not a span of time"),
         ({"holdout": 1}, "holdout"),
