@@ -10,6 +10,7 @@ from consumers.log.partitioning import DIGEST_BYTES, digest, digest_in, owning_s
 from consumers.players.links import LinkState, linked
 from consumers.players.player import Player, unpack_player
 from consumers.store.namespace import Store, StoreLost
+from schemas.events import spelling_of
 
 PlayerKey = tuple[int, bytes]
 """A player's shard and digest. It names the player without holding their id."""
@@ -32,6 +33,13 @@ def digests_of(player: Player) -> list[bytes]:
         is_twin = player.guests[guest] == LinkState.LINKED_TWIN
         digests.append(twin_digest(digest_in(guest)) if is_twin else digest_in(guest))
     return digests
+
+
+def read_linked_ids(store: Store, account: Player) -> list[str]:
+    """Return the guest ids that are linked to an account, as the game sent them."""
+    shards = [shard_at(guest, store.shards) for guest in linked(account)]
+    aliases = read_stored(store, list(zip(shards, digests_of(account)[1:], strict=True)))
+    return sorted(spelling_of(alias.id) for alias in aliases if alias and alias.account)
 
 
 async def read_player(store: Store, player_id: str) -> Player | None:

@@ -22,6 +22,7 @@ _Studies = tuple[NetworkPart | None, TypesPart | None]
 class FoundPlayer(NamedTuple):
     details: PlayerDetails
     risk: Risk
+    stored: Player
 
 
 def find_player(game_state: GameState, player_id: str) -> FoundPlayer | None:
@@ -30,7 +31,8 @@ def find_player(game_state: GameState, player_id: str) -> FoundPlayer | None:
     if found is None:
         return None
     (_, digest), player = found
-    return FoundPlayer(_details(game_state, player, read_expected(store, digest)), game_state.scorer.risk(player))
+    details = _details(game_state, player, read_expected(store, digest))
+    return FoundPlayer(details, game_state.scorer.risk(player), player)
 
 
 def _details(game_state: GameState, player: Player, expected: float | None) -> PlayerDetails:
@@ -53,6 +55,8 @@ def _details(game_state: GameState, player: Player, expected: float | None) -> P
         features=dict(zip(game.all_features(), rules.features.read(player.aggregates, player.sessions), strict=True)),
         segments={name: text for name, (_, text) in zip(game.segments, player.segments, strict=True) if text},
         expected_sessions=expected if risk["state"] == "active" else None,
+        pay_probability=risk["pay_probability"],
+        expected_value=risk["expected_value"],
         type=own.type if own else None,
         offsets=own.offsets if own else None,
         next_activations=upcoming,

@@ -18,6 +18,8 @@ from service.queries.game_state import GameState, GameStateCache
 from service.queries.letter_case import letter_case_notes
 from service.queries.upkeep import upkeep_notes
 
+_SEGMENT_VALUES = 20
+
 
 def status(game_state: GameState) -> Status:
     store, totals = game_state.store, game_state.totals
@@ -62,7 +64,10 @@ def overview(states: GameStateCache) -> Overview:
             RiskBand(min_risk=band / 100, players=players, expected_to_churn=round(risks, 2))
             for band, (players, risks) in enumerate(ranking.spread if ranking and ranking.model else [])
         ],
-        segments=ranking.segments if ranking else {},
+        segments={
+            name: {value: players for value, players in list(counts.items())[:_SEGMENT_VALUES] if players}
+            for name, counts in (ranking.segments if ranking else {}).items()
+        },
         events_by_hour=[Hour(time=format_time(hour * HOUR), events=events) for hour, events in hours.items()],
         value=round(ranking.value, 6) if ranking and valued else None,
         value_at_risk=round(ranking.value_at_risk, 6) if ranking and ranking.model and valued else None,

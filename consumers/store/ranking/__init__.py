@@ -37,7 +37,7 @@ from schemas.analytics import ValueAtRisk
 from schemas.filters import Filters, OneOrMore, Sort
 from schemas.problems import Unavailable
 
-_SEGMENT_VALUES = 20
+_SEGMENT_VALUES = 100
 _KEPT_SCORINGS = 4
 
 
@@ -56,7 +56,7 @@ class Ranking(Struct, frozen=True, dict=True):
     spread: list[tuple[int, float]]
     """For each hundredth of risk: the players, and the sum of their risks."""
     segments: dict[str, dict[str, int]]
-    """The players with each of the commonest values."""
+    """The active players with each value, commonest first. A value that only churned players have counts 0."""
 
     @cached_property
     def id(self) -> str:
@@ -189,7 +189,12 @@ def _decode_scoring(stored: bytes) -> Scoring:
 
 def _merged(store: Store, headers: list[ShardHeader], scoring: Scoring) -> Ranking:
     sums = [header.sums for header in headers]
-    values = (sum((Counter(each.segments[at]) for each in sums), Counter[str]()) for at, _ in store.rules.segments)
+    values = [Counter[str]() for _ in store.game.segments]
+    for header in headers:
+        for counter, counts in zip(values, header.sums.segments, strict=True):
+            counter.update(counts)
+        for counter, archived in zip(values, header.archived_values, strict=False):
+            counter.update(dict.fromkeys(archived, 0))
     return Ranking(
         scoring=scoring,
         recent=[header.recent for header in headers],

@@ -61,7 +61,7 @@ class RowLog(Struct, frozen=True, array_like=True):
 
 
 class ShardSums(Struct):
-    """Of the active players."""
+    """Sums over the active players."""
 
     players: int = 0
     joined: int = 0
@@ -70,6 +70,7 @@ class ShardSums(Struct):
     spread: list[tuple[int, int]] = field(default_factory=list)
     """For each hundredth of risk: the players, and the sum of their risks in millionths."""
     segments: list[dict[str, int]] = field(default_factory=list)
+    """For each segment, the active players with each value. A value that only churned players have counts 0."""
 
 
 class ShardHeader(Struct):
@@ -86,6 +87,8 @@ class ShardHeader(Struct):
     """The wall clock then."""
     stamp: str = ""
     """New at each commit, which the header fences."""
+    archived_values: list[list[str]] = field(default_factory=list)
+    """For each segment, the commonest values among the archived players."""
 
 
 class StoredRisks(Struct):

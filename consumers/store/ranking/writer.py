@@ -189,6 +189,7 @@ class ShardRanking:
         gone = self._surely_churned(rows["end"], timeline) | (rows["sessions"] == 0)
         archived, staying = rows[gone], rows[~gone]
         header.archive = (self._rewrite if whole_archive else self._extend)(archive, archived)
+        header.archived_values = self._sums.values_among(archived, () if whole_archive else header.archived_values)
         header.archived_until = int(archived["end"].max(initial=header.archived_until))
         header.recent = self._rewrite(header.recent, staying)
         copy = LogCopy(self._store, self._shard, header.recent.id)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from schemas.times import DAY, HOUR, to_datetime
@@ -36,10 +36,10 @@ class Axis:
     def ticks(self, pixels: int, room: Callable[[str], float]) -> list[AxisTick]:
         """The densest choice that leaves each label its room, on an axis of that length."""
         choices = [[tick for tick in each if -1e-9 <= self.share(tick.value) <= 1 + 1e-9] for each in self.tick_choices]
-        # One label gives no scale, so the sparsest choice that has several is thinned before it comes to that.
+        # One label gives no scale, so the choices are thinned, the sparsest first, before it comes to that.
         several = [ticks for ticks in choices if len(ticks) > 1]
-        thinned = [ticks[::stride] for ticks in several[-1:] for stride in range(2, len(ticks))]
-        for ticks in (*several, *thinned, *choices):
+        thinned = (ticks[::stride] for ticks in reversed(several) for stride in range(2, len(ticks)))
+        for ticks in chain(several, thinned, choices):
             if ticks and all(
                 pixels * abs(self.share(a.value) - self.share(b.value)) >= (room(a.label) + room(b.label)) / 2
                 for a, b in pairwise(ticks)

@@ -92,6 +92,19 @@ def test_lists_and_sums_are_those_of_the_players_own_answers_whatever_has_happen
     assert sum(log.rows for log in ranking.recent) < 2 * ranking.players < ranking.churned
 
 
+@pytest.mark.parametrize("leavers", [2, 40], ids=["in the recent log", "archived"])
+def test_a_value_that_only_churned_players_have_is_still_offered(make_pipeline, leavers):
+    pipeline = make_pipeline(GAME)
+    pipeline.send(*(event(f"p{n}", 0.5, platform="vita") for n in range(leavers))).tick(1).work()
+    ranker = Ranker(pipeline.store)
+    keep_up(ranker)
+    for day in (20, 21):
+        pipeline.send(event("stayer", day, platform="ios")).tick(day + 0.5).work()
+        ranking = keep_up(ranker)
+    assert bool(ranking.archives[0].rows) == (leavers > writer.SLACK)
+    assert ranking.segments == keep_up(Ranker(pipeline.store)).segments == {"platform": {"ios": 1, "vita": 0}}
+
+
 def test_a_return_changes_the_list_and_its_sums_with_no_tick_and_reads_one_player(make_pipeline):
     pipeline = make_pipeline(GAME)
     pipeline.send(*(event(f"p{n}", n / 10, "buy", usd=1, platform="ios") for n in range(60))).tick(9).work()

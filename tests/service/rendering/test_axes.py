@@ -37,10 +37,12 @@ def test_a_phone_gets_a_scale_around_zero(reach, power):
     assert len(labels(axes.around_zero("Points", [reach * 10.0**power]), 150)) >= 2
 
 
-@given(st.integers(0, 4000), st.sampled_from([150, 330, 620]))
-def test_any_run_of_days_has_a_date(length, pixels):
-    first = date(2015, 3, 4)
-    assert labels(axes.days("Day", first, first + timedelta(length)), pixels)
+@pytest.mark.parametrize("first", [date(2015, 3, 4), date(2023, 12, 30), date(2024, 7, 2)])
+def test_any_run_of_days_has_two_dates_even_on_a_phone(first):
+    assert labels(axes.days("Day", first, first), 150)
+    for length in (*range(1, 70), *range(70, 800, 7), *range(800, 4000, 190)):
+        axis = axes.days("Day", first, first + timedelta(length))
+        assert min(len(labels(axis, pixels)) for pixels in (150, 330, 620)) >= 2, length
 
 
 def test_a_bar_is_as_long_as_its_value():
