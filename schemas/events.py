@@ -59,69 +59,121 @@ _REQUIRED: dict[str, Any] = {
 }
 
 
+_Duration = Annotated[float, Field(ge=0, le=366 * DAY // SECOND, strict=False)]
+_InnerEvents = Annotated[list[InnerEvent], Field(max_length=limits.INNER_EVENTS, fail_fast=True)]
+
+
 @with_config(ConfigDict(strict=True, title="Onemore event", json_schema_extra=_REQUIRED))
 class SentEvent(TypedDict):
-    """A streamed event; with `"type": "session"`, a session summary; with `"type": "link"`, a login without play."""
+    """An event as a producer sends it. It needs a `name`, and a `player_id` or a `guest_id`."""
 
     player_id: NotRequired[
-        Annotated[str | int | float | None, Field(description="Text or a whole number; always given back as text.")]
+        Annotated[
+            str | int | float | None,
+            Field(description="The player's account, as text or a whole number. Answers always give it as text."),
+        ]
     ]
     guest_id: NotRequired[
-        Annotated[Any, Field(description="The player, without a `player_id`. With one, it becomes an alias of that.")]
+        Annotated[
+            Any,
+            Field(
+                description="A device or anonymous id. Alone it is the player, and otherwise it links to `player_id`."
+            ),
+        ]
     ]
     maybe_guest: NotRequired[
-        Annotated[bool | None, Field(description="The `player_id` may be a guest's, so a later link may take it.")]
+        Annotated[
+            bool | None,
+            Field(description="Set this if `player_id` may be a guest's id, so that a later link can take it."),
+        ]
     ]
-    name: NotRequired[Name]
-    type: NotRequired[Literal["event", "session", "link"] | None]
+    name: NotRequired[Annotated[Name, Field(description="What happened, such as `level_won`. Letter case matters.")]]
+    type: NotRequired[
+        Annotated[
+            Literal["event", "session", "link"] | None,
+            Field(
+                description="A `session` sums up a whole match. "
+                "A `link` joins a guest to an account, and needs no name."
+            ),
+        ]
+    ]
     time: NotRequired[
         Annotated[
             str | int | float | None,
-            Field(description="RFC 3339 (UTC if it has no zone), or an epoch in s, ms, µs or ns. Default: receipt."),
+            Field(
+                description="When it happened, in RFC 3339 or as an epoch in s, ms, µs or ns. "
+                "A time without a zone is UTC. The default is the time of receipt."
+            ),
         ]
     ]
-    timestamp: NotRequired[Annotated[Any, Field(description="Read as `time` where that is absent.")]]
+    timestamp: NotRequired[Annotated[Any, Field(description="This is read as `time` if that is absent.")]]
     time_estimated: NotRequired[
-        Annotated[bool | None, Field(description="A retry may have a later `time`, so `id` is sought on earlier days.")]
-    ]
-    id: NotRequired[Annotated[str | int | None, Field(description="Makes retries safe. Unique per player and name.")]]
-    duration: NotRequired[
         Annotated[
-            Annotated[float, Field(ge=0, le=366 * DAY // SECOND, strict=False)] | None,
-            Field(description="Seconds of play that ended at `time`."),
+            bool | None,
+            Field(
+                description="Set this if a retry may have a later `time`. Copies are then found as if it had no time."
+            ),
         ]
     ]
-    play: NotRequired[
-        Annotated[bool | None, Field(description="If false, it counts for value and segments, and is never a return.")]
+    id: NotRequired[
+        Annotated[
+            str | int | None,
+            Field(description="An id makes retries safe. It need only be unique for its player and name."),
+        ]
     ]
-    properties: NotRequired[Properties | None]
-    events: NotRequired[Annotated[list[InnerEvent], Field(max_length=limits.INNER_EVENTS, fail_fast=True)] | None]
+    duration: NotRequired[Annotated[_Duration | None, Field(description="This many seconds of play ended at `time`.")]]
+    play: NotRequired[
+        Annotated[
+            bool | None,
+            Field(
+                description="Set this to false for a message or a renewal. It then counts for revenue, "
+                "but is never a return."
+            ),
+        ]
+    ]
+    properties: NotRequired[
+        Annotated[
+            Properties | None,
+            Field(description="Any other facts go here. Null, NaN and infinity count as missing values."),
+        ]
+    ]
+    events: NotRequired[
+        Annotated[
+            _InnerEvents | None,
+            Field(
+                description="A summary may list its play-by-play, as objects with `name` and `properties`. "
+                "They inherit the summary's properties."
+            ),
+        ]
+    ]
 
 
 class Event(msgspec.Struct, gc=False):
     """An event that has passed every check. Times and spans are microseconds."""
 
     player_id: str
-    """The id that it was sent under: the account's if it names one, or else the guest's."""
+    """The id that the event was sent under: the account's if it names one, or else the guest's."""
     name: str
     time: int
     dated: bool
-    """False where a copy may have another `time`: it is only the time of receipt, or an estimate."""
+    """False if a copy of the event may have another `time`, because this one is the time of receipt or an estimate."""
     id: str | None
     summary: bool
+    """True if the event sums up a whole session."""
     duration: int
     properties: Properties
     inner: list[InnerEvent] | None
+    """A summary's play-by-play."""
     guest_id: str | None = None
     """A guest whom the event links to `player_id`. It may have the same spelling as the account."""
     role: Role = "account"
     """How the id in `player_id` was sent."""
     link: bool = False
-    """It is a link alone, and no play."""
+    """True if the record only links a guest to an account, and is no play."""
     unknown_fields: tuple[str, ...] = ()
     """The names of top-level fields that were not read."""
     play: bool = True
-    """False if its sender said that it is not play. The definition may say so too, by its name."""
+    """False if the sender said that the event is not play. The definition may also rule it out by its name."""
 
 
 class _Plain(msgspec.Struct, gc=False, forbid_unknown_fields=True):
@@ -183,7 +235,11 @@ _EXPECTED = {
 
 
 def parse_event(record: bytes, received: int) -> Event:
-    """Validate one JSON event that was received at the given instant. Raises Rejected."""
+    """Validate one JSON event that was received at the given instant, or raise Rejected.
+
+    Small, flat events take a fast path through msgspec. Whatever that cannot read goes to pydantic, which accepts the
+    rarer forms and explains the mistakes.
+    """
     if len(record) > _PLAIN_BYTES:
         return _parse_any(record, received)
     try:
@@ -195,6 +251,7 @@ def parse_event(record: bytes, received: int) -> Event:
 
 
 def _parse_any(record: bytes, received: int) -> Event:
+    """Validate an event of any form with pydantic."""
     if _SCHEMA_REGISTRY.match(record):
         raise Rejected(
             "invalid_json",
@@ -242,6 +299,7 @@ def _checked(
     properties: Properties | None,
     received: int,
 ) -> Event:
+    """Check the event id and the time, which both paths leave to this function, and build the event."""
     if event_id is not None:
         event_id = str(event_id) or None
         if event_id and len(event_id) > limits.ID_CHARACTERS:
@@ -254,7 +312,8 @@ def _checked(
 def _checked_ids(player_id: object, guest_id: object, maybe_guest: bool | None) -> tuple[str, str | None, Role]:
     """Return the player, the guest to link to them, and the player's role.
 
-    Clients fill in an account that they lack with a placeholder. A useless guest id spoils no account's play.
+    Clients that know no account often send a placeholder for it, and the guest is then the player. An invalid guest id
+    beside a valid account is dropped, so that the account's play still counts.
     """
     role: Role = "unknown" if maybe_guest else "account"
     if guest_id is None:
@@ -272,7 +331,7 @@ def _checked_ids(player_id: object, guest_id: object, maybe_guest: bool | None) 
 
 
 def check_player_id(value: str | int | float) -> str:
-    """The id as text. Raises Rejected for a placeholder, and for a number that has lost digits."""
+    """Return the id as text. Raise Rejected for a placeholder, and for a number that has lost digits."""
     return _check_id("player_id", value if isinstance(value, str | float) else int(value))
 
 
@@ -305,7 +364,7 @@ def _check_id(field: str, value: object) -> str:
 
 
 def check_time(value: str | int | float, received: int) -> int:
-    """The instant. Raises Rejected where it is unreadable or cannot be true."""
+    """Return the time in microseconds. Raise Rejected if it is unreadable, before 2000 or over an hour ahead."""
     try:
         time = parse_time(value)
     except (ValueError, OverflowError):
@@ -349,6 +408,7 @@ def _damaged(field: str, text: str) -> Rejected:
 
 
 def _explain(error: ValidationError) -> Rejected:
+    """Turn the first of pydantic's errors into a rejection with a stable code."""
     first = error.errors(include_url=False)[0]
     kind, path = first["type"], first["loc"]
     if kind in {"json_invalid", "string_unicode"}:

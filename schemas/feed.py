@@ -36,9 +36,14 @@ _Instant = Annotated[int, BeforeValidator(_instant), PlainSerializer(format_time
 
 
 class FeedPeriod(Table):
+    """A period is a stretch of time. A date means its midnight in the game's `timezone`, and a time without a zone is
+    UTC.
+    """
+
     start: _Instant = Field(alias="from")
+    """The period begins at this date or time."""
     end: _Instant | None = Field(None, alias="to")
-    """Without it, the period is still going on."""
+    """The period ends at this date or time. Without it, the period is still going on."""
 
     @model_validator(mode="after")
     def _runs_forward(self) -> Self:
@@ -48,14 +53,19 @@ class FeedPeriod(Table):
 
 
 class DeclaredGap(FeedPeriod):
+    """A declared gap is a period in which you know that events were lost."""
+
     segment: Text | None = None
-    """Such as platform:ios. Without it, the gap is the whole game's."""
+    """The gap covers only these players, such as `platform:ios`. Without it, the gap is the whole game's."""
 
 
 class FeedSettings(Table):
+    """These keys overrule the detection of gaps and shortfalls in the feed."""
+
     gaps: tuple[DeclaredGap, ...] = Field((), max_length=limits.GAPS)
+    """Silence does not count in these periods, whatever the detection finds."""
     trust: tuple[FeedPeriod, ...] = Field((), max_length=limits.GAPS)
-    """No gap or shortfall is found in these."""
+    """The feed worked in these periods, so no gap or shortfall is found in them."""
 
 
 class FeedGap(Part):

@@ -1,4 +1,7 @@
-"""The game definition, game.toml: all that is particular to one game."""
+"""The game definition, game.toml, which holds all that is particular to one game.
+
+The docstrings of these tables and their fields become docs/reference/game-keys.md.
+"""
 
 import hashlib
 import json
@@ -35,9 +38,14 @@ Kind = Literal["ui", "milestone", "technique"]
 
 
 class Bounds(Table):
+    """In place of a value, a condition may give a table of these keys."""
+
     at_least: FiniteFloat | None = None
+    """The property must be a number that is at least this."""
     at_most: FiniteFloat | None = None
+    """The property must be a number that is at most this."""
     not_: Values | None = Field(None, alias="not")
+    """The property must have a value other than this one, or than any in this list."""
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
@@ -56,36 +64,56 @@ Where = dict[str, Condition]
 
 
 class Rule(Table):
-    """Matches events with one of these names (any, if there are none) that meet every condition."""
+    """A rule picks events by their name and their properties."""
 
     event: Names = ()
+    """The event must have this name, or any name in this list. Without it, every name matches."""
     where: Where = Field(default_factory=dict)
+    """The event must meet all of these conditions, each of which names a property. `"$name"` is the event's name."""
 
 
 class Threshold(Rule):
-    """Reached at the `times`-th matching event."""
+    """A threshold is a rule that a player reaches after some number of matching events."""
 
     times: int = Field(1, ge=1, le=limits.ACTIVATION_TIMES, strict=True)
+    """The player reaches it with this many matching events."""
 
 
 class Activation(Threshold):
+    """An activation is something that a player has ever done. Once it is reached, it stays on."""
+
     kind: Kind = "milestone"
+    """Player types are described by these kinds. The kind has no other effect."""
     label: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)] | None = None
-    """What reasons call it, such as "joined a guild"."""
+    """Reasons use these words: "joined a guild" gives "Has not joined a guild". A label that begins with a capital is
+    quoted as a title.
+    """
 
 
 MEASURES = ("share", "mean", "sum", "max", "distinct", "diversity", "per_session")
 
 
 class Feature(Rule):
+    """A feature is a rule with exactly one measure. If a player has no matching event, `sum`, `distinct` and
+    `per_session` are 0, and the other measures are missing.
+    """
+
     share: Where | None = None
+    """The feature is the share of matching events that also meet these conditions."""
     mean: Text | None = None
+    """The feature is the mean of this property."""
     sum: Text | None = None
+    """The feature is the sum of this property, to a millionth."""
     max: Text | None = None
+    """The feature is the largest value of this property."""
     distinct: Text | None = None
+    """The feature is the number of different values that this property has had."""
     diversity: Text | None = None
+    """The feature is the number of different values of this property, divided by how often it occurred."""
     per_session: Literal[True] | None = None
+    """The feature is the number of matching events per session."""
     weight: Text | None = None
+    """With `share`, each event is weighted by this property."""
 
     @property
     def measure(self) -> str:
@@ -102,27 +130,45 @@ class Feature(Rule):
 
 
 class Sessions(Table):
+    """These keys say how a player's events are divided into sessions."""
+
     by: Literal["gaps", "summaries"] = "gaps"
+    """By `gaps`, a session ends after more than `gap` of silence. By `summaries`, each summary event is a session:
+    silence counts from the last summary, and any other event belongs to the next one.
+    """
     gap: Span = Field(default="30m")  # type: ignore[assignment]
+    """A silence longer than this ends a session. An event's `duration` counts as play."""
     events: Names = ()
+    """Events with these names are summaries, for a source that cannot send `"type": "session"`."""
 
 
 class Modes(Table):
+    """Game modes add the feature `usage_<mode>`, which is the share of a player's matches in that mode."""
+
     event: Names = ()
+    """Events with these names are matches. Without it, every event is."""
     property: Text = "mode"
+    """This property holds the mode."""
     values: tuple[Text | int, ...] = Field(min_length=1)
+    """These modes are studied."""
     won: Where | None = None
+    """A match that meets these conditions is a win. Giving them adds the feature `win_<mode>` and the win-ratio study.
+    """
 
 
 class Progress(Rule):
-    """Matching events are attempts at the step that `property` holds: a number, or else one of `steps`."""
+    """Each event that this rule picks is an attempt at a step of the game, such as a level."""
 
     property: Text = "level"
+    """This property holds the step, as a number or as one of `steps`."""
     steps: tuple[Text | int, ...] = Field((), max_length=limits.STEPS)
+    """Steps that are not plain numbers come in this order."""
     completed: Where | None = None
-    """Without it, a step is completed by reaching a later one."""
+    """An attempt that meets these conditions completes its step. Without it, a step is completed by reaching a later
+    one.
+    """
     attempts: Text | None = None
-    """For rows that are totals: the property that counts the attempts."""
+    """This property counts the attempts, for a source whose rows are totals."""
 
     @model_validator(mode="after")
     def _has_each_step_once(self) -> Self:
@@ -144,23 +190,38 @@ _SANDBOX_MARKS = (
 
 
 class ValueRule(Rule):
-    """What a player is worth: the sum of `property` over the matching events, less refunds."""
+    """The events that this rule picks are purchases. A player's revenue is the sum of their amounts, less refunds."""
 
     property: Text
+    """This property holds the amount."""
     window: Span = Field(default="28d")  # type: ignore[assignment]
+    """A player's `value` covers this many whole days, up to their last play or a later payment."""
     currency: Currency | None = None
-    """The currency that totals are in."""
+    """Totals are in this currency. An amount that states no currency is taken to be in it."""
     currency_is_assumed: SkipJsonSchema[bool] = False
     """Set by Onemore when the definition names no currency, the amounts have several, and it took the commonest."""
     currency_property: Text | None = None
+    """This property holds each amount's currency. The default is `currency`, unless `property` itself names a currency,
+    as `price_usd` does.
+    """
     rates: dict[Currency, Factor] = Field(default_factory=dict)
-    """What one unit of each other currency is worth in `currency`."""
+    """One unit of each other currency is worth this much in `currency`, for all time. An amount in a currency without a
+    rate is left out.
+    """
     scale: Factor = 1.0
+    """Each amount is multiplied by this: 0.01 for cents, or 0.000001 for millionths."""
     refunds: Rule | None = None
-    """The amounts of these events are subtracted, whatever their sign. So are those of events named as refunds."""
+    """The amounts of these events are subtracted, whatever their sign. A negative amount needs no rule, and nor does an
+    event that `event` picks and that is named as a refund.
+    """
     sandbox: Rule | None = None
-    """The amounts of these events are left out. By default, those with one of the stores' usual marks."""
+    """These events are test purchases, and are left out. By default they are those where `sandbox` or `is_sandbox` is
+    true, or `environment` is `Sandbox`.
+    """
     transaction: Text | None = None
+    """This property holds a transaction's id. Of a player's amounts with one id, the earliest counts. A refund may have
+    the id of its purchase, and refunds of different sizes all count.
+    """
 
     def currency_key(self) -> str | None:
         """Return the property that holds an amount's currency. One such as `price_usd` needs none."""
@@ -188,14 +249,23 @@ class ValueRule(Rule):
 
 
 class CampaignSettings(Table):
+    """These keys apply to all campaigns and triggers."""
+
     global_holdout: float = Field(0, ge=0, lt=1, allow_inf_nan=False)
-    """The share of players who enter no campaign and no trigger."""
+    """This share of players enters no campaign and no trigger."""
 
 
 class Impact(Table):
+    """These keys set up the studies of how early play relates to later play."""
+
     early_sessions: int | None = Field(None, ge=1, le=100, strict=True)
+    """Early features come from this many of a player's first sessions. The default is 1 if sessions are by gaps, and 3
+    if they are by summaries.
+    """
     outcome_window: Span = Field(default="28d")  # type: ignore[assignment]
+    """The regressors predict the number of sessions in this span after the early ones."""
     every: Span = Field(default="6h")  # type: ignore[assignment]
+    """The trainer takes a snapshot each time that the watermark has moved this far."""
 
 
 def _usable_as_a_namespace(name: str) -> str:
@@ -213,44 +283,71 @@ def _known_zone(name: str) -> str:
 
 
 class Game(Table):
+    """These keys stand at the top of the file, before any table."""
+
     name: Annotated[str, AfterValidator(_usable_as_a_namespace)] = "game"
+    """The name is part of the Redis keys, the Kafka topic and the archive's path. Another name is another game, with a
+    store of its own.
+    """
     description: str = ""
-    """Shown in status and at the top of the dashboard."""
+    """The status and the dashboard show this text."""
     churn_after: Span = Field(default="7d")  # type: ignore[assignment]
+    """A player who is silent for this long has churned."""
     lateness: Span = Field(default="1d")  # type: ignore[assignment]
+    """An event may arrive this late and still count as on time. Learning waits this much longer for each outcome."""
     stale_after: Span = Field(default="6h")  # type: ignore[assignment]
+    """If nobody plays for this long, the watermark stops and answers are marked `stale`."""
     timezone: Annotated[str, AfterValidator(_known_zone)] = "UTC"
-    """Where a day begins."""
+    """Days begin at midnight in this IANA time zone."""
     ignore: Names = ()
-    """Events that are not play, besides those on the built-in list."""
+    """Events with these names are not play, besides those on the built-in list."""
     play: Names = ()
-    """Names on the built-in list that are play in this game."""
+    """Events with these names are play in this game, though they are on the built-in list."""
     exclude: Rule | None = None
-    """A player who ever meets it is a bot or a tester. Here alone, the property `$player` is the id."""
+    """A player who ever meets this rule is a bot or a tester. They are in no list or count and, after an import or a
+    rebuild, in no model. In this rule alone, `"$player"` is the player's id.
+    """
     segments: Names = Field((), max_length=limits.SEGMENTS)
+    """Each player keeps their latest value of these properties, for filters and studies."""
     compare: Names = Field((), max_length=limits.COMPARED)
-    """Properties or traits whose first value is kept for each player."""
+    """Players are compared by their first value of these properties or traits, such as a test's arm or the game's
+    version.
+    """
     finished: Threshold | None = None
+    """A player who reaches this has completed the game, which is not churn."""
     progress: Progress | None = None
+    """This table names the levels or steps of the game."""
     sessions: Sessions = Sessions()
+    """This table says what a session is."""
     columns: Columns = Columns()
+    """This table says how to read imported files."""
     files: dict[str, Columns] = Field(default_factory=dict)
+    """Each of these tables overrides `[columns]` for the files, folders, archive members or sheets that match its name,
+    as in `[files."payments*"]`.
+    """
     activations: dict[Text, Activation] = Field(default_factory=dict)
+    """Each entry names something that a player may have done."""
     features: dict[Text, Feature] = Field(default_factory=dict)
+    """Each entry names a measure of a player's play."""
     modes: Modes | None = None
+    """This table names the modes of the game."""
     impact: Impact = Impact()
+    """This table sets up the impact studies."""
     value: ValueRule | None = None
+    """This table says which amounts are revenue."""
     campaigns: CampaignSettings = CampaignSettings()
+    """This table holds the global holdout."""
     feed: FeedSettings = FeedSettings()
+    """This table declares outages, and periods that were none."""
 
     @property
     def horizon(self) -> int:
-        """How long a session stays open, and how far behind the watermark an event is too late for the live player."""
+        """Return how long a session stays open. An event that is later than this misses the live player."""
         return self.churn_after + self.lateness
 
     @property
     def only_reads_files(self) -> bool:
-        """Whether it says nothing of the game, as one that was written just to name the player's column."""
+        """Say whether the definition only tells how to read files, and nothing about the game itself."""
         return self.model_fields_set <= {"name", "description", "columns", "files"}
 
     @property
@@ -277,11 +374,11 @@ class Game(Table):
         return self.value.currency if self.value and self.value.currency_is_assumed else None
 
     def all_features(self) -> dict[str, Feature]:
-        """The declared features, then `usage_<mode>` and `win_<mode>`. Feature vectors are in this order."""
+        """Return the declared features, then `usage_<mode>` and `win_<mode>`. Feature vectors are in this order."""
         return self.features | self._mode_features()
 
     def fingerprint(self) -> str:
-        """A hash of all that shapes stored state. The order of activations, features and segments is part of it."""
+        """Return a hash of all that shapes stored state, including the order of activations and features."""
 
         def shape(table: Table) -> Any:
             # Defaults are left out so that a key added in a later version does not change existing hashes.
@@ -355,7 +452,7 @@ class Game(Table):
 
 
 def parse_game(text: str, source: str = "game.toml") -> Game:
-    """Raises BadInput, with a line for each mistake."""
+    """Parse the text of a game.toml. Raise BadInput, with a line for each mistake."""
     try:
         return Game.model_validate(tomllib.loads(text))
     except tomllib.TOMLDecodeError as error:
@@ -365,7 +462,7 @@ def parse_game(text: str, source: str = "game.toml") -> Game:
 
 
 def describe_mistakes(error: ValidationError, source: str) -> list[str]:
-    """One line per key at fault, without the branches of unions that pydantic lists."""
+    """Return one line for each key at fault, without the branches of unions that pydantic lists."""
     mistakes: dict[str, str] = {}
     for found in error.errors(include_url=False):
         path, message = [str(part) for part in found["loc"]], found["msg"].removeprefix("Value error, ")

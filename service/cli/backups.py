@@ -10,7 +10,7 @@ from service.cli.output import progress, say
 
 
 def backup(
-    target: Annotated[Path, typer.Argument(metavar="DIR", help="A new folder. It becomes a data folder itself.")],
+    target: Annotated[Path, typer.Argument(metavar="DIR", help="Write the backup to this folder, which must be new.")],
     data: Data = DATA,
     redis: Redis = None,
     kafka: Kafka = None,
@@ -29,14 +29,14 @@ def backup(
 
 
 def restore(
-    source: Annotated[Path, typer.Argument(metavar="DIR", help="A folder that `onemore backup` made.")],
+    source: Annotated[Path, typer.Argument(metavar="DIR", help="Restore this folder, which `onemore backup` made.")],
     game: GameFile = None,
     data: Data = DATA,
     redis: Redis = None,
     kafka: Kafka = None,
     archive: ArchiveLocation = None,
 ) -> None:
-    """Replace the store with a backup, and apply the erasures that came after it.
+    """Replace the store with a backup, and apply later erasures to it.
 
     Stop the service first. What the store has gained since the backup is deleted, unless Kafka still holds it.
     """

@@ -8,14 +8,14 @@ from service.cli.output import progress, say
 
 
 def export(
-    out: Annotated[Path, option("out", "The file to write: .parquet or .csv.", "FILE")],
+    out: Annotated[Path, option("out", "Write to this file, whose name ends in .csv or .parquet.", "FILE")],
     game: GameFile = None,
     data: Data = DATA,
     redis: Redis = None,
     kafka: Kafka = None,
     archive: ArchiveLocation = None,
 ) -> None:
-    """Write every player, with state, risk, value and features.
+    """Write every player to a file, with state, risk and value.
 
     The service may keep running.
     """

@@ -47,9 +47,9 @@ def import_(
     shards: Shards = None,
     as_json: Json = False,
 ) -> None:
-    """Load history, and wait until it is learned.
+    """Load files into the store, and learn from them.
 
-    The service may be running or not.
+    The service may be running, but need not be.
     """
     from consumers.jobs.letter_case import check_letter_case
     from schemas.game import Game
@@ -95,16 +95,17 @@ def import_(
 
 def analyze(
     files: Files,
-    out: Annotated[Path, option("out", "The folder for the results.", "DIR")],
+    out: Annotated[Path, option("out", "Write the results to this folder.", "DIR")],
     game: Annotated[
-        Path | None, option("game", "The game definition. Default: ./game.toml, else a guess.", "FILE")
+        Path | None,
+        option("game", "Use this game definition. The default is ./game.toml, or else a guess from the files.", "FILE"),
     ] = None,
     traits: TraitsFiles = None,
     churn_after: ChurnAfter = None,
     as_of: Annotated[str | None, option("as-of", "Ignore later events, and score at this moment.", "TIME")] = None,
     as_json: Json = False,
 ) -> None:
-    """From files to a report and each player's risk, with no set-up."""
+    """Turn files into a report and each player's risk, with no set-up."""
     from schemas.game import parse_game
     from service.reports.findings import findings
     from service.reports.tables import COUNT_TABLES

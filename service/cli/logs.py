@@ -16,12 +16,14 @@ from service.cli.output import say
 
 
 def with_logging(command: Callable[..., None]) -> Callable[..., None]:
-    """Adds the options, and reports a Problem in the form that they ask for."""
+    """Add the logging options to a command, and report its errors in the format that they ask for."""
 
     def run(
         *,
-        log_level: Annotated[LogLevel, option("log-level", "The least that is logged.")] = "info",
-        log_format: Annotated[LogFormat, option("log-format", "json gives one object a line.")] = "text",
+        log_level: Annotated[LogLevel, option("log-level", "Log only messages of this level or above.")] = "info",
+        log_format: Annotated[
+            LogFormat, option("log-format", "Write the log as text, or as one JSON object on each line.")
+        ] = "text",
         **arguments: Any,
     ) -> None:
         configure_logging(log_level, log_format)

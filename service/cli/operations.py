@@ -1,4 +1,4 @@
-"""Commands on a store that exists: status, keys, snapshot and rebuild. Also the schemas."""
+"""The commands that work on an existing store (keys, status, snapshot and rebuild), and `schema`."""
 
 import json
 from contextlib import ExitStack
@@ -46,7 +46,7 @@ def status(
     archive: ArchiveLocation = None,
     as_json: Json = False,
 ) -> None:
-    """Show health and counts."""
+    """Show the store's health, and its counts of events and players."""
     from service.bootstrap.settings import Settings
     from service.bootstrap.system import open_system
     from service.queries import status as answers
@@ -82,14 +82,17 @@ def status(
 
 def snapshot(
     snapshot_id: Annotated[
-        str | None, typer.Argument(metavar="[ID]", help="Fetch this one, or `latest`. Default: take a new one.")
+        str | None,
+        typer.Argument(
+            metavar="[ID]", help="Fetch the snapshot with this id, or `latest`. Without an id, a new one is taken."
+        ),
     ] = None,
     segment: Annotated[
         list[str] | None,
-        option("segment", "Study only these players, such as platform:ios. It may repeat.", "NAME:VALUE"),
+        option("segment", "Study only these players, such as platform:ios. It may be repeated.", "NAME:VALUE"),
     ] = None,
     since: Annotated[str | None, option("since", "Study only play from this day on.", "DATE")] = None,
-    days: Annotated[int | None, option("last-days", "Study only the last so many days.", "N")] = None,
+    days: Annotated[int | None, option("last-days", "Study only this many of the latest days.", "N")] = None,
     out: Annotated[Path | None, option("out", "Write snapshot.json and report.html in this folder.", "DIR")] = None,
     game: GameFile = None,
     data: Data = DATA,
@@ -139,13 +142,15 @@ def snapshot(
 
 def rebuild(
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE]...", help="History to put in place of the archive's.")
+        list[Path] | None,
+        typer.Argument(metavar="[FILE]...", help="Replace the archive's older events with these files."),
     ] = None,
     cut: Annotated[
         str | None,
         option(
             "cut",
-            "Take events before this from the files, and later ones from the archive. Default: where the files end.",
+            "Take events before this time from the files, and later ones from the archive. "
+            "By default, the cut is where the files end.",
             "TIME",
         ),
     ] = None,
@@ -155,12 +160,12 @@ def rebuild(
     kafka: Kafka = None,
     archive: ArchiveLocation = None,
     shards: Shards = None,
-    force: Annotated[bool, option("force", "Go on though some of the history would be forgotten.")] = False,
+    force: Annotated[bool, option("force", "Rebuild even if some of the history would be lost.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Learn all of the archive again under the present definition, then switch to the result.
+    """Apply the present definition to all of the history.
 
-    The service may keep running.
+    Players and models are built again from the archive. The service may keep running, and switches when they are ready.
     """
     from consumers.jobs.rebuild import latest_identity
     from schemas.times import format_time
@@ -199,7 +204,7 @@ def rebuild(
 
 
 def schema() -> None:
-    """Print the JSON Schema of an event, for producers."""
+    """Print the JSON Schema of an event."""
     from schemas.events import SENT_EVENT
 
     say_json(json.dumps(SENT_EVENT.json_schema(), indent=2))

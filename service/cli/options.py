@@ -16,24 +16,66 @@ def option(name: str, text: str, metavar: str | None = None, **more: Any) -> Any
 
 
 GameFile = Annotated[
-    Path | None, option("game", "The game definition. Default: ./game.toml, else the one in the store.", "FILE")
+    Path | None,
+    option("game", "Use this game definition. The default is ./game.toml, or else the one in the store.", "FILE"),
 ]
-Data = Annotated[Path, option("data", "The folder of the archive, and of the embedded log and Redis.", "DIR")]
-Redis = Annotated[str | None, option("redis", "Use this Redis or Redis Cluster, not an embedded one.", "URL")]
-Kafka = Annotated[str | None, option("kafka", "Use Kafka at these HOST:PORT, not the embedded log.", "SERVERS")]
+Data = Annotated[
+    Path, option("data", "Keep the archive, the embedded log and the embedded Redis in this folder.", "DIR")
+]
+Redis = Annotated[
+    str | None,
+    option(
+        "redis",
+        "Use this Redis or Redis Cluster in place of the embedded one. Write redis://HOST:PORT[/DB], "
+        "rediss://HOST:PORT or unix:///PATH.",
+        "URL",
+    ),
+]
+Kafka = Annotated[
+    str | None,
+    option(
+        "kafka",
+        "Use Kafka in place of the embedded log. Write each broker as HOST:PORT, with commas between them.",
+        "SERVERS",
+    ),
+]
 ArchiveLocation = Annotated[
-    str | None, option("archive", "The archive's folder or s3://BUCKET/PREFIX. Default: in the data folder.", "PATH")
+    str | None,
+    option(
+        "archive",
+        "Keep the archive in this folder, or at s3://BUCKET/PREFIX. The default is `archive` in the data folder.",
+        "PATH",
+    ),
 ]
 Shards = Annotated[
-    int | None, option("shards", "Of a new store. Default: 1 embedded, 8 on a new topic.", "N", min=1, max=1024)
+    int | None,
+    option(
+        "shards",
+        "Give a new store this many shards, which cannot be changed later. "
+        "The default is 1 on the embedded log, and 8 on a new Kafka topic.",
+        "N",
+        min=1,
+        max=1024,
+    ),
 ]
-Host = Annotated[str, option("host", "The address to listen on.", "HOST")]
-Port = Annotated[int, option("port", "The port to listen on; 0 takes a free one.", "PORT", min=0, max=65535)]
-Json = Annotated[bool, option("json", "Report as JSON.")]
-FILES = typer.Argument(metavar="FILE...", help="CSV, TSV, JSON, Parquet or xlsx; gzip or zip.")
+Host = Annotated[str, option("host", "Listen on this address.", "HOST")]
+Port = Annotated[int, option("port", "Listen on this port. Port 0 takes a free one.", "PORT", min=0, max=65535)]
+Json = Annotated[bool, option("json", "Print the result as JSON.")]
+FILES = typer.Argument(
+    metavar="FILE...",
+    help="Read these files or folders. They may hold CSV, TSV, JSON, Parquet or Excel, compressed or not.",
+)
 Files = Annotated[list[Path], FILES]
-TraitsFiles = Annotated[list[Path] | None, option("traits", "A table with a row for each player. May repeat.", "FILE")]
-ChurnAfter = Annotated[str | None, option("churn-after", "This much silence is churn, such as 7d.", "SPAN")]
+TraitsFiles = Annotated[
+    list[Path] | None,
+    option("traits", "Also read this table, which has a row for each player. It may be repeated.", "FILE"),
+]
+ChurnAfter = Annotated[
+    str | None,
+    option(
+        "churn-after", "Count this much silence as churn, such as 7d, in place of the defined or guessed span.", "SPAN"
+    ),
+]
 
 
 def span(name: str, text: str) -> int:

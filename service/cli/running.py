@@ -41,16 +41,23 @@ class ServiceRole(StrEnum):
     trainer = "trainer"
 
 
-IngestKey = Annotated[list[str] | None, option("ingest-key", "A key that publishes events; may be repeated.", "KEY")]
-ReadKey = Annotated[list[str] | None, option("read-key", "A key that only reads; may be repeated.", "KEY")]
-CampaignKey = Annotated[
-    list[str] | None, option("campaign-key", "A key that reads and makes campaigns; may be repeated.", "KEY")
+IngestKey = Annotated[
+    list[str] | None, option("ingest-key", "Accept this key for publishing events. It may be repeated.", "KEY")
 ]
-AdminKey = Annotated[list[str] | None, option("admin-key", "A key that opens every route; may be repeated.", "KEY")]
+ReadKey = Annotated[list[str] | None, option("read-key", "Accept this key for reading. It may be repeated.", "KEY")]
+CampaignKey = Annotated[
+    list[str] | None,
+    option("campaign-key", "Accept this key for reading and for making campaigns. It may be repeated.", "KEY"),
+]
+AdminKey = Annotated[
+    list[str] | None, option("admin-key", "Accept this key for every route. It may be repeated.", "KEY")
+]
 
 
 def serve(
-    role: Annotated[list[ServiceRole] | None, option("role", "Run only this role; may be repeated.")] = None,
+    role: Annotated[
+        list[ServiceRole] | None, option("role", "Run only this role. By default, all three run. It may be repeated.")
+    ] = None,
     host: Host = "127.0.0.1",
     port: Port = 8000,
     game: GameFile = None,
@@ -60,7 +67,12 @@ def serve(
     archive: ArchiveLocation = None,
     shards: Shards = None,
     tick_every: Annotated[
-        str | None, option("tick-every", "How often the clock moves. Default: 1m, or churn_after / 60 if less.", "SPAN")
+        str | None,
+        option(
+            "tick-every",
+            "Move the watermark this often. The default is 1m, or churn_after / 60 if that is less.",
+            "SPAN",
+        ),
     ] = None,
     ingest_key: IngestKey = None,
     read_key: ReadKey = None,
@@ -68,19 +80,24 @@ def serve(
     admin_key: AdminKey = None,
     no_keys: Annotated[bool, option("no-keys", "Let any program on this machine in, without a key.")] = False,
     cors_origin: Annotated[
-        list[str] | None, option("cors-origin", "Take events from pages of this origin; may be repeated.", "ORIGIN")
+        list[str] | None,
+        option("cors-origin", "Accept events from web pages of this origin. It may be repeated.", "ORIGIN"),
     ] = None,
     destination: Annotated[
         list[str] | None,
         option(
-            "destination", "Where triggers may send: an https:// URL or kafka:TOPIC; may be repeated.", "NAME=ADDRESS"
+            "destination",
+            "Let triggers send messages to this address, which is a URL or kafka:TOPIC. It may be repeated.",
+            "NAME=ADDRESS",
         ),
     ] = None,
     alarms_to: Annotated[
         str | None, option("alarms-to", "Send retention alarms, gaps and shortfalls to this destination.", "NAME")
     ] = None,
     tls_cert: Annotated[Path | None, option("tls-cert", "Serve HTTPS, with this PEM certificate.", "FILE")] = None,
-    tls_key: Annotated[Path | None, option("tls-key", "The certificate's private key.", "FILE")] = None,
+    tls_key: Annotated[
+        Path | None, option("tls-key", "Read the certificate's private key from this file.", "FILE")
+    ] = None,
 ) -> None:
     """Run the service: the API, a worker and the trainer.
 
@@ -142,7 +159,7 @@ def demo(
 ) -> None:
     """Run everything with a simulated game that keeps playing.
 
-    It leaves nothing behind.
+    Its data is in a temporary folder, which is deleted when it stops.
     """
     import tempfile
 
@@ -202,16 +219,23 @@ def _given_keys(
 
 
 def simulate(
-    name: Annotated[Simulated, typer.Argument(metavar="GAME", help="football, puzzle or showcase.")],
-    players: Annotated[int, option("players", "How many sign up in those days.", "N", min=1, max=10**7)] = 2_000,
-    days: Annotated[int, option("days", "The length of the history.", "D", min=1, max=3650)] = 60,
+    name: Annotated[
+        Simulated, typer.Argument(metavar="GAME", help="Simulate this game: football, puzzle or showcase.")
+    ],
+    players: Annotated[int, option("players", "Simulate this many players.", "N", min=1, max=10**7)] = 2_000,
+    days: Annotated[int, option("days", "Simulate this many days of history.", "D", min=1, max=3650)] = 60,
     seed: Annotated[int, option("seed", "The same seed and --until give the same events.", "S", min=0)] = 1,
     until: Annotated[
-        str | None, option("until", "Its end. Default: last midnight, UTC; now with --send.", "TIME")
+        str | None,
+        option(
+            "until", "End the history at this time. The default is last midnight in UTC, or now with --send.", "TIME"
+        ),
     ] = None,
     send: Annotated[bool, option("send", "Load the events into the store, as `import` would.")] = False,
-    follow: Annotated[bool, option("follow", "With --send: then keep playing, in real time.")] = False,
-    show_definition: Annotated[bool, option("definition", "Write the game's game.toml instead.")] = False,
+    follow: Annotated[bool, option("follow", "After --send, keep playing in real time.")] = False,
+    show_definition: Annotated[
+        bool, option("definition", "Print the game's game.toml in place of its events.")
+    ] = False,
     game: GameFile = None,
     data: Data = DATA,
     redis: Redis = None,

@@ -1,4 +1,4 @@
-"""The `ONEMORE_KAFKA_…` environment variables. docs/reference/kafka.md lists them for users."""
+"""The `ONEMORE_KAFKA_…` environment variables. Their docstrings become part of docs/reference/commands.md."""
 
 import ssl
 from typing import Annotated, Any, Literal, Self
@@ -26,20 +26,36 @@ def _retention(text: str) -> int | None:
 
 
 class KafkaSettings(BaseSettings):
+    """How to reach the brokers, and how to set up a topic that Onemore creates."""
+
     model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, hide_input_in_errors=True)
 
     replication: Annotated[int, Field(ge=1, le=1000)] | None = None
+    """A topic that Onemore creates gets this many replicas. By default it gets three, or one on each broker."""
     retention: Annotated[int | None, BeforeValidator(_retention)] = Field("30d", validate_default=True)
+    """A topic that Onemore creates keeps its records this long. Write a span, or `forever`."""
     session_timeout: Span = Field("20s", validate_default=True)
+    """A dead worker keeps its partitions this long. Brokers allow `6s` to `30m` by default."""
     request_timeout: Span = Field("5s", validate_default=True)
+    """A broker has this long to answer, from `1s` to `100s`, and a write gets three seconds more. Azure Event Hubs
+    needs over `20s`.
+    """
     security_protocol: Annotated[Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"], _ANY_CASE] = "PLAINTEXT"
+    """Connections to the brokers use this protocol."""
     sasl_mechanism: Annotated[Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"], _ANY_CASE] = "PLAIN"
+    """SASL authenticates with this mechanism."""
     username: str | None = None
+    """SASL authenticates as this user."""
     password: SecretStr | None = None
+    """SASL authenticates with this password."""
     ca_file: FilePath | None = None
+    """These PEM certificates vouch for the brokers, in place of the system's. Host names are always checked."""
     cert_file: FilePath | None = None
+    """Onemore presents this PEM client certificate to the brokers."""
     key_file: FilePath | None = None
+    """This file holds the client certificate's key, if the certificate's own file does not."""
     key_password: SecretStr | None = None
+    """This password opens an encrypted key."""
 
     @classmethod
     def from_environment(cls) -> Self:
