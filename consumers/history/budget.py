@@ -7,18 +7,17 @@ from threading import Event, Thread
 import duckdb
 
 from consumers.archive.engine import MEMORY_LIMIT, Connection
+from schemas import limits
 from schemas.problems import TooCostly
 
-QUESTION_SECONDS = 120
-QUESTION_SPILL_BYTES = 8 * 2**30
 _NARROWER = "Narrow it with fewer filters or steps, list its properties under `segments`, or use `onemore sql`."
 _INTERRUPT_EVERY = 0.02
 
 
 @contextmanager
-def within_limits(db: Connection, seconds: float = QUESTION_SECONDS) -> Iterator[None]:
+def within_limits(db: Connection, seconds: float = limits.QUESTION_SECONDS) -> Iterator[None]:
     """Raise TooCostly if the queries of the block take too long, or outgrow memory and the scratch folder."""
-    db.execute(f"SET max_temp_directory_size = '{QUESTION_SPILL_BYTES}B'")
+    db.execute(f"SET max_temp_directory_size = '{limits.QUESTION_SPILL_BYTES}B'")
     done = Event()
 
     def interrupt_when_late() -> None:
@@ -35,7 +34,7 @@ def within_limits(db: Connection, seconds: float = QUESTION_SECONDS) -> Iterator
     except duckdb.InterruptException:
         raise TooCostly(f"This question was stopped at its time limit of {seconds:g} seconds. {_NARROWER}") from None
     except duckdb.OutOfMemoryException:
-        scratch = f"{QUESTION_SPILL_BYTES // 2**30} GiB"
+        scratch = f"{limits.QUESTION_SPILL_BYTES // 2**30} GiB"
         message = f"This question needs more than its limit of {MEMORY_LIMIT} of memory and {scratch} of scratch space."
         raise TooCostly(f"{message} {_NARROWER}") from None
     finally:

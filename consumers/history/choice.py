@@ -29,7 +29,6 @@ OTHER = "other"
 NOT_SET = "(not set)"
 """In a split or a filter, the players who have never had a value of the property."""
 
-SPLIT_VALUES = 10
 _numbers = count()
 
 
@@ -235,11 +234,11 @@ def may_have_sql(compiler: RuleCompiler, names: Iterable[str]) -> str:
 def _split(history: "History", valued: str) -> ChosenPlayers:
     """Number the groups of a table of players and their values. A value spelled like `OTHER` joins the rare ones."""
     db, table = history.db, f"split_{next(_numbers)}"
-    query = f"SELECT value FROM {valued} GROUP BY value ORDER BY count(*) DESC, value LIMIT {SPLIT_VALUES + 1}"
+    query = f"SELECT value FROM {valued} GROUP BY value ORDER BY count(*) DESC, value LIMIT {limits.SPLIT_VALUES + 1}"
     shown = [value for (value,) in db.execute(query).fetchall()]
     splits = shown
-    if len(shown) > SPLIT_VALUES:
-        shown = [value for value in shown if value != OTHER][:SPLIT_VALUES]
+    if len(shown) > limits.SPLIT_VALUES:
+        shown = [value for value in shown if value != OTHER][: limits.SPLIT_VALUES]
         splits = [*shown, OTHER]
     db.execute(
         f"""

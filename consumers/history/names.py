@@ -4,11 +4,11 @@ from difflib import get_close_matches
 from typing import TYPE_CHECKING, NamedTuple
 
 from consumers.players.timeline import GameTimeline
+from schemas import limits
 
 if TYPE_CHECKING:
     from consumers.history import History
 
-LISTED_NAMES = 200
 _SAMPLED_EVENTS = 20_000
 
 
@@ -26,7 +26,7 @@ def known_names(history: "History", _: GameTimeline) -> KnownNames:
     for place, name in enumerate(history.game.segments):
         query = f"""
             SELECT segment_{place} AS value FROM all_parts WHERE value IS NOT NULL
-            GROUP BY value ORDER BY count(*) DESC, value LIMIT {LISTED_NAMES}
+            GROUP BY value ORDER BY count(*) DESC, value LIMIT {limits.LISTED_NAMES}
         """
         segments[name] = [value for (value,) in history.db.execute(query).fetchall()]
     return KnownNames(segments, property_names(history))
@@ -39,7 +39,7 @@ def property_names(history: "History") -> list[str]:
             SELECT properties FROM events LIMIT {_SAMPLED_EVENTS}
         )
         SELECT name FROM (SELECT unnest(json_keys(properties)) AS name FROM sampled) WHERE NOT starts_with(name, '$')
-        GROUP BY name ORDER BY count(*) DESC, name LIMIT {LISTED_NAMES}
+        GROUP BY name ORDER BY count(*) DESC, name LIMIT {limits.LISTED_NAMES}
     """
     return list(dict.fromkeys([*history.game.segments, *(name for (name,) in history.db.execute(query).fetchall())]))
 
@@ -48,7 +48,7 @@ def event_names(history: "History", _: GameTimeline | None = None) -> list[str]:
     """Return the commonest names of events, from the commonest down."""
     query = f"""
         SELECT name FROM events WHERE name IS NOT NULL AND type IN ('event', 'session')
-        GROUP BY name ORDER BY count(*) DESC, name LIMIT {LISTED_NAMES}
+        GROUP BY name ORDER BY count(*) DESC, name LIMIT {limits.LISTED_NAMES}
     """
     return [name for (name,) in history.db.execute(query).fetchall()]
 

@@ -8,7 +8,7 @@ from fastapi import Depends, Query
 from pydantic import BeforeValidator, Field
 from xxhash import xxh32_hexdigest
 
-from consumers.history.choice import SPLIT_VALUES, PlayerChoice
+from consumers.history.choice import PlayerChoice
 from schemas import limits
 from schemas.filters import Segment
 
@@ -53,7 +53,7 @@ async def _read_choice(
     split: Annotated[
         Name | None,
         Query(
-            description=f"A property. The table is repeated for its {SPLIT_VALUES} commonest values and for "
+            description=f"A property. The table is repeated for its {limits.SPLIT_VALUES} commonest values and for "
             "`other`, with the value in the column `split`."
         ),
     ] = None,
