@@ -123,10 +123,10 @@ def check_filters(game: Game, filters: Filters, sort: Sort = "risk") -> None:
     for key, asked in about_value.items():
         if asked and game.value is None:
             raise BadInput(f"{key}: players have no value. Add [value] to game.toml, and run `onemore rebuild`.")
-    _refuse_contradictions(game, filters)
+    refuse_contradictions(game, filters)
 
 
-def _refuse_contradictions(game: Game, filters: Filters) -> None:
+def refuse_contradictions(game: Game, filters: Filters) -> None:
     """Filters that nobody could pass are a slip, and an empty list or an idle trigger would hide it."""
     ranges = {"risk": (filters.min_risk, filters.max_risk), "sessions": (filters.min_sessions, filters.max_sessions)}
     for name, (low, high) in ranges.items():

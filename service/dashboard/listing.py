@@ -7,8 +7,9 @@ from pydantic import BaseModel, Field, FiniteFloat
 
 from consumers.store.ranking import Ranking, keep_ranking
 from schemas.answers import Risk
-from schemas.filters import Choices, Filters, ListedState, Segments, SessionCount, Sort, each_of
+from schemas.filters import Choices, Filters, ListedState, Segments, SessionCount, Sort, each_of, refuse_contradictions
 from schemas.horizon import Horizon
+from schemas.problems import BadInput
 from service.queries.game_state import GameState
 from service.queries.lists import Cursor, list_players
 
@@ -41,20 +42,24 @@ class ListForm(BaseModel):
             **self.model_dump(include=set(Filters.model_fields)),
         )
 
-    def contradictions(self) -> list[str]:
-        """Explain each pair of filters that no player can pass."""
-        ranges = {"risk": (self.min_percent, self.max_percent), "sessions": (self.min_sessions, self.max_sessions)}
-        found = [
-            f"The range of {name} runs backwards, from {low} down to {high}, so nobody is in it. Swap the two."
-            for name, (low, high) in ranges.items()
-            if low is not None and high is not None and low > high
-        ]
-        both = sorted({*each_of(self.activated)} & {*each_of(self.not_activated)})
-        return [*found, *(f"Nobody both has and has not activated {name}. Take it out of one filter." for name in both)]
+    def contradiction(self, game_state: GameState) -> str | None:
+        """Explain why nobody could pass these filters. The page then keeps them in its form, to be corrected."""
+        scored = game_state.model is not None
+        if scored and self.min_percent > self.max_percent:
+            return (
+                f"The range of risk runs backwards, from {self.min_percent}% down to {self.max_percent}%, "
+                "so nobody could ever match. Swap the two."
+            )
+        try:
+            refuse_contradictions(game_state.store.game, self.filters(scored=scored))
+        except BadInput as problem:
+            reason = str(problem).partition(": ")[2]
+            return reason[:1].upper() + reason[1:]
+        return None
 
     def doubts(self, segments: dict[str, dict[str, int]]) -> list[str]:
-        """Explain why these filters may match fewer players than was meant. `segments` has the commonest values."""
-        found = self.contradictions()
+        """Name each chosen value that may be mistyped. `segments` has the commonest values of each segment."""
+        found = []
         for name, _, value in (each.partition(":") for each in each_of(self.segment)):
             if value not in (known := list(segments.get(name, ()))):
                 found.append(
@@ -75,7 +80,7 @@ class Listing(NamedTuple):
     next_cursor: str | None
     start: int
     held: bool
-    """It is from the cursor's ranking, so that no player shifts to another page. Otherwise it is from the latest."""
+    """Whether the list is from the cursor's ranking, so that no player shifts to another page, or from the latest."""
     matching: int
     expected: float
     """The sum of their risks."""
@@ -84,7 +89,7 @@ class Listing(NamedTuple):
 
     @property
     def first_cursor(self) -> str | None:
-        """With it, a download is of the list that is shown."""
+        """The cursor that makes a download come from the ranking that is shown."""
         return f"{self.ranking.id}-0" if self.held else None
 
     @property

@@ -1,28 +1,25 @@
 """The dashboard's pages. Each reads totals, the ranking or a snapshot, and at most a screenful of players."""
 
-from typing import Annotated, Any
+from typing import Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 
 from consumers.messaging.destinations.settings import DestinationSettings
 from consumers.store.archived import read_rejections
-from consumers.store.experiments import list_campaigns, read_campaign
 from consumers.store.lease import is_trainer_running
-from service.dashboard.campaigns import CampaignForm, preview
+from service.dashboard.campaigns import add_campaign_pages
 from service.dashboard.counts import add_count_pages, first_questions
 from service.dashboard.files import text_of
-from service.dashboard.listing import ListForm, PageQuery, read_listing
+from service.dashboard.players import add_player_pages
 from service.dashboard.render import render
 from service.dashboard.route import PageRoute, address_mistakes
 from service.dashboard.studies import SnapshotReader, add_study_pages
 from service.dashboard.triggers import add_trigger_pages
 from service.queries import status
 from service.queries.game_state import GameStateCache
-from service.queries.players import find_player
 from service.rendering.assets import headers, policy
 from service.web.access import Keys
-from service.web.errors import RequestError
 
 _REJECTIONS = 5
 _HTML = text_of("text/html")
@@ -67,35 +64,8 @@ def page_routes(states: GameStateCache, keys: Keys, destinations: DestinationSet
             **first_questions(states, snapshots),
         )
 
-    @router.get("/risk")
-    def at_risk_page(query: Annotated[PageQuery, Query()]) -> Response:
-        return page("risk", query=query, listing=read_listing(states.latest, query, query.cursor))
-
-    @router.get("/player", responses=_UNKNOWN)
-    def player_page(wanted: Annotated[str, Query(alias="id")] = "") -> Response:
-        """The id is not in the path, where a browser would rewrite `.` and `..`."""
-        game_state = states.latest
-        if found := find_player(game_state, wanted) or find_player(game_state, wanted.strip()):
-            return page("player", player=found.details, risk=found.risk)
-        listing = read_listing(game_state, ListForm(min_percent=0, max_percent=70))
-        return page("search", 404 if wanted else 200, wanted=wanted, examples=listing.players[:6] if listing else [])
-
-    @router.get("/campaigns")
-    def campaigns_page(query: Annotated[CampaignForm, Query()]) -> Response:
-        game_state = states.latest
-        listing, campaigns = read_listing(game_state, query), list_campaigns(game_state.store)
-        foreseen = preview(game_state, query, listing)
-        return page("campaigns", query=query, listing=listing, campaigns=campaigns, **foreseen)
-
-    @router.get("/campaigns/{campaign_id}", responses=_UNKNOWN)
-    def campaign_page(campaign_id: str) -> Response:
-        """The result is the trainer's latest, since measuring it would read every member."""
-        if campaign := read_campaign(states.latest.store, campaign_id):
-            return page("campaign", campaign=campaign)
-        raise RequestError(
-            404, "unknown_campaign", "There is no campaign with this name. The Campaigns page lists them."
-        )
-
+    add_player_pages(router, states, page, _UNKNOWN)
+    add_campaign_pages(router, states, page, _UNKNOWN)
     add_count_pages(router, states, page)
     add_study_pages(router, states, snapshots, page, _UNKNOWN)
     add_trigger_pages(router, states, destinations, page, _UNKNOWN)

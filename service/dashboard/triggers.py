@@ -43,9 +43,12 @@ def add_trigger_pages(
         game_state = states.latest
         ranking = read_ranking(game_state.store)
         ready = destinations.addresses and ranking and ranking.model
-        rules = query.rules() if ready and not query.contradictions() else None
+        refusal = query.contradiction(game_state)
+        rules = query.rules() if ready and not refusal else None
         return page(
             "triggers",
+            422 if refusal else 200,
+            refusal=refusal,
             query=query,
             ranking=ranking,
             ready=ready,
