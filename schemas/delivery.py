@@ -17,6 +17,7 @@ class DeliveryRecord(Part):
     player_id: str | None = None
     detail: str | None = None
     """The error, or why the message was dropped."""
+    variant: str | None = None
 
 
 class Deliveries(Part):

@@ -5,20 +5,22 @@ are numbered by `sequence`. No row holds a player's id, and an erasure removes t
 
 | `kind` | One row is | `name` is |
 |---|---|---|
-| `member` | a player's entry, with their group and window | the experiment's |
+| `member` | a player's entry, with their group, variant and window | the experiment's |
 | `message` | a message that was queued, or the `status` with which it ended | the outbox's |
 | any other | a document, such as a campaign, which is replaced when it changes | the document's |
 """
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from itertools import islice
+from functools import cache
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from consumers.archive import Archive, Reading
 from consumers.archive.engine import Connection, Parameters, load, scalar
 from consumers.history.parts import names_not_play
 from consumers.history.views import History
+from schemas.delivery import MessageStatus
 
 _TABLE = "messaging"
 _COLUMNS = {
@@ -34,6 +36,7 @@ _COLUMNS = {
     "closes": "BIGINT",
     "treated": "BOOLEAN",
     "is_repeat": "BOOLEAN",
+    "variant": "VARCHAR",
     "message_id": "VARCHAR",
     "status": "VARCHAR",
     "sequence": "BIGINT",
@@ -43,11 +46,12 @@ _AT_ONCE = 2_000
 
 _CLOSED = """
     WITH entries AS (
-        SELECT coalesce(aliases.player, player_key) AS player, opens, closes, treated, is_repeat, body, sequence, place
+        SELECT coalesce(aliases.player, player_key) AS player,
+            opens, closes, treated, variant, is_repeat, body, sequence, place
         FROM messaging LEFT JOIN aliases ON aliases.sender = sender_key
         WHERE kind = 'member' AND name = $name
     ), members AS (
-        -- A player counts by their first entry. One whose linked ids are in different groups is in neither.
+        -- A player counts by their first entry, and its variant. One whose linked ids are in different groups is in neither.
         FROM entries
         QUALIFY row_number() OVER (PARTITION BY player ORDER BY opens, is_repeat, sequence, place) = 1
             AND bool_and(treated) OVER (PARTITION BY player) = bool_or(treated) OVER (PARTITION BY player)
@@ -69,22 +73,55 @@ _OUTCOMES = f"""
     ORDER BY sequence, place
 """
 
-_NAMES_OF_RETURNS = """
-    , returns AS (
-        -- One row for each member and each name of play in their window.
-        SELECT DISTINCT player, treated, name FROM ({events}) JOIN closed USING (player)
-        WHERE epoch_us(time) > opens AND epoch_us(time) <= closes
-            AND type IN ('event', 'session') AND play AND NOT list_contains($not_play::VARCHAR[], name)
+_RETURNS = """
+    -- One row for each member and each name of play in their window. `arm` is their variant, or else their group.
+    SELECT DISTINCT player, name, coalesce(variant, if(treated, 'treated', 'holdout')) AS arm
+    FROM ({events}) JOIN closed USING (player)
+    WHERE epoch_us(time) > opens AND epoch_us(time) <= closes
+        AND type IN ('event', 'session') AND play AND NOT list_contains($not_play::VARCHAR[], name)
+"""
+
+_ONE_SIDED = """
+    WITH compared AS (
+        SELECT player, name, list_contains($inside::VARCHAR[], arm) AS is_inside FROM window_returns
+        WHERE is_inside OR list_contains($outside::VARCHAR[], arm)
     ), one_sided AS (
-        SELECT name FROM returns GROUP BY name HAVING bool_and(treated)
+        SELECT name FROM compared GROUP BY name HAVING bool_and(is_inside)
     ), doubtful AS (
-        SELECT player FROM returns GROUP BY player HAVING bool_and(name IN (FROM one_sided))
+        SELECT player FROM compared GROUP BY player HAVING bool_and(name IN (FROM one_sided))
     )
-    -- One row is a name that no held-out member sent, with the members who returned by such names alone.
+    -- One row is a name that no member outside sent, with the members who returned by such names alone.
     SELECT name, count(*), count_if(player IN (FROM doubtful)) AS alone,
-        (SELECT count(DISTINCT player) FROM returns WHERE treated),
-        (SELECT count(DISTINCT player) FROM returns WHERE NOT treated)
-    FROM returns SEMI JOIN one_sided USING (name) GROUP BY name ORDER BY alone DESC, name
+        (SELECT count(DISTINCT player) FROM compared WHERE is_inside),
+        (SELECT count(DISTINCT player) FROM compared WHERE NOT is_inside)
+    FROM compared SEMI JOIN one_sided USING (name) GROUP BY name ORDER BY alone DESC, name
+"""
+
+_SENT_WITHOUT_TREATMENT = f"""{_CLOSED}
+    SELECT 1 FROM player_events
+    WHERE name = $event AND (time < $since OR player NOT IN (SELECT player FROM members WHERE treated)) LIMIT 1
+"""
+
+_ENTRIES = """
+    WITH theirs AS (
+        FROM messaging WHERE kind IN ('member', 'message') AND sender_key IN (SELECT unnest($keys::BIGINT[]))
+    ), messages AS (
+        -- A message is queued in the same instant as its entry is made. Its last row says how it ended.
+        SELECT name, sender_key, made, arg_max(message_id, (sequence, place)) AS message_id,
+            arg_max(status, (sequence, place)) AS status
+        FROM theirs WHERE kind = 'message' GROUP BY ALL
+    ), upgraded AS (
+        -- An upgrade knows how a player's latest message ended, but neither its id nor its time.
+        SELECT name, sender_key, status AS upgraded_status FROM messages WHERE made = 0
+    ), entries AS (
+        SELECT * EXCLUDE (message_id, status) FROM theirs WHERE kind = 'member'
+    )
+    -- One row is an entry, with its message if it has one.
+    SELECT name, sender_key, made, opens, closes, treated, variant, message_id,
+        coalesce(status, CASE WHEN made = max(made) FILTER (status IS NULL) OVER of_one_id THEN upgraded_status END)
+    FROM entries LEFT JOIN messages USING (name, sender_key, made) LEFT JOIN upgraded USING (name, sender_key)
+    WINDOW of_one_id AS (PARTITION BY name, sender_key)
+    ORDER BY opens, is_repeat, sequence, place
 """
 _FEWEST_DOUBTFUL_RETURNS = 5
 _SMALLEST_DOUBTFUL_SHARE = 0.02
@@ -110,8 +147,41 @@ class Row(NamedTuple):
     closes: int | None = None
     treated: bool | None = None
     is_repeat: bool | None = None
+    variant: str | None = None
     message_id: str | None = None
     status: str | None = None
+
+
+class EntryRow(NamedTuple):
+    """One entry of a player into an experiment, and what has become of its message."""
+
+    name: str
+    sender_key: int
+    made: int
+    opens: int
+    closes: int
+    treated: bool
+    variant: str | None
+    message_id: str | None
+    status: MessageStatus | None
+
+
+class _OneSided(NamedTuple):
+    """An event that only the members of some arms sent in their windows."""
+
+    event: str
+    senders: int
+    alone: int
+    """The senders who returned by such events and no others."""
+    returned_inside: int
+    returned_outside: int
+
+    def is_material(self, fewest: int) -> bool:
+        return self.alone >= max(fewest, _SMALLEST_DOUBTFUL_SHARE * self.returned_inside)
+
+    @property
+    def is_surprising(self) -> bool:
+        return (self.returned_inside / (self.returned_inside + self.returned_outside)) ** self.senders < _BY_CHANCE
 
 
 def last_sequence(archive: Archive) -> int:
@@ -154,10 +224,10 @@ class LedgerReading:
     def documents(self, kind: str) -> dict[str, str]:
         return dict(self._db.execute("SELECT name, body FROM messaging WHERE kind = $kind", {"kind": kind}).fetchall())
 
-    def windows(self, name: str) -> Iterator[list[tuple[bytes, int, int, bool]]]:
-        """Yield each member's digest, the start and end of their latest window, and whether they are treated."""
+    def windows(self, name: str) -> Iterator[list[tuple[bytes, int, int, bool, str | None]]]:
+        """Yield each member's digest, the start and end of their latest window, their group and their variant."""
         query = """
-            SELECT digest, opens, closes, treated FROM messaging WHERE kind = 'member' AND name = $name
+            SELECT digest, opens, closes, treated, variant FROM messaging WHERE kind = 'member' AND name = $name
             QUALIFY row_number() OVER (PARTITION BY digest ORDER BY opens DESC, sequence DESC) = 1"""
         return _batches(self._db, query, {"name": name})
 
@@ -221,6 +291,13 @@ def read_group(archive: Archive, name: str, *, treated: bool) -> tuple[Iterator[
     return batches(), {digest for (digest,) in others}
 
 
+def read_entries(archive: Archive, sender_keys: Collection[int]) -> list[EntryRow]:
+    """Return every entry of these ids into any experiment, oldest first."""
+    with archive.read() as reading:
+        LedgerReading(reading)
+        return [EntryRow(*row) for row in reading.db.execute(_ENTRIES, {"keys": list(sender_keys)}).fetchall()]
+
+
 def member_outcomes(history: History, name: str, clock: int) -> Iterator[tuple[str, int, int, bool | None, int]]:
     """Yield each member whose window has closed: their body, the window, whether they played in it, and its value.
 
@@ -230,28 +307,50 @@ def member_outcomes(history: History, name: str, clock: int) -> Iterator[tuple[s
         yield from batch
 
 
-def treatment_events(history: History, name: str, clock: int, since: int) -> list[str]:
-    """Return the events that only the treated group gets, and that are all the play of some of its returns.
+def treatment_events(
+    history: History, name: str, clock: int, since: int, variants: Sequence[str] = (), *, has_holdout: bool = True
+) -> dict[str, list[str]]:
+    """Return the events that only treated players get, and that are all the play of some of their returns.
 
     Such an event is probably the message itself. A holdout in which nobody returned lacks every event, so its absence
-    there must be too large for chance, or else nobody outside the treated group may ever have sent it.
-    `since` is the start of the earliest window.
+    there must be too large for chance, or else nobody may ever have sent it without being treated. Each variant is
+    checked by itself too, since a small one's event would be lost in the whole group. Without a holdout, it is checked
+    against the other variants.
+
+    The result is by the variant whose returns the events inflate, and under "treated" for the whole group. `since` is
+    the start of the earliest window.
     """
     db, parameters = history.db, {"name": name, "clock": clock}
     history.reading.attach_events("recent_events", since=since)
     events = history.resolved("recent_events", "coalesce(player_key, guest_key)", "coalesce(player_key, twin_key)")
-    not_play = names_not_play(db, history.game, "recent_events")
-    query = _CLOSED + _NAMES_OF_RETURNS.format(events=events)
-    by_others = f"""{_CLOSED}
-        SELECT 1 FROM player_events ANTI JOIN (FROM members WHERE treated) USING (player) WHERE name = $event LIMIT 1"""
-    found = []
-    for event, senders, alone, treated, held_out in db.execute(query, parameters | {"not_play": not_play}).fetchall():
-        if event in history.game.play or alone < max(_FEWEST_DOUBTFUL_RETURNS, _SMALLEST_DOUBTFUL_SHARE * treated):
-            continue
-        is_surprising = (treated / (treated + held_out)) ** senders < _BY_CHANCE
-        if is_surprising or not db.execute(by_others, parameters | {"event": event}).fetchall():
-            found.append(event)
-    return found
+    db.execute(
+        f"CREATE OR REPLACE TEMP TABLE window_returns AS {_CLOSED} {_RETURNS.format(events=events)}",
+        parameters | {"not_play": names_not_play(db, history.game, "recent_events")},
+    )
+
+    def one_sided(inside: Sequence[str], outside: Sequence[str]) -> list[_OneSided]:
+        rows = db.execute(_ONE_SIDED, {"inside": list(inside), "outside": list(outside)}).fetchall()
+        return [_OneSided(*row) for row in rows if row[0] not in history.game.play]
+
+    @cache
+    def is_sent_without_treatment(event: str) -> bool:
+        return bool(db.execute(_SENT_WITHOUT_TREATMENT, parameters | {"event": event, "since": since}).fetchall())
+
+    whole_group = one_sided(["treated", *variants], ["holdout"])
+    by_variant = {variant: one_sided([variant], ["holdout"]) for variant in variants}
+    evidence = [whole_group, *by_variant.values()]
+    if not has_holdout:
+        evidence += [one_sided([variant], [other for other in variants if other != variant]) for variant in variants]
+    suspects = dict.fromkeys(
+        each.event
+        for each in chain.from_iterable(evidence)
+        if each.is_material(_FEWEST_DOUBTFUL_RETURNS)
+        and (each.is_surprising or not is_sent_without_treatment(each.event))
+    )
+    found = {"treated": list(suspects)}
+    for variant, theirs in by_variant.items():
+        found[variant] = [each.event for each in theirs if each.event in suspects and each.is_material(1)]
+    return {arm: names for arm, names in found.items() if names}
 
 
 def _batches(db: Connection, query: str, parameters: Parameters | None = None) -> Iterator[list[Any]]:

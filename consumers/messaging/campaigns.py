@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from consumers.messaging.enrolment import eligible, in_global_holdout
+from consumers.messaging.confirmation import confirm, confirmation_of
+from consumers.messaging.enrolment import eligible, experiment_key, in_global_holdout
 from consumers.messaging.ledger import Change, open_ledger
+from consumers.messaging.variants import assign_variant, describe_split
 from consumers.models.experiments.power import describe_power, detectable_lift, expected_return_rate
 from consumers.models.ranking import RankedRows, is_listed, matching, rows_of, scored, silences
 from consumers.models.selection import CHUNK, Selection
-from consumers.players.timeline import GameTimeline
 from consumers.runtime.wall_clock import now
 from consumers.store.experiments import (
     Enrolment,
@@ -33,7 +34,16 @@ from consumers.store.ranking.layout import Scoring
 from consumers.store.ranking.writer import latest_scoring
 from consumers.store.totals import read_totals
 from schemas import limits
-from schemas.campaign import Campaign, CampaignPlan, CampaignPreview, GroupResult, LeftOut, Overlap, Reach
+from schemas.campaign import (
+    Campaign,
+    CampaignPlan,
+    CampaignPreview,
+    GroupResult,
+    LeftOut,
+    Overlap,
+    Reach,
+    VariantResult,
+)
 from schemas.problems import BadInput, Problem
 from schemas.times import describe_time, format_time
 
@@ -66,25 +76,34 @@ class _Screened:
 
 
 def start_campaign(
-    store: Store, archive: "Archive", ranking: Ranking | None, plan: CampaignPlan, opens: int = 0
+    store: Store,
+    archive: "Archive",
+    ranking: Ranking | None,
+    plan: CampaignPlan,
+    opens: int = 0,
+    confirmation: str | None = None,
 ) -> Campaign:
     """Make a campaign durably and return it, or return the one that has this id already.
 
     Its window opens now, unless a time is given. Only a plan with `player_ids` needs no ranking. Raises BadInput if it
-    has fewer than two players.
+    has fewer than two players, and NotConfirmed if it is not what the preview that gave `confirmation` showed.
     """
     candidates = _candidates(store, ranking, plan)
     with open_ledger(store, archive) as ledger:
         if earlier := read_campaign(store, plan.id):
             return earlier
         displaced, created, opens = _displaced(store), now(), opens or _opening(store)
+        if confirmation:
+            # A long list's preview is an estimate, so it is compared with the same estimate and not with the count.
+            shown = _preview(store, candidates, plan, opens)
+            confirm(confirmation, plan, shown.treated.players + shown.holdout.players)
         found = _screen(store, candidates, candidates.selection.chunks(), plan, opens, plan.limit)
         treated, holdout = _sizes(len(found.entrants), plan)
         reach = _reach(candidates, found, plan, 1)
         if not holdout:
             raise BadInput(_too_few(treated, reach))
-        for entrant in random.SystemRandom().sample(found.entrants, holdout):
-            entrant.treated = False
+        _assign(store, plan, found.entrants, holdout)
+        offered = Counter(each.variant for each in found.entrants)
         campaign = Campaign(
             id=plan.id,
             plan=plan.model_copy(update={"player_ids": None}),
@@ -93,9 +112,10 @@ def start_campaign(
             starts=format_time(opens),
             ends=format_time(opens + plan.window),
             status="too_early",
-            message=f"{_too_early(opens + plan.window)} {_describe(store, reach, candidates.scoring.timeline, opens)}",
+            message=f"{_too_early(opens + plan.window)} {_describe(store, plan, reach, candidates, opens)}",
             treated=GroupResult(players=treated),
             holdout=GroupResult(players=holdout),
+            variants=[VariantResult(variant=name, players=offered[name]) for name in plan.variants or ()],
             **dict(reach),
         )
         enrolment = Enrolment(plan.id, opens, opens + plan.window, created, found.entrants)
@@ -105,7 +125,10 @@ def start_campaign(
 
 def preview_campaign(store: Store, ranking: Ranking | None, plan: CampaignPlan) -> CampaignPreview:
     """What starting it now would give, from a bounded number of players."""
-    candidates, opens = _candidates(store, ranking, plan), _opening(store)
+    return _preview(store, _candidates(store, ranking, plan), plan, _opening(store))
+
+
+def _preview(store: Store, candidates: _Applicants, plan: CampaignPlan, opens: int) -> CampaignPreview:
     selection = candidates.selection
     found = _screen(store, candidates, [selection.sample(_PREVIEWED)], plan, opens)
     scale = max(len(selection) / _PREVIEWED, 1)
@@ -118,7 +141,8 @@ def preview_campaign(store: Store, ranking: Ranking | None, plan: CampaignPlan) 
         treated=GroupResult(players=treated),
         holdout=GroupResult(players=holdout),
         estimated=scale != 1,
-        message=_describe(store, reach, candidates.scoring.timeline, opens) if holdout else _too_few(treated, reach),
+        message=_describe(store, plan, reach, candidates, opens) if holdout else _too_few(treated, reach),
+        confirmation=confirmation_of(plan, treated + holdout),
         **dict(reach),
     )
 
@@ -189,6 +213,16 @@ def _screen(
     return found
 
 
+def _assign(store: Store, plan: CampaignPlan, entrants: list[Entrant], holdout: int) -> None:
+    """Hold out so many at random, and give each of the others their variant."""
+    for entrant in random.SystemRandom().sample(entrants, holdout):
+        entrant.treated = False
+    key = experiment_key(store, f"campaign/{plan.id}")
+    for entrant in entrants:
+        if entrant.treated:
+            entrant.variant = assign_variant(key, plan.variants, entrant.player)
+
+
 def _sizes(players: int, plan: CampaignPlan) -> tuple[int, int]:
     """Of the treated group and the holdout. There is a holdout only with two players or more."""
     holdout = min(max(round(players * plan.holdout), 1), max(players - 1, 0))
@@ -200,7 +234,9 @@ def _reach(candidates: _Applicants, found: _Screened, plan: CampaignPlan, scale:
     rate = expected_return_rate(sample, candidates.scoring.model, candidates.scoring.timeline, plan.window)
     busy = round(found.busy * scale)
     return Reach(
-        detectable_lift=detectable_lift(*_sizes(round(len(found.entrants) * scale), plan), rate),
+        detectable_lift=detectable_lift(
+            *_sizes(round(len(found.entrants) * scale), plan), rate, variants=plan.variants
+        ),
         overlap=0 if plan.exclusive else busy,
         overlaps=[
             Overlap(name=name, players=round(players * scale), held_out=round(found.held_out[name] * scale))
@@ -214,8 +250,10 @@ def _reach(candidates: _Applicants, found: _Screened, plan: CampaignPlan, scale:
     )
 
 
-def _describe(store: Store, reach: Reach, timeline: GameTimeline, opens: int) -> str:
-    sentences = [describe_power(reach.detectable_lift), _left_out(reach)]
+def _describe(store: Store, plan: CampaignPlan, reach: Reach, candidates: _Applicants, opens: int) -> str:
+    timeline = candidates.scoring.timeline
+    power = describe_power(reach.detectable_lift, has_variants=bool(plan.variants))
+    sentences = [describe_split(plan.variants), power, _left_out(reach)]
     if reach.overlap:
         others = "; ".join(f"{e.players:,} in {e.name}, which holds out {e.held_out:,}" for e in reach.overlaps[:3])
         sentences.append(

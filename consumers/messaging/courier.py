@@ -1,6 +1,7 @@
 """Delivers the outboxes of one destination, at least once: a message leaves its outbox only after the answer.
 
-Each message is reviewed against its player just before it is sent, and dropped if it is no longer wanted.
+Each message is reviewed against its player just before it is sent, and dropped if it is no longer wanted. One whose
+turn comes outside its trigger's sending hours, as a retry's may, waits for them.
 """
 
 import asyncio
@@ -16,7 +17,9 @@ from consumers.log.partitioning import digest
 from consumers.messaging.destinations import Attempt, Destination, OutgoingMessage
 from consumers.messaging.enrolment import in_global_holdout
 from consumers.messaging.gate import FeedState, Gate
+from consumers.messaging.hours import known_zone, next_opening, own_zone
 from consumers.messaging.ledger import Change, open_ledger
+from consumers.messaging.variants import kept_variants
 from consumers.players.links import linked
 from consumers.players.player import Player
 from consumers.store.destinations import Stoppage, is_disabled, read_stoppage, save_stoppage
@@ -27,6 +30,7 @@ from schemas import limits
 from schemas.game import Game
 from schemas.problems import Unavailable
 from schemas.times import HOUR, SECOND
+from schemas.trigger import TriggerRules
 
 if TYPE_CHECKING:
     from consumers.archive import Archive
@@ -44,8 +48,8 @@ class Reviewed(NamedTuple):
     ending: Disposition | None = None
     """For one that must not be sent."""
     player_id: str | None = None
-    stale: bool = False
-    """A gap hides whether its player has returned."""
+    not_before: int = 0
+    """It waits until then, for its player's sending hours or because a gap hides whether they have returned."""
 
 
 def archive_deliveries(gate: Gate) -> bool:
@@ -86,7 +90,7 @@ class Courier:
         self._cursors: dict[str, int] = {}
 
     def step(self) -> bool:
-        """Says whether attempts are under way."""
+        """Say whether there is more to do at once: attempts are under way, or messages were put off."""
         store = self._gate.namespace.current()
         self._collect(store, 0.02)
         outboxes = {each.name: each.paused for each in list_triggers(store) if each.plan.destination == self._name}
@@ -95,13 +99,13 @@ class Courier:
             self._next_sweep = now + SECOND
             for name in outboxes:
                 self._sweep(store, name)
-        stoppage = self._stoppage(store)
+        stoppage, put_off = self._stoppage(store), 0
         if now >= self._resting_until and not (stoppage and stoppage.blocks(now)):
             names = [name for name, paused in outboxes.items() if not paused]
             self._turn += 1
             for at in range(len(names)):
-                self._launch(store, names[(self._turn + at) % len(names)])
-        return bool(self._sending)
+                put_off += self._launch(store, names[(self._turn + at) % len(names)])
+        return bool(self._sending or put_off)
 
     def close(self) -> None:
         with suppress(Unavailable):
@@ -113,23 +117,25 @@ class Courier:
         self._loop.run_until_complete(self._destination.close())
         self._loop.close()
 
-    def _launch(self, store: Store, name: str) -> None:
+    def _launch(self, store: Store, name: str) -> int:
+        """Start sending the messages that are due. Return how many of them were put off."""
         outbox, batch, now = Outbox(store, name), self._destination.batch, self._gate.wall()
         room = (self._destination.concurrency - len(self._sending)) * batch
         due = outbox.due(now, room, self._under_way()) if room else []
         if not due:
-            return
+            return 0
         feed = self._gate.look()
         # A stale feed is what an alarm is there to tell of.
         if not feed.restored or (feed.hold and name != ALARMS):
-            return
+            return 0
         reviews = self._without_ended(feed, name, due)
-        stale = [each.message for each in reviews if each.stale]
-        outbox.record([Disposition(each, "pending", now + _STALE_PLAYER_WAIT) for each in stale], now)
-        ready = [each for each in reviews if not each.stale]
+        waiting = [Disposition(each.message, "pending", each.not_before) for each in reviews if each.not_before]
+        outbox.record(waiting, now)
+        ready = [each for each in reviews if not each.not_before]
         for part in (ready[at : at + batch] for at in range(0, len(ready), batch)):
             task = self._loop.create_task(self._destination.send(list(map(_outgoing, part))))
             self._sending[task] = name, [each.message for each in part]
+        return len(waiting)
 
     def _sweep(self, store: Store, name: str) -> None:
         """Ends the messages that are no longer wanted, even while they are not due or their trigger is paused."""
@@ -139,7 +145,7 @@ class Courier:
             self._without_ended(feed, name, [each for each in messages if each.id not in under_way])
 
     def _without_ended(self, feed: FeedState, name: str, messages: list[QueuedMessage]) -> list[Reviewed]:
-        reviews = _review(feed, name, messages)
+        reviews = _review(self._gate, feed, name, messages)
         Outbox(feed.store, name).record([each.ending for each in reviews if each.ending], feed.now)
         return [each for each in reviews if not each.ending]
 
@@ -202,23 +208,48 @@ class Courier:
         return {message.id for _, messages in self._sending.values() for message in messages}
 
 
-def _review(feed: FeedState, outbox: str, messages: list[QueuedMessage]) -> list[Reviewed]:
+def _review(gate: Gate, feed: FeedState, outbox: str, messages: list[QueuedMessage]) -> list[Reviewed]:
+    store = feed.store
     entered = [(each.player, each.guest) for each in messages if each.player]
-    players = dict(zip(entered, read_members(feed.store, entered), strict=True))
-    held_out = _held_out_by_a_link(feed, outbox, [each for each in players.values() if each and linked(each)])
+    players = dict(zip(entered, read_members(store, entered), strict=True))
+    accounts = [each for each in players.values() if each and linked(each)]
+    held_out = _held_out_by_a_link(feed, outbox, accounts)
+    rules = next((each.plan for each in list_triggers(store) if each.name == outbox), None)
+    variants: dict[str, str | None] = {}
+    if accounts and rules and rules.variants:
+        kept = kept_variants(gate.archive(), outbox, accounts, windows(store, outbox, accounts))
+        variants = {account.id: variant for account, variant in zip(accounts, kept, strict=True)}
 
     def reviewed(message: QueuedMessage) -> Reviewed:
         player = players[message.player, message.guest] if message.player else None
-        if message.player and (reason := _unwanted(feed.store.game, message, player, held_out)):
+        if message.player and (reason := _unwanted(store.game, message, player, held_out, variants)):
             return Reviewed(message, Disposition(message, "dropped", reason=reason))
         if feed.now > message.queued + limits.MESSAGE_SECONDS * SECOND:
             return Reviewed(message, Disposition(message, "failed", reason="It could not be sent within a day."))
-        return Reviewed(message, None, player.id, feed.is_stale(player)) if player else Reviewed(message)
+        return (
+            Reviewed(message, None, player.id, _not_before(feed, rules, message, player))
+            if player
+            else Reviewed(message)
+        )
 
     return list(map(reviewed, messages))
 
 
-def _unwanted(game: Game, message: QueuedMessage, player: Player | None, held_out: set[str]) -> str | None:
+def _not_before(feed: FeedState, rules: TriggerRules | None, message: QueuedMessage, player: Player) -> int:
+    """Return the time until which a message must wait, or 0 if it may go now."""
+    if rules and rules.send_between:
+        game = feed.store.game
+        # The zone at entry serves if a new definition has dropped the segment since.
+        at_entry = known_zone(message.data["segments"].get(rules.timezone_property, ""))
+        opening = next_opening(rules.send_between, own_zone(game, rules, player) or at_entry or game.timezone, feed.now)
+        if opening > feed.now:
+            return opening
+    return feed.now + _STALE_PLAYER_WAIT if feed.is_stale(player) else 0
+
+
+def _unwanted(
+    game: Game, message: QueuedMessage, player: Player | None, held_out: set[str], variants: dict[str, str | None]
+) -> str | None:
     if player is None or player.erased >= message.queued:
         return "The player was erased or excluded."
     if player.last_seen > message.last_seen:
@@ -226,7 +257,11 @@ def _unwanted(game: Game, message: QueuedMessage, player: Player | None, held_ou
     # The holdout may have grown since the message was queued, or a link may have led to an account that is in it.
     if in_global_holdout(game, digest(player.id)):
         return "The player is in the global holdout."
-    return "The player was linked to one who is held out." if player.id in held_out else None
+    if player.id in held_out:
+        return "The player was linked to one who is held out."
+    if variants.get(player.id) not in (None, message.variant):
+        return "The player was linked to one who had been given another variant."
+    return None
 
 
 def _held_out_by_a_link(feed: FeedState, name: str, accounts: list[Player]) -> set[str]:

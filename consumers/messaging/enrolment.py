@@ -1,5 +1,6 @@
 """What campaigns and triggers share: who may enter, who the members are, and the end of an experiment."""
 
+import hashlib
 import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -26,6 +27,11 @@ decode_entrant = msgspec.json.Decoder(Entrant).decode
 def in_global_holdout(game: Game, digest: bytes) -> bool:
     """A digest is uniform already. Raising the share adds players and releases none."""
     return int.from_bytes(digest[-4:]) < game.campaigns.global_holdout * 2**32
+
+
+def experiment_key(store: Store, name: str) -> str:
+    """Return the key of an experiment's hashes. It is not random, so one that is made again splits players alike."""
+    return hashlib.sha256(f"{store.identity.log} {name}".encode()).hexdigest()
 
 
 def eligible(store: Store, scoring: Scoring, rows: RankedRows, horizon: int | None) -> list[tuple[Entrant, Player]]:

@@ -201,6 +201,7 @@ def _rows(change: Change) -> Iterator["Row"]:
                 closes,
                 each.treated,
                 each.repeat,
+                each.variant,
             )
     for name, messages in change.queued.items():
         yield from (message_row(name, each, "pending", _json(each)) for each in messages)
@@ -215,7 +216,8 @@ def _commands(store: Store, change: Change) -> Iterator[Command]:
         if isinstance(experiment, StoredTrigger):
             yield Outbox(store, experiment.name).deleting()
     for name, opens, closes, _, entrants in change.enrolments:
-        yield from opening_windows(store, name, ((each.member, opens, closes, each.treated) for each in entrants))
+        opened = ((each.member, opens, closes, each.treated, each.variant) for each in entrants)
+        yield from opening_windows(store, name, opened)
     for name, messages in change.queued.items():
         yield from Outbox(store, name).adding(messages)
     for name, log in change.delivered.items():

@@ -76,12 +76,17 @@ def _measure(
             outcomes = list(_outcomes(history, experiment.name, timeline))
             ongoing = isinstance(experiment, StoredTrigger)
             since = ledger.first_opening(experiment.name)
-            one_sided = treatment_events(history, experiment.name, timeline.game_clock(), since) if outcomes else []
+            variants, one_sided = list(experiment.plan.variants or ()), {}
+            if outcomes:
+                has_holdout = not all(each.treated for each in outcomes)
+                one_sided = treatment_events(
+                    history, experiment.name, timeline.game_clock(), since, variants, has_holdout=has_holdout
+                )
             measurement = Measurement(
                 created=experiment.created,
                 inputs=inputs,
                 next_closing=ledger.next_closing(experiment.name, timeline.game_clock()) or NEVER,
-                results=results_of(outcomes, ongoing=ongoing, treatment_events=one_sided)
+                results=results_of(outcomes, ongoing=ongoing, treatment_events=one_sided.get("treated", ()))
                 if outcomes or not ongoing
                 else None,
             )

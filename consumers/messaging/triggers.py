@@ -1,14 +1,16 @@
 """A trigger is an experiment that enrols players as they come to match its filters, and messages the treated."""
 
-import hashlib
 import time
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from consumers.messaging.enrolment import eligible
+from consumers.messaging.enrolment import eligible, experiment_key
 from consumers.messaging.gate import FeedState, Gate
+from consumers.messaging.hours import check_zone_property, describe_hours, next_opening, next_sending_time
 from consumers.messaging.ledger import POLL_SECONDS, Change, Ledger, open_ledger
+from consumers.messaging.variants import assign_variant, kept_variants
 from consumers.models.ranking import RankedRows, is_listed, keys_of, matching, rows_of, scored, silences
 from consumers.models.risk.learning import ServingModel
 from consumers.players.days import day_of
@@ -36,8 +38,8 @@ from schemas import limits
 from schemas.filters import Filters, ListedState, check_filters
 from schemas.game import Game
 from schemas.problems import BadInput
-from schemas.times import SECOND, format_time
-from schemas.trigger import TriggerPlan
+from schemas.times import SECOND, describe_span, format_time
+from schemas.trigger import TriggerPlan, TriggerRules
 
 if TYPE_CHECKING:
     from consumers.archive import Archive
@@ -54,9 +56,7 @@ def create_trigger(store: Store, archive: "Archive", plan: TriggerPlan, created:
             return earlier
         if len(list_triggers(store)) >= limits.TRIGGERS:
             return None
-        # The key is not random, so a trigger that is made again holds out the same players and repeats its ids.
-        key = hashlib.sha256(f"{store.identity.log} {plan.id}".encode()).hexdigest()
-        trigger = StoredTrigger(plan=plan, created=created, key=key)
+        trigger = StoredTrigger(plan=plan, created=created, key=experiment_key(store, plan.id))
         ledger.commit(Change(saved=[trigger]))
     return trigger
 
@@ -120,7 +120,7 @@ class TriggerEntry:
         everyone = since is None or since.scoring.id != ranking.scoring.id
         if obstacle(feed.store, trigger, ranking.model, feed.now):
             return
-        rows = select(feed.store, ranking, trigger.plan, "value_at_risk", None if everyone else since).rows()
+        rows = select(feed.store, ranking, trigger.plan, trigger.plan.sort, None if everyone else since).rows()
         if everyone:
             memory.barred = {key: memory.barred[key] for key in rows["player"].tolist() if key in memory.barred}
         places = []
@@ -157,12 +157,7 @@ class TriggerEntry:
         moved = {entrant.player for entrant, player in found if player.last_seen != seen[entrant.player]}
         found = [(entrant, player) for entrant, player in found if entrant.player not in moved]
         chosen = found[: max(room, 0)]
-        for entrant, _ in chosen:
-            before = earlier[entrant.player]
-            entrant.treated, entrant.repeat = (
-                before[0].treated if before else trigger.treats(entrant.player),
-                bool(before),
-            )
+        _assign(self._gate.archive(), trigger, chosen, [earlier[entrant.player] for entrant, _ in chosen])
         if chosen:
             enrolment = Enrolment(trigger.name, opens, opens + plan.window, feed.now, [each for each, _ in chosen])
             messages = [_message(trigger, *each, opens, feed.now) for each in chosen if each[0].treated]
@@ -173,22 +168,38 @@ class TriggerEntry:
         return whole
 
 
+def check_rules(game: Game, rules: TriggerRules) -> None:
+    """Raise BadInput for rules that this game cannot follow."""
+    # The default order needs no [value]: where all values are 0, it falls back on risk.
+    check_filters(game, rules, "risk" if rules.sort == "value_at_risk" else rules.sort)
+    check_zone_property(game, rules)
+
+
 def obstacle(store: Store, trigger: StoredTrigger, model: ServingModel | None, now: int) -> str | None:
     """What keeps players out of this one trigger."""
     # Treated players who can get no message would dilute the lift, and spend their cooldown for nothing.
     if is_disabled(store, trigger.plan.destination):
         return why_waiting(store, trigger.plan.destination, now)
     try:
-        check_filters(store.game, trigger.plan)
+        check_rules(store.game, trigger.plan)
     except BadInput as error:
-        return f"The game's definition no longer suits its filters. {error}"
+        return f"Its settings cannot be followed under the game's present definition. {error}"
     if reason := why_too_young(store.game, trigger.plan, model):
         return reason
     if (most := trigger.plan.max_per_day) and trigger.counts.on(day_of(now, store.rules.timezone)) >= most:
         return f"Today's {most:,} players have entered."
     if Outbox(store, trigger.name).room() <= 0:
         return "Its outbox is full. Check the destination."
-    return None
+    return _why_closed(store.game, trigger.plan, now)
+
+
+def _why_closed(game: Game, rules: TriggerRules, now: int) -> str | None:
+    """Where players have zones of their own, it may always be day for some of them."""
+    if rules.send_between is None or rules.timezone_property:
+        return None
+    if (opening := next_opening(rules.send_between, game.timezone, now)) == now:
+        return None
+    return f"It sends only {describe_hours(game, rules)}, and goes on by itself in {describe_span(opening - now)}."
 
 
 def needs_a_model(game: Game, filters: Filters) -> bool:
@@ -204,14 +215,28 @@ def why_too_young(game: Game, filters: Filters, model: ServingModel | None) -> s
     return None
 
 
+def _assign(
+    archive: "Archive", trigger: StoredTrigger, chosen: list[tuple[Entrant, Player]], earlier: list[list[Window]]
+) -> None:
+    """Give each entrant a group and a variant. One who has entered before, under any id, keeps what they had."""
+    kept = kept_variants(archive, trigger.name, [player for _, player in chosen], earlier)
+    for (entrant, _), before, variant in zip(chosen, earlier, kept, strict=True):
+        entrant.repeat = bool(before)
+        entrant.treated = before[0].treated if before else trigger.treats(entrant.player)
+        if entrant.treated:
+            entrant.variant = variant or assign_variant(trigger.key, trigger.plan.variants, entrant.player)
+
+
 def _counting(trigger: StoredTrigger, enrolment: Enrolment, day: int) -> StoredTrigger:
     """Return the trigger with these entries counted."""
-    before, groups = trigger.counts, [each.treated for each in enrolment.entrants if not each.repeat]
+    before, first = trigger.counts, [each for each in enrolment.entrants if not each.repeat]
+    groups = [each.treated for each in first]
     counts = EntryCounts(
         treated=before.treated + groups.count(True),
         holdout=before.holdout + groups.count(False),
         day=day,
         that_day=before.on(day) + len(enrolment.entrants),
+        variants=Counter(before.variants) + Counter(each.variant for each in first if each.variant),
     )
     return trigger.model_copy(update={"counts": counts, "closes": max(trigger.closes, enrolment.closes)})
 
@@ -237,6 +262,8 @@ def _free(
             until = last + trigger.plan.cooldown
         elif anywhere or feed.is_stale(player):
             until = opens + _ASKED_AGAIN_AFTER  # A campaign may be deleted, or a gap withdrawn.
+        elif (opening := next_sending_time(store.game, trigger.plan, player, feed.now)) > feed.now:
+            until = max(opening, opens + 1)
         else:
             until = player.last_seen  # Play that is dated ahead would count as a return.
         free.append(until <= opens)
@@ -261,6 +288,7 @@ def _matching_now(
 def _message(trigger: StoredTrigger, entrant: Entrant, player: Player, opens: int, now: int) -> QueuedMessage:
     data = {
         "trigger": trigger.plan.id,
+        "variant": entrant.variant,
         "risk": entrant.risk,
         "young": entrant.young,
         "value": entrant.value,

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
+from pydantic import Field
 
 from consumers.log.partitioning import digest, digest_in, twin_digest
 from consumers.players.links import LinkState, is_account, linked
@@ -26,7 +27,7 @@ from consumers.store.players import PlayerKey, read_accounts, read_stored
 from consumers.store.server import Command
 from schemas import limits
 from schemas.answers import Reason
-from schemas.campaign import Campaign, Results
+from schemas.campaign import Campaign, CampaignPlan, Results
 from schemas.events import TWIN_PREFIX
 from schemas.parts import Part
 from schemas.times import parse_time
@@ -34,6 +35,7 @@ from schemas.trigger import TriggerPlan
 
 _READ_AT_ONCE = 16
 _WINDOW = struct.Struct("<qq?")
+"""The name of the variant, if there is one, follows these fields."""
 _READ_IF_WHOLE = """
 if string.sub(redis.call('GET', KEYS[1]) or '?', 1, 1) == '?' then return {} end
 return {redis.call(ARGV[1], KEYS[2], unpack(ARGV, 2))}"""
@@ -50,6 +52,10 @@ class StoredCampaign(Part):
     @property
     def name(self) -> str:
         return self.campaign.id
+
+    @property
+    def plan(self) -> CampaignPlan:
+        return self.campaign.plan
 
     @property
     def created(self) -> int:
@@ -71,6 +77,8 @@ class EntryCounts(Part):
     day: int = 0
     """The latest day with an entry, in the game's time zone."""
     that_day: int = 0
+    variants: dict[str, int] = Field(default_factory=dict)
+    """First entries, by variant."""
 
     def on(self, day: int) -> int:
         return self.that_day if day == self.day else 0
@@ -82,7 +90,7 @@ class StoredTrigger(Part):
     plan: TriggerPlan
     created: int
     key: str
-    """The key of the hashes that give groups and message ids."""
+    """The key of the hashes that give groups, variants and message ids."""
     paused: bool = False
     counts: EntryCounts = EntryCounts()
     closes: int = 0
@@ -130,6 +138,7 @@ class Entrant(Struct, array_like=True, gc=False):
     last_seen: int = 0
     young: bool | None = None
     """Their risk came from a young model. It is None for an entry from before this was recorded."""
+    variant: str | None = None
 
     @property
     def member(self) -> bytes:
@@ -156,6 +165,7 @@ class Window(NamedTuple):
     opens: int
     closes: int
     treated: bool
+    variant: str | None = None
 
 
 class Measurement(Part):
@@ -230,9 +240,13 @@ def deleting(store: Store, experiment: Experiment) -> Iterator[Command]:
     yield from _closing(store, experiment.name)
 
 
-def opening_windows(store: Store, name: str, members: Iterable[tuple[bytes, int, int, bool]]) -> Iterator[Command]:
+def opening_windows(
+    store: Store, name: str, members: Iterable[tuple[bytes, int, int, bool, str | None]]
+) -> Iterator[Command]:
     """Each member is a digest, followed by the fields of a `Window`."""
-    fields = [part for member, *window in members for part in (member, _WINDOW.pack(*window))]
+    fields: list[bytes] = []
+    for member, opens, closes, treated, variant in members:
+        fields += member, _WINDOW.pack(opens, closes, treated) + (variant or "").encode()
     return split(["HSET", store.keys.windows(name)], fields)
 
 
@@ -383,6 +397,7 @@ def _decode_trigger(stored: bytes) -> StoredTrigger:
     return StoredTrigger.model_validate_json(stored)
 
 
-@lru_cache(maxsize=4_096)  # Those who entered together share two.
+@lru_cache(maxsize=4_096)  # Those who entered together share a few.
 def _window(stored: bytes) -> Window:
-    return Window(*_WINDOW.unpack(stored))
+    opens, closes, treated = _WINDOW.unpack_from(stored)
+    return Window(opens, closes, treated, stored[_WINDOW.size :].decode() or None)

@@ -70,6 +70,10 @@ class QueuedMessage(Struct, array_like=True, frozen=True):
     guest: bool = False
     """Whether the player was a guest when they entered, as `Entrant.guest` records."""
 
+    @property
+    def variant(self) -> str | None:
+        return self.data.get("variant")
+
 
 class Ended(Struct, array_like=True, frozen=True):
     """How a message left its outbox."""
@@ -117,6 +121,7 @@ class Report(Struct, array_like=True):
     player: PlayerKey | None
     detail: str | None
     guest: bool = False
+    variant: str | None = None
 
 
 class DeliveryLog(Struct):
@@ -186,7 +191,16 @@ class Outbox:
         """Safe to repeat."""
         arguments: list[str | bytes | int] = []
         for message, status, next_try, error, reason in dispositions:
-            report = Report(message.id, time, status, message.attempts, message.player, error or reason, message.guest)
+            report = Report(
+                message.id,
+                time,
+                status,
+                message.attempts,
+                message.player,
+                error or reason,
+                message.guest,
+                message.variant,
+            )
             ended = Ended(message.id, status, message.queued, message.player, message.guest)
             arguments += [
                 *(message.id, status, next_try, _encode(message if status == "pending" else ended)),
@@ -221,6 +235,7 @@ class Outbox:
                 if each.player and (player := players[each.player, each.guest]) and player.erased < each.time
                 else None,
                 detail=each.detail,
+                variant=each.variant,
             )
             for each in reports
         ]

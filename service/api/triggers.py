@@ -9,18 +9,25 @@ from consumers.messaging.courier import set_stoppage
 from consumers.messaging.destinations import OutgoingMessage
 from consumers.messaging.destinations.settings import DestinationSettings
 from consumers.messaging.enrolment import delete_experiment
-from consumers.messaging.triggers import create_trigger, pause_trigger
+from consumers.messaging.triggers import check_rules, create_trigger, pause_trigger
 from consumers.runtime.wall_clock import now
 from consumers.store.experiments import Entrant, list_triggers, read_trigger
 from consumers.store.outbox import Outbox
 from schemas import limits
 from schemas.campaign import Group
 from schemas.delivery import DestinationList, DestinationSummary, DestinationTest
-from schemas.filters import check_filters
 from schemas.problems import BadInput
-from schemas.trigger import Trigger, TriggerChange, TriggerDraft, TriggerMembers, TriggerPlan, TriggerPreview, Triggers
-from service.api.members import members_reply
-from service.api.replies import PLAYERS, REPLAYED, PlayersFormat, refuse_lookalike
+from schemas.trigger import (
+    Trigger,
+    TriggerChange,
+    TriggerDraft,
+    TriggerMembers,
+    TriggerPreview,
+    TriggerRequest,
+    Triggers,
+)
+from service.api.members import ResultsFormat, VariantChoice, members_reply, results_reply
+from service.api.replies import CSV, PLAYERS, REPLAYED, PlayersFormat, refuse_lookalike
 from service.queries import triggers
 from service.queries.game_state import GameStateCache
 from service.web.errors import RequestError, errors
@@ -34,16 +41,22 @@ def trigger_routes(states: GameStateCache, destinations: DestinationSettings) ->
         return Triggers(triggers=triggers.all_triggers(states.latest))
 
     @router.post("/v1/triggers", responses=errors(400, 409, 413, 422))
-    def make_trigger(plan: TriggerPlan, response: Response) -> Trigger:
-        """Needs the admin key. Those who match already enter too. The same plan again gives the same trigger."""
-        store = states.latest.store
+    def make_trigger(request: TriggerRequest, response: Response) -> Trigger:
+        """Starts a trigger. Those who match already enter too. The same plan again gives the same trigger.
+
+        It needs the admin key. With the `confirmation` of a preview, it answers 409 unless the trigger is still what
+        that preview showed.
+        """
+        store, plan = states.latest.store, request.plan()
         if trigger := read_trigger(store, plan.id):
             response.headers.update(REPLAYED)
         else:
             refuse_lookalike("trigger", plan.id, (each.plan.id for each in list_triggers(store)))
-            check_filters(store.game, plan)
+            check_rules(store.game, plan)
             if plan.destination not in destinations.addresses:
                 raise BadInput(f"destination: it must be a name, given at start-up. {destinations.choices()}")
+            if request.confirmation:
+                triggers.check_confirmation(store, plan, request.confirmation)
             trigger = create_trigger(store, states.system.archive, plan, now())
         if trigger is None:
             raise RequestError(409, "too_many_triggers", f"There are {limits.TRIGGERS} triggers already. Delete one.")
@@ -58,9 +71,11 @@ def trigger_routes(states: GameStateCache, destinations: DestinationSettings) ->
         """How many would enter, and what lift that could show. It changes nothing."""
         return triggers.preview(states.latest, draft)
 
-    @router.get("/v1/triggers/{trigger_id}", responses=errors(404, 422))
-    def one_trigger(trigger_id: str) -> Trigger:
-        return triggers.describe_trigger(states.latest, triggers.find_trigger(states.latest.store, trigger_id))
+    @router.get("/v1/triggers/{trigger_id}", response_model=Trigger, responses=CSV | errors(404, 422))
+    def one_trigger(trigger_id: str, format: ResultsFormat = "json") -> Trigger | Response:  # noqa: A002
+        """A trigger with its state, its messages and its latest results, as a whole and for each variant."""
+        trigger = triggers.describe_trigger(states.latest, triggers.find_trigger(states.latest.store, trigger_id))
+        return results_reply(trigger) if format == "csv" else trigger
 
     @router.patch("/v1/triggers/{trigger_id}", responses=errors(400, 404, 413, 422))
     def change_trigger(trigger_id: str, change: TriggerChange) -> Trigger:
@@ -81,16 +96,17 @@ def trigger_routes(states: GameStateCache, destinations: DestinationSettings) ->
     def trigger_players(
         trigger_id: str,
         group: Group = "treated",
+        variant: VariantChoice = None,
         format: PlayersFormat = "json",  # noqa: A002
     ) -> Response:
         """In the order of entry, as they were at their first."""
         store = states.latest.store
-        name = triggers.find_trigger(store, trigger_id).name
+        trigger = triggers.find_trigger(store, trigger_id)
 
         def statuses(entrants: list[Entrant]) -> dict[str, list[str | None]]:
-            return {"message": Outbox(store, name).statuses([each.player for each in entrants])}
+            return {"message": Outbox(store, trigger.name).statuses([each.player for each in entrants])}
 
-        return members_reply(store, states.system.archive, name, group, format, statuses)
+        return members_reply(store, states.system.archive, trigger, group, variant, format, statuses)
 
     @router.get("/v1/destinations")
     def all_destinations() -> DestinationList:

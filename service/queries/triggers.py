@@ -1,8 +1,9 @@
 """Answers about triggers and destinations."""
 
+from consumers.messaging.confirmation import NotConfirmed, confirm
 from consumers.messaging.destinations.settings import DestinationSettings
-from consumers.messaging.preview import preview_trigger
-from consumers.messaging.triggers import needs_a_model, obstacle
+from consumers.messaging.preview import count_matching, preview_trigger
+from consumers.messaging.triggers import check_rules, needs_a_model, obstacle
 from consumers.players.days import day_of
 from consumers.runtime.wall_clock import now
 from consumers.store.destinations import is_disabled, why_waiting
@@ -15,12 +16,11 @@ from consumers.store.experiments import (
 )
 from consumers.store.namespace import Store
 from consumers.store.outbox import ALARMS, Outbox
-from consumers.store.ranking import read_ranking
-from schemas.campaign import GroupResult
+from consumers.store.ranking import Ranking, read_ranking
+from schemas.campaign import GroupResult, VariantResult
 from schemas.delivery import DestinationSummary
-from schemas.filters import check_filters
 from schemas.times import describe_span, format_time
-from schemas.trigger import Trigger, TriggerGroup, TriggerPreview, TriggerRules
+from schemas.trigger import Trigger, TriggerGroup, TriggerPreview, TriggerRules, TriggerVariant
 from service.queries.game_state import GameState
 from service.web.errors import RequestError
 
@@ -52,6 +52,12 @@ def describe_trigger(game_state: GameState, trigger: StoredTrigger) -> Trigger:
         parts[group] = TriggerGroup(
             **dict(measured) | {"players": getattr(counts, group), "measured": measured.players}
         )
+    by_name = {each.variant: each for each in results.variants} if results else {}
+    parts["variants"] = []
+    for name in plan.variants or ():
+        measured = by_name.get(name, VariantResult(variant=name, players=0))
+        sizes = {"players": counts.variants.get(name, 0), "measured": measured.players}
+        parts["variants"].append(TriggerVariant(**dict(measured) | sizes))
     return Trigger(
         **parts,
         id=plan.id,
@@ -67,12 +73,19 @@ def describe_trigger(game_state: GameState, trigger: StoredTrigger) -> Trigger:
 
 def preview(game_state: GameState, rules: TriggerRules) -> TriggerPreview:
     store = game_state.store
-    check_filters(store.game, rules)
-    if (ranking := read_ranking(store)) is None:
-        raise RequestError(409, "no_ranking", "There is no ranking yet to estimate from. Is a worker running?")
+    check_rules(store.game, rules)
+    ranking = _ranking(store)
     if ranking.model is None and needs_a_model(store.game, rules):
         raise RequestError(409, "warming_up", f"Players have no risk yet. {game_state.scorer.needs}")
     return preview_trigger(store, ranking, rules)
+
+
+def check_confirmation(store: Store, rules: TriggerRules, confirmation: str) -> None:
+    """Raise RequestError unless a trigger with these rules is still what the preview showed."""
+    try:
+        confirm(confirmation, rules, count_matching(store, _ranking(store), rules))
+    except NotConfirmed as refusal:
+        raise RequestError(409, refusal.code, str(refusal)) from None
 
 
 def all_destinations(store: Store, settings: DestinationSettings) -> list[DestinationSummary]:
@@ -87,6 +100,12 @@ def describe_destination(store: Store, settings: DestinationSettings, name: str)
         waiting=why_waiting(store, name, now()),
         alarms=Outbox(store, ALARMS).deliveries() if name == settings.alarms_to else None,
     )
+
+
+def _ranking(store: Store) -> Ranking:
+    if (ranking := read_ranking(store)) is None:
+        raise RequestError(409, "no_ranking", "There is no ranking yet to estimate from. Is a worker running?")
+    return ranking
 
 
 def _waiting(game_state: GameState, trigger: StoredTrigger) -> str | None:

@@ -1,5 +1,6 @@
 """What lift an experiment of some size could show, before it starts."""
 
+from collections.abc import Mapping
 from statistics import NormalDist
 
 import numpy as np
@@ -15,12 +16,22 @@ _LOWEST_RATE = 0.02
 """The model follows a wait only so far, and some players return after that."""
 
 
-def detectable_lift(treated: int, holdout: int, return_rate: float, *, ongoing: bool = False) -> float | None:
+def detectable_lift(
+    treated: int,
+    holdout: int,
+    return_rate: float,
+    *,
+    ongoing: bool = False,
+    variants: Mapping[str, float] | None = None,
+) -> float | None:
     """The smallest rise above `return_rate` that would be a finding four times in five. None if there is none.
 
     With p the two groups' rates and p̄ their pooled rate, the rise must reach
-    threshold · √(p̄(1 − p̄) Σ 1/n) + z₀.₈ √(Σ p(1 − p)/n).
+    threshold · √(p̄(1 − p̄) Σ 1/n) + z₀.₈ √(Σ p(1 − p)/n). With the weights of `variants`, it is the rise that the
+    smallest of them could show.
     """
+    if variants:
+        treated = round(treated * min(variants.values()) / sum(variants.values()))
     if not (treated and holdout):
         return None
     lifts = np.arange(1, 1000 * (1 - return_rate)) / 1000
@@ -43,7 +54,9 @@ def expected_return_rate(rows: RankedRows, model: ServingModel | None, timeline:
     return float(np.clip(1 - np.mean(away), _LOWEST_RATE, 1 - _LOWEST_RATE))
 
 
-def describe_power(detectable: float | None) -> str:
+def describe_power(detectable: float | None, *, has_variants: bool = False) -> str:
     if detectable is None:
-        return "It is too small to show any lift. Take more players, or hold out up to half."
-    return f"It can detect a lift of {detectable * 100:.1f} points or more in the return rate."
+        remedy = "compare fewer variants" if has_variants else "hold out up to half"
+        return f"It is too small to show any lift. Take more players, or {remedy}."
+    whose = "each variant's" if has_variants else "the"
+    return f"It can detect a lift of {detectable * 100:.1f} points or more in {whose} return rate."
