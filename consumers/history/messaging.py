@@ -51,7 +51,7 @@ _CLOSED = """
         FROM messaging LEFT JOIN aliases ON aliases.sender = sender_key
         WHERE kind = 'member' AND name = $name
     ), members AS (
-        -- A player counts by their first entry, and its variant. One whose linked ids are in different groups is in neither.
+        -- A player counts by their first entry, variant and all. One with an id in each group is in neither.
         FROM entries
         QUALIFY row_number() OVER (PARTITION BY player ORDER BY opens, is_repeat, sequence, place) = 1
             AND bool_and(treated) OVER (PARTITION BY player) = bool_or(treated) OVER (PARTITION BY player)

@@ -23,7 +23,7 @@ _READ_PATHS = """
 /v1/risk /v1/risk/{player_id} /v1/players/{player_id} /v1/export/players
 /v1/activity /v1/cohorts /v1/progress /v1/comparisons /v1/alarms
 /v1/snapshots /v1/snapshots/{snapshot_id} /v1/snapshots/{snapshot_id}/report /v1/snapshots/{before}/compare/{after}
-/v1/campaigns /v1/campaigns/{campaign_id} /v1/campaigns/{campaign_id}/players
+/v1/campaigns /v1/campaigns/{campaign_id} /v1/campaigns/{campaign_id}/players /v1/entries
 /v1/triggers /v1/triggers/{trigger_id} /v1/triggers/{trigger_id}/players /v1/destinations
 """
 _SEGMENT_CALLS = ("batch", "import", "track", "identify", "page", "screen", "group", "alias")
