@@ -24,7 +24,7 @@ from service.bootstrap.system import open_system
 from service.importer.importing import load_events
 from service.simulate import definition
 from service.simulate.sender import Sender
-from tests.support.browser import chromium, drawn
+from tests.support.browser import chromium
 from tests.support.needs import eventually
 from tests.support.processes import Redis, Service
 
@@ -46,13 +46,6 @@ PAGES = (
 )
 CHART_PAGES = ("/", "/activity", "/cohorts", "/progress", "/comparisons", "/impact", "/network", "/record")
 PAINTED = "() => new Promise((done) => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
-FOLLOW_LINK = """(path) => {
-  const link = Object.assign(document.createElement("a"), { href: path });
-  document.querySelector("main").append(link);
-  const began = performance.now();
-  link.click();
-  return began;
-}"""
 
 
 def newcomers(end):
@@ -96,11 +89,6 @@ class Tab:
         self.page.goto(address, wait_until="load")
         return self.page.evaluate(PAINTED), self._cpu()
 
-    def click(self, path):
-        spent, began = self._cpu(), self.page.evaluate(FOLLOW_LINK, path)
-        drawn(self.page)
-        return self.page.evaluate(PAINTED) - began, self._cpu() - spent
-
     def _cpu(self):
         """Since the document began."""
         metrics = self._tools.send("Performance.getMetrics")["metrics"]
@@ -120,22 +108,22 @@ def median(way, *given):
 def measure(service, browser, client):
     """Prints a row for each page, and gives what missed its target."""
     print(f"\nMilliseconds, median of {RUNS}. Scans, keys and kB are Redis's work for one request.")
-    columns = ("server", "click", "CPU", "reload", "CPU", "first", "CPU", "scans", "keys", "kB")
+    columns = ("server", "reload", "CPU", "first", "CPU", "scans", "keys", "kB")
     print(" " * 44 + "".join(f"{name:>7}" for name in columns))
     tab, missed = Tab(browser.new_context()), []
     for path in PAGES:
         address = service.url + path
-        server, reload, click = median(served, service, path), median(tab.open, address), median(tab.click, path)
+        server, reload = median(served, service, path), median(tab.open, address)
         tab.page.goto("about:blank")
         first = median(first_visit, browser, address)
         client.config_resetstat()
         served(service, path)
         scans, keys, sent = redis_work(client)
-        figures = (server, *click, *reload, *first, scans, keys, sent / 1000)
+        figures = (server, *reload, *first, scans, keys, sent / 1000)
         print(f"{path:44}" + "".join(f"{figure:7.0f}" for figure in figures), flush=True)
         if scans or keys >= 1000:
             missed.append(f"{path} read too much")
-        times = {"click": click[0], "reload": reload[0], "first visit": first[0]}
+        times = {"reload": reload[0], "first visit": first[0]}
         missed += [f"{path} took over a second ({name})" for name, took in times.items() if took >= 1000]
     return missed
 

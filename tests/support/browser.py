@@ -9,11 +9,6 @@ from tests.support.needs import program
 # Without these, Chromium calls home as it starts.
 _QUIET = "disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
 
-_DRAWN = """() => new Promise((resolve) => {
-  const check = () => document.querySelector("[aria-busy=true]") ? setTimeout(check, 5) : resolve(performance.now());
-  check();
-})"""
-
 
 @contextmanager
 def chromium(*flags):
@@ -23,5 +18,6 @@ def chromium(*flags):
 
 
 def drawn(page):
-    """Wait until the page has come. Gives the milliseconds since its document began."""
-    return page.evaluate(_DRAWN)
+    """Wait until no form is being sent and no page is on its way."""
+    page.locator("[aria-busy=true], [data-sending]").first.wait_for(state="detached")
+    page.wait_for_load_state()

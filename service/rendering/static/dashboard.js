@@ -27,7 +27,6 @@ function markUnapplied() {
   const unapplied = Boolean(unappliedForm());
   document.body.classList.toggle("unapplied", unapplied);
   all("[data-needs-preview]").forEach((each) => (each.disabled = unapplied));
-  all(".picker").forEach(summarise);
 }
 
 function load(address) {
@@ -58,6 +57,7 @@ document.addEventListener("keyup", () => (arrowKeyIsDown = false));
 
 document.addEventListener("input", ({ target }) => {
   if (target.matches("[data-narrows]")) return narrow(target);
+  if (target.closest(".picker")) summarise(target.closest(".picker"));
   if (isLoading() && target.form?.matches(SETTINGS)) {
     stop(); // The page that is on its way would arrive without this change.
     document.body.ariaBusy = "false";
@@ -88,9 +88,11 @@ document.addEventListener("auxclick", holdBackLink);
 
 function summarise(picker) {
   const ticked = all(":checked", picker).map((box) => box.labels[0].textContent);
-  const words = [...ticked, one(".other input", picker)?.value].filter(Boolean).join(", ") || picker.dataset.nothing;
+  const chosen = [...ticked, one(".other input", picker)?.value].filter(Boolean);
   const summary = one("summary", picker);
-  if (summary.textContent !== words) summary.textContent = words;
+  summary.style.height = `${summary.offsetHeight}px`; // If it grew, the checkboxes would move under the pointer.
+  summary.classList.add("one-line");
+  summary.textContent = (chosen.length > 1 ? `${chosen.length} chosen: ` : "") + (chosen.join(", ") || picker.dataset.nothing);
 }
 
 function narrow(search) {
@@ -100,12 +102,10 @@ function narrow(search) {
   }
 }
 
-function closePickersAwayFrom({ target }) {
-  if (target.matches("main")) return; // The browser moves the focus there while a label is pressed.
-  all(".picker[open]").forEach((picker) => (picker.open = picker.contains(target)));
-}
-document.addEventListener("focusin", closePickersAwayFrom);
-document.addEventListener("click", ({ target }) => all(".picker[open]").forEach((picker) => (picker.open = picker.contains(target))));
+const closeOtherPickers = (target) => all(".picker[open]").forEach((picker) => (picker.open = picker.contains(target)));
+document.addEventListener("click", ({ target }) => closeOtherPickers(target));
+// While a checkbox's label is pressed, the browser moves the focus to <main>.
+document.addEventListener("focusin", ({ target }) => target.matches("main") || closeOtherPickers(target));
 
 document.addEventListener("keydown", ({ key, target }) => {
   const picker = target.closest(".picker[open]");

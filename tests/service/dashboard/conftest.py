@@ -10,6 +10,7 @@ from consumers.store.snapshots import save_snapshot
 from schemas.snapshot import Scope, Snapshot
 from service.bootstrap.settings import Settings
 from service.bootstrap.system import open_system
+from tests.service.dashboard.old_game import serving
 from tests.service.dashboard.visitor import Visitor
 from tests.support.browser import chromium
 from tests.support.processes import Service
@@ -43,6 +44,12 @@ def before_a_patch(snapshot):
 @pytest.fixture(scope="package")
 def snapshot(demo):
     return Snapshot.model_validate(demo.read("/v1/snapshots/latest"))
+
+
+@pytest.fixture(scope="package")
+def old_game(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("old")) as service:
+        yield service
 
 
 @pytest.fixture(scope="package")

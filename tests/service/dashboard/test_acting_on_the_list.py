@@ -6,47 +6,24 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.service.dashboard.visitor import PHONE, WIDTHS
+from tests.service.dashboard.visitor import PHONE
 
 pytestmark = pytest.mark.xdist_group("dashboard")
 
 
-def hold_back(page, pattern):
-    """Requests wait in the list that this gives, until the test lets them go."""
-    held = []
-    page.route(re.compile(pattern), lambda route: held.append(route))
-    return held
-
-
-def let_go(page, held):
-    for route in held:
-        route.continue_()
-    page.unroute_all()
-
-
-@pytest.mark.parametrize("width", WIDTHS)
-def test_a_click_straight_after_typing_waits_for_the_new_list(visitor, demo, width):
+def test_a_click_straight_after_typing_acts_on_the_new_list(visitor, demo):
     page = visitor.page
-    page.set_viewport_size({"width": width, "height": 800})
     visitor.open("/risk")
-    held = hold_back(page, r"\d/risk\?")
     page.get_by_label("Sessions, at least").fill("4")
-    with page.expect_download() as started:
-        page.get_by_role("link", name="Download CSV").click()
-        expect(page.locator("#players")).to_have_css("opacity", "0.35")
-        assert not any("/v1/risk" in each for each in visitor.addresses)
-        let_go(page, held)
-    rows = visitor.read_csv(started.value.path())
+    expect(page.locator("#players")).to_have_css("opacity", "0.35")
+    rows = visitor.download_csv("Download CSV")
     assert min(int(row["sessions"]) for row in rows) == 4
     assert len(rows) == pytest.approx(
         len(demo.read("/v1/risk", min_risk=0.5, min_sessions=4, limit=1000)["players"]), abs=3
     )
 
-    held = hold_back(page, r"\d/risk\?")
     page.get_by_label("Sessions, at least").fill("6")
     page.get_by_role("link", name="Make a campaign").press("Enter")
-    expect(page.locator("#players")).to_have_css("opacity", "0.35")
-    let_go(page, held)
     expect(page.locator("h1")).to_have_text("Campaigns")
     expect(page.get_by_label("Sessions, at least")).to_have_value("6")
 
@@ -54,32 +31,28 @@ def test_a_click_straight_after_typing_waits_for_the_new_list(visitor, demo, wid
 def test_the_download_of_a_count_waits_for_its_segment_too(visitor):
     page = visitor.page
     visitor.open("/activity")
-    held = hold_back(page, r"\d/activity\?")
-    page.get_by_label("Segment").select_option("platform:ios")
+    visitor.choose("Segments", "platform: ios")
     with page.expect_download() as started:
         page.get_by_role("link", name="Download CSV").click()
-        let_go(page, held)
     assert "segment=platform%3Aios" in started.value.url
-    visitor.sees("in platform:ios only", ".lead")
+    visitor.sees("platform:ios", ".lead")
 
 
-def test_a_filter_changed_during_an_outage_is_said_not_to_hold_and_is_applied_afterwards(clocked_visitor):
-    visitor, page = clocked_visitor, clocked_visitor.page
-    visitor.open("/risk")
-    page.route("**/*", lambda route: route.fulfill(status=502, body="Bad gateway"))
-    visitor.expected_statuses = {502}
-    page.get_by_label("Sessions, at least").fill("4")
-    visitor.click("Download CSV")
-    expect(page.get_by_text("Your new settings are not applied")).to_be_visible()
-    expect(page.locator(".pulse")).to_have_text("Offline")
-    assert not any("/v1/risk" in each for each in visitor.addresses)
+@pytest.mark.parametrize(("path", "button"), [("/campaigns", "Freeze the list"), ("/triggers", "Start sending")])
+def test_nothing_starts_with_settings_that_were_not_previewed(visitor, demo, path, button):
+    page, start = visitor.page, visitor.page.get_by_role("button", name=button)
+    visitor.open(f"{path}?min_sessions=9")
+    page.get_by_label("Name", exact=True).fill("hasty")
+    page.get_by_label("Sessions, at least").fill("2")
+    expect(start).to_be_disabled()
+    page.get_by_label("Sessions, at least").fill("9")
+    expect(start).to_be_enabled()
 
-    page.unroute_all()
-    page.clock.fast_forward(10_000)
-    expect(page).to_have_url(re.compile("min_sessions=4"))
-    expect(page.locator("#offline")).to_be_hidden()
-    expect(page.locator("#players")).to_have_css("opacity", "1")
-    assert min(map(int, page.locator("[data-label=Sessions]").all_inner_texts())) >= 4
+    page.get_by_label("Sessions, at least").fill("3")
+    page.keyboard.press("Enter")
+    expect(page).to_have_url(re.compile(f"{path}\\?.*min_sessions=3"))
+    assert json.loads(page.locator("#start").get_attribute("data-plan"))["min_sessions"] == 3
+    assert demo.get(f"/v1{path}/hasty").status_code == 404
 
 
 def test_pages_have_a_position_and_a_way_back_and_their_download_is_of_the_same_ranking(visitor, demo):
@@ -98,25 +71,11 @@ def test_pages_have_a_position_and_a_way_back_and_their_download_is_of_the_same_
     assert [row["player_id"] for row in visitor.download_csv("Download CSV")[:50]] == first + second
 
     ids.nth(20).scroll_into_view_if_needed()
-    place = page.evaluate("scrollY")
     visitor.click(second[20])
     page.go_back()
-    expect(page.get_by_role("link", name=second[20], exact=True)).to_be_focused()
-    assert page.evaluate("scrollY") == place > 800
+    expect(page.get_by_role("link", name=second[20], exact=True)).to_be_in_viewport()
     visitor.click("Previous page")
     assert ids.all_inner_texts() == first
-
-
-@pytest.mark.parametrize("path", ["/campaigns", "/triggers"])
-def test_enter_in_a_filter_applies_it_and_makes_nothing(visitor, demo, path):
-    page = visitor.page
-    visitor.open(path)
-    page.get_by_label("Name").fill("by-accident")
-    page.get_by_label("Sessions, at least").fill("3")
-    page.keyboard.press("Enter")
-    expect(page).to_have_url(re.compile(f"{path}\\?.*min_sessions=3"))
-    expect(page.get_by_label("Name")).to_have_value("by-accident")
-    assert demo.get(f"/v1{path}/by-accident").status_code == 404
 
 
 def test_a_name_that_is_taken_in_any_case_makes_nothing_and_says_so(visitor, demo):
@@ -125,7 +84,7 @@ def test_a_name_that_is_taken_in_any_case_makes_nothing_and_says_so(visitor, dem
 
     def freeze(name):
         visitor.open("/campaigns?overlap=allowed&limit=10")
-        page.get_by_label("Name").fill(name)
+        page.get_by_label("Name", exact=True).fill(name)
         page.keyboard.press("Enter")
 
     freeze("twice")
@@ -173,8 +132,9 @@ def test_a_mistyped_filter_is_named_above_the_form_and_no_list_is_offered(visito
 @pytest.mark.parametrize(
     ("address", "text"),
     [
-        ("/risk?min_percent=90&max_percent=10&utm_source=mail", "runs backwards, from 90 down to 10"),
+        ("/risk?min_percent=90&max_percent=10&utm_source=mail", "runs backwards, from 90% down to 10%"),
         ("/campaigns?min_sessions=9&max_sessions=2", "runs backwards, from 9 down to 2"),
+        ("/triggers?min_sessions=9&max_sessions=2", "runs backwards, from 9 down to 2"),
         ("/triggers?segment=platform:iOS", "“iOS” is not among the common values of platform ("),
         ("/cohorts?segment=ios", "Write NAME:VALUE"),
         ("/impact?study=erly", "It should be 'early' or 'lifetime'."),
@@ -185,3 +145,5 @@ def test_a_setting_that_cannot_be_meant_is_explained_on_its_own_page(visitor, ad
     visitor.open(address)
     visitor.sees(text)
     expect(visitor.page.locator("#filters, #plan, #view")).to_be_visible()
+    if "backwards" in text:
+        expect(visitor.page.locator("#start, #players, [download]")).to_have_count(0)

@@ -82,7 +82,8 @@ def test_the_list_its_totals_and_its_csv_follow_the_filters(visitor):
     visitor.open("/risk")
     for label, value in (("Risk from (%)", "20"), ("Risk up to (%)", "80"), ("Sessions, at least", "2")):
         page.get_by_label(label).fill(value)
-    page.get_by_label("Segment").select_option("platform:ios")
+    visitor.choose("Segments", "platform: ios")
+    visitor.apply()
     expect(page).to_have_url(re.compile("min_percent=20&max_percent=80&min_sessions=2&segment=platform%3Aios"))
 
     rows = visitor.download_csv("Download CSV")
@@ -98,13 +99,13 @@ def test_the_list_its_totals_and_its_csv_follow_the_filters(visitor):
     second = page.locator("td.id").all_inner_texts()
     assert second
     assert not set(first) & set(second)
-    expect(page.get_by_label("Segment")).to_have_value("platform:ios")
+    expect(page.locator("#segment-picker summary")).to_have_text("platform: ios")
 
     ios = number(visitor.tile("Players on this list"))
-    page.get_by_label("And, or").select_option("platform:android")
-    expect(page).to_have_url(re.compile("segment=platform%3Aios&segment=platform%3Aandroid"))
+    visitor.choose("Segments", "platform: android")
     page.get_by_label("Highest first").select_option("Revenue at risk")
-    expect(page).to_have_url(re.compile("sort=value_at_risk"))
+    visitor.apply()
+    expect(page).to_have_url(re.compile("segment=platform%3Aandroid&segment=platform%3Aios&sort=value_at_risk"))
     at_risk = [float(row["value_at_risk"]) for row in visitor.download_csv("Download CSV")]
     assert at_risk == sorted(at_risk, reverse=True)
     assert ios < len(at_risk) == pytest.approx(number(visitor.tile("Players on this list")), abs=5)
@@ -129,13 +130,14 @@ def test_a_campaign_is_made_from_the_list_and_its_treated_group_downloaded(visit
     page = visitor.page
     visitor.open("/risk?min_percent=20&segment=platform:ios")
     visitor.click("Make a campaign")
-    page.get_by_label("Name").fill("brief")
     page.get_by_label("Hold out (%)").fill("25")
+    visitor.apply()
+    page.get_by_label("Name", exact=True).fill("brief")
     visitor.expected_statuses = {409}
     visitor.click("Freeze the list", "button")
     visitor.sees("exists with another plan", "#refusal")
 
-    page.get_by_label("Name").fill("winback-1")
+    page.get_by_label("Name", exact=True).fill("winback-1")
     visitor.click("Freeze the list", "button")
     visitor.sees("It is too early to tell.")
     campaign = demo.read("/v1/campaigns/winback-1")
@@ -149,6 +151,7 @@ def test_a_campaign_is_made_from_the_list_and_its_treated_group_downloaded(visit
     visitor.open("/campaigns?min_percent=20")
     visitor.sees("in another open window", "#reach")
     page.get_by_label("If in another test").select_option("Take anyway")
+    visitor.apply()
     visitor.sees("winback-1", "#reach")
     visitor.click("winback-1")
     page.get_by_text("Delete this campaign").click()
@@ -162,7 +165,8 @@ def test_awkward_ids_and_properties_stay_text(visitor, demo):
     demo.publish(*({"player_id": each, "name": "attempt", "properties": {"platform": value}} for each in AWKWARD_IDS))
     eventually(lambda: value in demo.read("/v1/overview")["segments"]["platform"], "a ranking with them")
     visitor.open("/risk?min_percent=0")
-    page.get_by_label("Segment").select_option(f"platform:{value}")
+    visitor.choose("Segments", f"platform: {value}")
+    visitor.apply()
     expect(page.locator("td.id")).to_have_count(len(AWKWARD_IDS))
     assert {row["player_id"] for row in visitor.download_csv("Download CSV")} == {*AWKWARD_IDS[:-1], "'=1+1"}
     visitor.sees("gets an apostrophe in front", "#exact")
@@ -175,15 +179,19 @@ def test_awkward_ids_and_properties_stay_text(visitor, demo):
         page.go_back()
 
 
-def test_a_page_updates_by_itself_and_keeps_what_is_typed(clocked_visitor, demo):
+def test_a_page_updates_by_itself_except_while_something_is_typed(clocked_visitor, demo):
     visitor, page = clocked_visitor, clocked_visitor.page
     visitor.open("/")
     page.get_by_label("Player id").fill("half-typed")
     demo.post("/v1/events", json={"player_id": "p1", "name": "<i>late</i>", "time": "1999-01-01T00:00:00Z"})
     eventually(lambda: demo.read("/v1/status")["counts"]["rejected"], "the rejection to be counted")
     page.clock.fast_forward(10_000)
-    visitor.sees("<i>late</i>", "#rejections")
+    expect(page.locator(".pulse")).to_have_text("Paused")
     expect(page.get_by_label("Player id")).to_have_value("half-typed")
+    page.get_by_label("Player id").clear()
+    page.clock.fast_forward(10_000)
+    visitor.sees("<i>late</i>", "#rejections")
+    expect(page.get_by_label("Player id")).to_be_focused()
     assert CHARTS["Overview"] == set(visitor.charts())
 
 

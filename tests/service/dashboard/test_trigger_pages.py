@@ -54,7 +54,8 @@ def test_a_trigger_is_previewed_and_then_made_paused_and_deleted_with_the_admin_
         press("Send a test message")
         visitor.sees("The receiver answered 500", "#destinations")
 
-        page.get_by_label("A day, at most").fill("2")
+        page.get_by_label("Players a day, at most").fill("2")
+        visitor.apply()
         page.get_by_label("Name", exact=True).fill("few")
         visitor.sees("players a day, of whom 2 a day would enter", "#reach")
         press("Start sending", "read-key")

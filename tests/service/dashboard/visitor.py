@@ -20,6 +20,19 @@ _CHARTS = """() => [...document.querySelectorAll(".plot")].filter((plot) => plot
 }))"""
 
 
+def hold_back(page, pattern):
+    """Make the connection slow: requests wait in the list that this returns, until the test lets them go."""
+    held = []
+    page.route(re.compile(pattern), lambda route: held.append(route))
+    return held
+
+
+def let_go(page, held):
+    for route in held:
+        route.continue_()
+    page.unroute_all()
+
+
 class Visitor:
     def __init__(self, context, origin):
         self.origin, self.page = origin, context.new_page()
@@ -47,6 +60,17 @@ class Visitor:
 
     def click(self, name, role="link"):
         self.page.get_by_role(role, name=name, exact=True).click()
+        drawn(self.page)
+
+    def choose(self, label, option):
+        """Tick or untick one value in a list of checkboxes."""
+        picker = self.page.get_by_role("group", name=label, exact=True)
+        picker.locator("summary").click()
+        picker.get_by_text(option, exact=True).last.click()
+        self.page.keyboard.press("Escape")
+
+    def apply(self):
+        self.page.locator("button.apply").click()
         drawn(self.page)
 
     def sign_in(self, key):
