@@ -11,15 +11,13 @@ from consumers.store.experiments import list_campaigns, read_campaign
 from consumers.store.ranking import read_ranking
 from schemas.campaign import CampaignPlan
 from schemas.filters import check_filters
-from schemas.times import DAY, SECOND, Span
-from service.dashboard.listing import ListForm
+from service.dashboard.experiment_form import ExperimentForm, confirmed, read_variants
 from service.queries.game_state import GameStateCache
 from service.web.errors import RequestError
 
 
-class CampaignForm(ListForm):
+class CampaignForm(ExperimentForm):
     holdout_percent: Annotated[int, Field(ge=1, le=99)] = 20
-    window: Annotated[Span, Field(ge=SECOND)] = Field(default_factory=lambda: 7 * DAY)
     limit: Annotated[int, Field(ge=2, le=2**31)] | None = None
     overlap: Literal["exclusive", "allowed"] = "exclusive"
 
@@ -28,6 +26,7 @@ class CampaignForm(ListForm):
             id="preview",
             holdout=self.holdout_percent / 100,
             exclusive=self.overlap == "exclusive",
+            variants=read_variants(self.variants),
             **self.model_dump(include={"window", "sort", "limit"}),
             **self.filters(scored=scored).model_dump(),
         )
@@ -49,7 +48,7 @@ def add_campaign_pages(
             plan = query.plan(scored=game_state.model is not None)
             check_filters(store.game, plan, plan.sort)
             preview = preview_campaign(store, ranking, plan)
-            submitted = plan.model_dump(mode="json", exclude_none=True)
+            submitted = confirmed(plan, preview)
         return page(
             "campaigns",
             422 if refusal else 200,

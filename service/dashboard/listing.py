@@ -29,6 +29,8 @@ class ListForm(BaseModel):
     max_sessions: SessionCount | None = None
     min_value: FiniteFloat | None = None
     min_lifetime_value: FiniteFloat | None = None
+    min_expected_value: FiniteFloat | None = None
+    min_pay_percent: Annotated[float, Field(ge=0, le=100)] | None = None
     segment: Segments = None
     activated: Choices = None
     not_activated: Choices = None
@@ -86,6 +88,8 @@ class Listing(NamedTuple):
     """The sum of their risks."""
     value: float
     value_at_risk: float
+    value_unavailable: str | None
+    """What is needed, if the list is filtered or sorted by predictions that do not exist yet."""
 
     @property
     def first_cursor(self) -> str | None:
@@ -107,5 +111,17 @@ def read_listing(game_state: GameState, query: ListForm, cursor: str | None = No
     if held:
         keep_ranking(game_state.store, found.ranking)
     risks, values = found.selection.column("risk"), found.selection.column("value")
-    totals = (float(np.nansum(each)) for each in (risks, values, risks * values))
-    return Listing(found.ranking, filters, *found.page(PAGE), found.start, held, len(risks), *totals)
+    players, next_cursor = found.page(PAGE)
+    return Listing(
+        ranking=found.ranking,
+        filters=filters,
+        players=players,
+        next_cursor=next_cursor,
+        start=found.start,
+        held=held,
+        matching=len(risks),
+        expected=float(np.nansum(risks)),
+        value=float(np.nansum(values)),
+        value_at_risk=float(np.nansum(risks * values)),
+        value_unavailable=None,
+    )

@@ -7,7 +7,9 @@ from fastapi import APIRouter, Query, Response
 
 from consumers.store.players import read_linked_ids
 from consumers.store.ranking import read_ranking
+from schemas.problems import Problem
 from service.dashboard.listing import ListForm, PageQuery, read_listing
+from service.queries.campaigns import player_experiments
 from service.queries.game_state import GameStateCache
 from service.queries.players import find_player
 
@@ -38,8 +40,14 @@ def add_player_pages(
             listing = read_listing(game_state, ListForm(min_percent=0, max_percent=70))
             examples = listing.players[:_EXAMPLES] if listing else []
             return page("search", 404 if wanted else 200, wanted=wanted, examples=examples)
+        try:
+            entries, no_entries = player_experiments(states.system.archive, found.stored).entries, None
+        except Problem as problem:  # The rest of the page comes from Redis, and is worth showing without the archive.
+            entries, no_entries = [], str(problem)
         return page(
             "player",
+            entries=entries,
+            no_entries=no_entries,
             player=found.details,
             risk=found.risk,
             linked_ids=read_linked_ids(game_state.store, found.stored),

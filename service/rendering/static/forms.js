@@ -32,6 +32,8 @@ async function send(form, method, body) {
     reload();
   } else if (key && [401, 403].includes(reply?.status)) {
     tell(form, `That is not the ${one("[name=admin_key]", form).labels[0].textContent.toLowerCase()}.`);
+  } else if (answer?.error?.code === "count_changed") {
+    tell(form, answer.error.message, " ", linkTo(location.pathname + location.search, "Show the new preview"));
   } else {
     tell(form, answer?.error?.message ?? "Onemore did not answer. It is safe to try again.");
   }
