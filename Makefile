@@ -4,7 +4,7 @@ PORT ?= 8000
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --editable
 
-.PHONY: run test check lint hooks bench kafka
+.PHONY: run test check lint docs hooks bench kafka
 
 run: .venv/installed
 	$(BIN)/onemore demo --port $(PORT)
@@ -20,6 +20,9 @@ lint: .venv/installed-test .venv/installed-lint
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
+
+docs: .venv/installed
+	$(BIN)/python -m docs.generate
 
 hooks: .venv/installed-test .venv/installed-lint
 	$(BIN)/pre-commit install

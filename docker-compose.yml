@@ -1,4 +1,4 @@
-# Onemore on Kafka and Redis, on one machine, with a simulated game. See docs/reference/kafka.md.
+# Onemore on Kafka and Redis, on one machine, with a simulated game. See docs/guides/production.md.
 name: onemore
 
 x-onemore: &onemore

@@ -3,7 +3,16 @@
 import ssl
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, FilePath, SecretStr, ValidationError, field_validator, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    FilePath,
+    SecretStr,
+    ValidationError,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from schemas.problems import BadInput
@@ -25,6 +34,9 @@ def _retention(text: str) -> int | None:
     return span
 
 
+_Retention = Annotated[int | None, BeforeValidator(_retention), WithJsonSchema({"type": "string"})]
+
+
 class KafkaSettings(BaseSettings):
     """How to reach the brokers, and how to set up a topic that Onemore creates."""
 
@@ -32,7 +44,7 @@ class KafkaSettings(BaseSettings):
 
     replication: Annotated[int, Field(ge=1, le=1000)] | None = None
     """A topic that Onemore creates gets this many replicas. By default it gets three, or one on each broker."""
-    retention: Annotated[int | None, BeforeValidator(_retention)] = Field("30d", validate_default=True)
+    retention: _Retention = Field("30d", validate_default=True)
     """A topic that Onemore creates keeps its records this long. Write a span, or `forever`."""
     session_timeout: Span = Field("20s", validate_default=True)
     """A dead worker keeps its partitions this long. Brokers allow `6s` to `30m` by default."""

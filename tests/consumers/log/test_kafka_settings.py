@@ -41,8 +41,3 @@ def test_servers_must_be_hosts_and_ports(kafka_settings, servers):
     with pytest.raises(BadInput, match="HOST:PORT") as raised:
         KafkaLog(servers, "game", 1)
     assert "hunter2" not in str(raised.value)
-
-
-def test_every_setting_is_documented():
-    page = (ROOT / "docs" / "reference" / "kafka.md").read_text()
-    assert [name for name in KafkaSettings.model_fields if f"`ONEMORE_KAFKA_{name.upper()}`" not in page] == []

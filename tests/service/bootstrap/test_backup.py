@@ -1,4 +1,4 @@
-"""Backups, restores and stored formats, as docs/reference/operations.md gives them."""
+"""Backups, restores and stored formats, as docs/guides/back-up-and-restore.md gives them."""
 
 import json
 import shutil

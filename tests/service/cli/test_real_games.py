@@ -30,7 +30,6 @@ def test_dodge_the_mud_is_counted_exactly_learned_well_and_unchanged_by_a_second
 @pytest.mark.parametrize(
     ("name", "players"),
     [
-        ("dodge-the-mud.csv.gz", 25_954),
         ("robotanik-solves.csv.gz", 10_463),
         ("jo-wilder-levels.csv.gz", 2_601),
         ("waves-events.tsv.gz", 45),
