@@ -67,6 +67,10 @@ class SessionColumns:
         return self.records[:, 0]
 
     @property
+    def size(self) -> Ints:
+        return self.records[:, 2]
+
+    @property
     def end(self) -> Ints:
         return self.pasts[:, _END]
 

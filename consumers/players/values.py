@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import lru_cache
 from typing import Any
 
 from schemas import limits
@@ -47,3 +48,9 @@ def label(value: Any) -> str:
     if not isinstance(value, str):
         value = str(value).lower() if isinstance(value, bool) else plain(value)
     return "" if value is None else str(value)[: limits.SEGMENT_CHARACTERS]
+
+
+@lru_cache(maxsize=4096)
+def is_label(column: str) -> bool:
+    """Whether a column holds ids or versions, whose digits are no quantity: version 1.10 is not 1.1."""
+    return re.search(r"(?i:(^|[\s_.-])id|version)$|[a-z]I[dD]$", column) is not None

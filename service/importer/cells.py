@@ -6,13 +6,12 @@ import re
 import unicodedata
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from typing import Any
 
 import msgspec
 
 from consumers.players.nested import label_names, property_names
-from consumers.players.values import PADDED
+from consumers.players.values import PADDED, is_label
 from schemas import limits
 from schemas.events import Properties
 from schemas.game import Game
@@ -109,12 +108,6 @@ def embedded(value: Any) -> Any:
     if not isinstance(found := from_json(value), str):
         return found
     return printed_object(value) or value
-
-
-@lru_cache(maxsize=4096)
-def is_label(column: str) -> bool:
-    """Whether a column holds ids or versions, whose digits are no quantity: version 1.10 is not 1.1."""
-    return re.search(r"(?i:(^|[\s_.-])id|version)$|[a-z]I[dD]$", column) is not None
 
 
 def plain_number(value: int | float) -> int | float | str | None:

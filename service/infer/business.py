@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import pandas as pd
 
+from consumers.models.discovery.sample import PlayerSample
 from schemas import limits
 from schemas.play import words
-from service.infer.sample import PlayerSample
 
 _ARM = re.compile(r"\b(arm|experiment|exp|ab|abtest|a b|treatment|test (group|cell|variant|bucket))\b")
 _MAYBE_ARM = re.compile(r"variant|variation|group|cohort|bucket|condition|split")

@@ -5,12 +5,14 @@ import re
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import tomlkit
-from tomlkit.items import Item, Table
+from tomlkit.items import Table
 
+from consumers.models.discovery.candidates import inline
+from consumers.models.discovery.sample import PlayerSample
 from consumers.players.exclusion import PLAYER
 from schemas.columns import Columns
 from schemas.game import Game
@@ -25,7 +27,7 @@ from service.infer.candidates import RuleCandidates, TomlLine, find_candidates
 from service.infer.money import find_value
 from service.infer.not_play import find_bots, find_heartbeats, find_messages
 from service.infer.progress import find_ending, find_progress
-from service.infer.sample import PlayerSample, take_sample
+from service.infer.sample import take_sample
 
 _BOTS_NAMED = 20
 _NAMES_SHOWN = 20
@@ -115,7 +117,7 @@ class _DefinitionWriter:
         ending = find_ending(sample, course, silence)
         used = {course.table["property"], *course.table.get("steps", ())} if course else set()
         used |= {ending[0]["event"]} if ending and "where" not in ending[0] else set()
-        found = find_candidates(sample, used, arms)
+        found = find_candidates(sample, used, arms, silence, ending[0] if ending else None)
         if found.segments:
             self._set("segments", found.segments, "the latest value is kept for each player")
         if compare := arms + find_versions(sample):
@@ -186,7 +188,7 @@ class _DefinitionWriter:
                 f"({', or '.join(sorted(set(bots.values())))}). They may be bots, servers or shared ids, and still "
                 "count. To leave them out, switch on the exclude line in game.toml."
             )
-            self._table.add(tomlkit.comment(f"exclude = {_inline({'where': {PLAYER: list(bots)[:1000]}}).as_string()}"))
+            self._table.add(tomlkit.comment(f"exclude = {inline({'where': {PLAYER: list(bots)[:1000]}}).as_string()}"))
 
     def _columns(self, order: str | None, length: sessions.PlayLength | None) -> None:
         def table(file: File) -> dict[str, Any]:
@@ -216,9 +218,11 @@ class _DefinitionWriter:
     def _rules(self, found: RuleCandidates) -> None:
         self._entries("activations", "has this player ever...", found.activations)
         self._entries("features", "how a player plays in the first sessions", found.features)
+        confirmed = f"{found.confirmed} of the activations" if found.confirmed else "none of the activations"
         self._notes.append(
-            f"Proposed activations: {len(found.activations)}; features: {len(found.features)}. "
-            "They show what the data can say; replace them with what matters in the game."
+            f"Proposed activations: {len(found.activations)}; features: {len(found.features)}. On players held out "
+            f"from the search, {confirmed} clearly went with staying or quitting. The rest only show what the data "
+            "can say; replace them with what matters in the game."
         )
         reasons: dict[str, list[str]] = {}
         for name, reason in found.left_out.items():
@@ -243,7 +247,7 @@ class _DefinitionWriter:
             self._table.comment(remark)
 
     def _set(self, key: str, value: Any, remark: str = "") -> None:
-        self._table[key] = _inline(value).comment(_printable(remark)) if remark else _inline(value)
+        self._table[key] = inline(value).comment(_printable(remark)) if remark else inline(value)
 
     def _comment(self, text: str) -> None:
         for line in textwrap.wrap(_printable(text), 110):
@@ -267,13 +271,4 @@ def _printable(text: str) -> str:
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(_inline(name).as_string() for name in names)
-
-
-def _inline(value: Any) -> Item:
-    """So that a rule takes one line."""
-    if not isinstance(value, dict):
-        return cast(Item, tomlkit.item(value))
-    table = tomlkit.inline_table()
-    table.update({key: _inline(each) for key, each in value.items()})
-    return table
+    return ", ".join(inline(name).as_string() for name in names)

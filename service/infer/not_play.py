@@ -5,10 +5,10 @@ from collections.abc import Collection
 
 import pandas as pd
 
+from consumers.models.discovery.sample import PlayerSample
 from schemas.play import words
 from schemas.times import HOUR, SECOND
 from service.importer.history import History
-from service.infer.sample import PlayerSample
 
 _MESSAGE = re.compile(
     r"\b(push|notification|email|mail|sms)\b.*\b(sent|send|received?|delivered|bounced?|dismiss(ed)?)\b"

@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from consumers.models.discovery import leaks
+from consumers.models.discovery.sample import PlayerSample
 from consumers.players.conditions import NAME
 from consumers.players.values import label
 from schemas import limits
 from schemas.play import words
-from service.infer import leaks
-from service.infer.sample import PlayerSample
 
 _SUFFIX = r"( (number|num|no|nr|index|id|name|reached))?"
 _LEVEL = re.compile(rf"((current|game) )?(level|lvl|stage|chapter){_SUFFIX}")

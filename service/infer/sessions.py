@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from consumers.models.discovery.sample import PlayerSample
 from schemas.play import words
 from schemas.times import DAY, HOUR, MINUTE, SECOND, format_span
 from service.importer.durations import named_unit
-from service.infer.sample import PlayerSample
 
 _ORDER = re.compile(r"(event )?(order|seq|sequence|index|sequence index|sequence number)")
 _LEVEL = re.compile(r"level|stage|chapter")

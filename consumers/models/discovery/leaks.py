@@ -3,23 +3,10 @@
 A model that is given one looks accurate and teaches nothing, so none is ever proposed.
 """
 
-import re
-
 import numpy as np
 import pandas as pd
 
-from schemas.play import words
-from service.infer.sample import PlayerSample
-
-_OUTCOME = re.compile(
-    r"churn|retain|retention|lifetime|\bltv\b|uninstall|\bapp remove|\bdelete[d]? account|\baccount delete|tenure"
-    r"|\b(last|final) (seen|login|session|active)|\b(days|hours|time) (since|until)|\bdays (played|active)"
-    r"|\bsession (number|count|num|index)|\b(total|num|n) (sessions|days|logins)|\bis active|^returned|^d(1|7|14|30)$"
-)
-
-
-def names_the_outcome(name: str) -> bool:
-    return _OUTCOME.search(words(name)) is not None
+from consumers.models.discovery.names import names_the_outcome
 
 
 def is_constant(rows: pd.DataFrame) -> bool:
@@ -48,13 +35,6 @@ def marks_the_end(matches: pd.DataFrame) -> bool:
     firsts = matches.drop_duplicates("player")
     stayed = firsts[firsts.sessions > 1]
     return len(stayed) >= 10 and bool((stayed.session == stayed.sessions).mean() >= 0.85)
-
-
-def marks_tenure(sample: PlayerSample, players: frozenset[int]) -> bool:
-    """Whether being one of these players is much the same as having played some number of sessions."""
-    has = sample.sessions.index.isin(players)
-    stayed = sample.sessions.to_numpy() >= max(2, sample.sessions.quantile(1 - has.mean(), interpolation="higher"))
-    return bool(min(has.sum(), (~has).sum()) >= 10 and 0 < stayed.mean() < 1 and np.corrcoef(has, stayed)[0, 1] >= 0.85)
 
 
 def _tells_the_stay(rows: pd.DataFrame) -> bool:

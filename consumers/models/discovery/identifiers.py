@@ -5,8 +5,8 @@ import re
 import numpy as np
 import pandas as pd
 
+from consumers.players.values import is_label
 from schemas.play import words
-from service.importer.cells import is_label
 
 _THING = re.compile(
     r"\b(puzzle|level|stage|map|item|quest|mission|chapter|type|mode|kind|variant|character|task|problem|exercise"
