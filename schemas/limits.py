@@ -47,6 +47,8 @@ OPEN_SESSIONS = 1_000
 DISTINCT_VALUES = 256
 SEGMENT_CHARACTERS = 100
 VALUE_DAYS = 366
+PURCHASE_DAYS = 64
+"""Predicted value rests on a player's latest so many days with an amount."""
 
 FLOW_HOURS = 14 * 24
 KEPT_REJECTIONS = 2_000

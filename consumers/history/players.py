@@ -205,7 +205,7 @@ def _players_sql(history: History) -> str:
 
 
 def _value_histories(history: History) -> dict[int, ValueHistory]:
-    """Return the total of each player of `chosen_parts` who has amounts, and the days of their last window."""
+    """Return the total of each player of `chosen_parts` who has amounts, and their latest days."""
     if not history.game.value:
         return {}
 
@@ -222,6 +222,7 @@ def _value_histories(history: History) -> dict[int, ValueHistory]:
         SELECT player, {held("sum(millionths) OVER own")}, day, {held("millionths")} FROM days
         WINDOW own AS (PARTITION BY player)
         QUALIFY day > max(day) OVER own - {history.game.value.window // DAY}
+            OR row_number() OVER (PARTITION BY player ORDER BY day DESC) <= {limits.PURCHASE_DAYS}
         ORDER BY player, day
     """).fetchall()
     histories: dict[int, ValueHistory] = {}

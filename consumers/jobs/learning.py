@@ -11,11 +11,13 @@ from contextlib import closing
 from consumers.history import History
 from consumers.history.attendance import read_attendance
 from consumers.history.sessions import Chunk, SessionColumns, player_chunks, read_sessions
+from consumers.history.spending import PanelBuilder
 from consumers.history.training import TrainingSessions
 from consumers.models.feed.attendance import EVERYONE, Attendance
 from consumers.models.feed.survey import Survey
 from consumers.models.learned import Learned
 from consumers.models.risk.batch import release_windows, released
+from consumers.models.spending.learning import learn_spending
 from consumers.players.timeline import GameTimeline, learning_period, step_at
 from consumers.runtime.loops import note_progress
 from consumers.runtime.wall_clock import now
@@ -60,10 +62,14 @@ def learn_history(
     steps = _steps(attendance, timeline, game)
     chunks = list(player_chunks(history))
     whole = 2 * len(chunks) * max(len(steps), 1)
+    position = max(learned.state.position, steps[-1] - game.lateness if steps else 0)
+    panel = PanelBuilder(history, timeline) if game.value and learned.state.spending.is_due(position) else None
     with closing(TrainingSessions(game)) as training:
         for done, chunk in enumerate(chunks, 1):
             sessions = read_sessions(history, chunk, timeline.outages())
             training.add(sessions)
+            if panel:
+                panel.add(sessions)
             if each_chunk:
                 each_chunk(chunk, sessions, timeline)
             if progress:
@@ -72,6 +78,8 @@ def learn_history(
             take_step(learned, training, timeline, time, game)
             if progress:
                 progress(whole // 2 + done * len(chunks), whole)
+    if panel:
+        learn_spending(learned.state.spending, panel.finish(), position, game)
     return learned
 
 

@@ -4,11 +4,13 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 
+from consumers.history.spending import read_panel
 from consumers.history.training import TrainingSessions
 from consumers.jobs.learning import take_step
 from consumers.jobs.system import System, record_learned
 from consumers.models.learned import Learned
 from consumers.models.risk.batch import release_windows
+from consumers.models.spending.learning import learn_spending
 from consumers.players.timeline import learning_period, live_period, step_at
 from consumers.runtime.metrics import note_conflict, timed
 from consumers.store.fence import Conflict
@@ -43,6 +45,7 @@ class Trainer:
             if due := last - game.lateness > learned.state.position:
                 learned.timeline = totals.timeline
                 self._learn(last, game)
+                self._learn_spending(game)
                 models.commit(learned)
                 self._record(store.identity.generation)
             else:
@@ -65,6 +68,14 @@ class Trainer:
                 )
                 for moment in _steps(first + game.lateness, last, game):
                     take_step(learned, sessions, learned.timeline, moment, game)
+
+    def _learn_spending(self, game: Game) -> None:
+        state = self._learned.state
+        if game.value and state.spending.is_due(state.position):
+            with timed("trainer", "read"), self._system.history() as history:
+                panel = read_panel(history, self._learned.timeline)
+            with timed("trainer", "learn"):
+                learn_spending(state.spending, panel, state.position, game)
 
     def _record(self, generation: int) -> None:
         """Keep a copy in the archive, so that a restored Redis serves the same model and the same alarms."""

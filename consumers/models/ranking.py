@@ -13,14 +13,15 @@ from numpy.typing import NDArray
 from xxhash import xxh32_intdigest
 
 from consumers.models.arrays import Bools, Floats, Ints
-from consumers.models.risk.learning import ServingModel
+from consumers.models.risk.learning import ServingModel, spending_needs
 from consumers.models.risk.reasons import Wording
+from consumers.models.spending.model import PLAY_FIELDS, Forecasts, Situation
 from consumers.players.player import Outages, Player, SessionStats
 from consumers.players.rules import Rules
 from consumers.players.timeline import WHOLE_GAME, GameTimeline
-from consumers.players.valuation import lifetime
+from consumers.players.valuation import Purchases, lifetime, purchases_of
 from schemas.answers import Reason
-from schemas.filters import Filters, each_of, find_segments
+from schemas.filters import Filters, Sort, each_of, find_segments
 from schemas.game import Game
 
 RankedRows = NDArray[Any]
@@ -31,6 +32,14 @@ _WHOLE_NUMBERS = [
     *[("last_seen", "<i8"), ("erased", "<i8"), ("state", "<u4"), ("activated", "<u4")],
     *[(name, "<i8" if name in ("start", "end", "exit") else "<i4") for name in _PAST],
 ]
+_PURCHASES = [
+    *[("purchase_days", "<i2"), ("first_purchase_day", "<i4"), ("last_purchase_day", "<i4")],
+    *[("recent_purchase_days", "<i2"), ("purchase_total", "<f8")],
+]
+"""The fields of `Purchases`, in its order."""
+_AMOUNTS = [("value", "<f8"), ("lifetime_value", "<f8"), *_PURCHASES]
+_SCORES = ("risk", *Forecasts._fields)
+"""These columns are NaN in a row as it is stored. They are filled in when it is scored."""
 _SCORED_AT_ONCE = 2_048
 """Few enough for a model's intermediate arrays to stay in the processor's cache."""
 
@@ -44,7 +53,7 @@ def row_type(segments: int) -> np.dtype[Any]:
     return np.dtype(
         [
             *[("shard", "<u2"), ("player", "V12"), ("replaces", "<i4"), *_WHOLE_NUMBERS],
-            *[("value", "<f8"), ("lifetime_value", "<f8"), ("segments", "<u4", (segments,)), ("risk", "<f8")],
+            *[*_AMOUNTS, ("segments", "<u4", (segments,)), *((name, "<f8") for name in _SCORES)],
         ]
     )
 
@@ -66,13 +75,16 @@ def rows_of(players: Iterable[tuple[tuple[int, bytes], Player]], rules: Rules, o
         state = activated if past.end == seen else rules.state(player, past.end)
         places.append(place)
         numbers += seen, player.erased, state, activated, *astuple(past)
-        values += rules.recent_value(player), lifetime(player.value)
+        values += rules.recent_value(player), lifetime(player.value), *purchases_of(player.value)
         codes += [segment_code(text) for _, text in player.segments]
     rows = blank_rows(places, len(rules.segments))
     for (name, kind), column in zip(_WHOLE_NUMBERS, np.reshape(numbers, (-1, len(_WHOLE_NUMBERS))).T, strict=True):
         rows[name] = np.minimum(column, np.iinfo(kind).max)
-    rows["value"], rows["lifetime_value"] = values[::2], values[1::2]
-    rows["segments"], rows["risk"] = np.reshape(codes, rows["segments"].shape), np.nan
+    for (name, _), column in zip(_AMOUNTS, np.reshape(values, (-1, len(_AMOUNTS))).T, strict=True):
+        rows[name] = column
+    rows["segments"] = np.reshape(codes, rows["segments"].shape)
+    for name in _SCORES:
+        rows[name] = np.nan
     return rows
 
 
@@ -115,8 +127,36 @@ def risks_of(rows: RankedRows, model: ServingModel | None, timeline: GameTimelin
     return risks
 
 
-def scored(rows: RankedRows, model: ServingModel | None, timeline: GameTimeline, horizon: int) -> RankedRows:
+def forecasts_of(rows: RankedRows, model: ServingModel | None, timeline: GameTimeline) -> Forecasts:
+    """Return each player's probability of paying and expected value, which are NaN where there is no model."""
+    found = np.full((2, len(rows)), np.nan)
+    if model and model.spending:
+        for start in range(0, len(rows), _SCORED_AT_ONCE):
+            part = slice(start, start + _SCORED_AT_ONCE)
+            found[:, part] = model.spending.forecasts(_situations(rows[part], timeline))
+    return Forecasts(*found)
+
+
+def uses_forecasts(filters: Filters, sort: Sort) -> bool:
+    """Say whether a list is filtered or sorted by predicted value."""
+    return sort in Forecasts._fields or bool(filters.min_pay_probability) or filters.min_expected_value is not None
+
+
+def why_no_forecast(model: ServingModel | None, filters: Filters, sort: Sort) -> str | None:
+    """Say what is needed, if a list is filtered or sorted by predictions that do not exist yet."""
+    return spending_needs(model) if uses_forecasts(filters, sort) and not (model and model.spending) else None
+
+
+def with_forecasts(rows: RankedRows, model: ServingModel | None, timeline: GameTimeline) -> RankedRows:
+    """Return a copy of the rows with their predicted value filled in."""
     rows = rows.copy()
+    rows["pay_probability"], rows["expected_value"] = forecasts_of(rows, model, timeline)
+    return rows
+
+
+def scored(rows: RankedRows, model: ServingModel | None, timeline: GameTimeline, horizon: int) -> RankedRows:
+    """Return a copy of the rows with their risk and predicted value filled in."""
+    rows = with_forecasts(rows, model, timeline)
     rows["risk"] = risks_of(rows, model, timeline, horizon)
     return rows
 
@@ -138,14 +178,22 @@ def explain(rows: RankedRows, model: ServingModel | None, game: Game, timeline: 
     ]
 
 
-def matching(rows: RankedRows, game: Game, filters: Filters, risks: Floats | None = None) -> Bools:
-    """By every filter but `state` and `horizon`, which say which rows there are and how they were scored."""
+def matching(
+    rows: RankedRows, game: Game, filters: Filters, risks: Floats | None = None, forecasts: Forecasts | None = None
+) -> Bools:
+    """Apply every filter but `state` and `horizon`, which say which rows there are and how they were scored.
+
+    Scores that are given stand in for the rows' own.
+    """
     wanted = np.ones(len(rows), bool)
+    chances, expected = forecasts or (rows["pay_probability"], rows["expected_value"])
     for column, least, most in (
         (rows["risk"] if risks is None else risks, filters.min_risk or None, filters.max_risk),
         (rows["sessions"], filters.min_sessions, filters.max_sessions),
         (rows["value"], filters.min_value, None),
         (rows["lifetime_value"], filters.min_lifetime_value, None),
+        (chances, filters.min_pay_probability or None, None),
+        (expected, filters.min_expected_value, None),
     ):
         if least is not None:
             wanted &= column >= np.float64(least)
@@ -173,6 +221,17 @@ def short_digests(digests: NDArray[np.void]) -> Ints:
 @lru_cache(maxsize=4_096)
 def segment_code(text: str) -> int:
     return xxh32_intdigest(text.encode())
+
+
+def _situations(rows: RankedRows, timeline: GameTimeline) -> Situation:
+    """A player without a session is silent since their last event, as in `Scorer`."""
+    past: dict[str, Any] = {name: rows[name].astype(np.int64) for name in PLAY_FIELDS}
+    silence = silences(rows, timeline)
+    if (new := rows["sessions"] == 0).any():
+        past["start"][new] = past["end"][new] = rows["last_seen"][new]
+        silence[new] = (clocks(rows, timeline) - rows["last_seen"])[new]
+    purchases = Purchases(*(rows[name].astype(np.float64) for name, _ in _PURCHASES))
+    return Situation(SessionStats(**past), rows["state"].astype(np.int64), silence, purchases)
 
 
 def _covered(rows: RankedRows, segment: int, value: str) -> Bools:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from consumers.models.arrays import Bools, Floats, Ints
 from consumers.models.ranking import RankedRows, short_digests
+from consumers.models.spending.model import Forecasts
 from schemas.filters import Sort
 
 CHUNK = 2_048
@@ -19,6 +20,12 @@ class Chosen(NamedTuple):
     risks: Floats
     """One for each row. The rows are shared between requests, so their own column is not written."""
     places: Ints
+    forecasts: Forecasts | None = None
+    """Likewise, if the list is filtered or sorted by them."""
+
+    def scores(self) -> dict[str, Floats]:
+        """Return the columns that stand in for the rows' own."""
+        return {"risk": self.risks} | (self.forecasts._asdict() if self.forecasts else {})
 
 
 class Selection:
@@ -52,7 +59,7 @@ class Selection:
 
     def column(self, name: str) -> NDArray[Any]:
         """In no useful order, but in the same for every column."""
-        return np.concatenate([(risks if name == "risk" else rows[name])[at] for rows, risks, at in self._parts])
+        return np.concatenate([part.scores().get(name, part.rows[name])[part.places] for part in self._parts])
 
     @cached_property
     def _order(self) -> Ints:
@@ -74,15 +81,20 @@ class Selection:
         taken = np.empty(len(numbers), self._parts[0].rows.dtype)
         owners = np.searchsorted(self._starts, numbers, "right") - 1
         for owner in np.unique(owners).tolist():
-            (rows, risks, places), at = self._parts[owner], np.flatnonzero(owners == owner)
-            places = places[numbers[at] - self._starts[owner]]
-            taken[at] = rows.take(places)
-            taken["risk"][at] = risks[places]
+            part, at = self._parts[owner], np.flatnonzero(owners == owner)
+            places = part.places[numbers[at] - self._starts[owner]]
+            taken[at] = part.rows.take(places)
+            for name, scores in part.scores().items():
+                taken[name][at] = scores[places]
         return taken
 
 
 def _sort_keys(column: Callable[[str], NDArray[Any]], sort: Sort) -> Iterator[NDArray[Any]]:
-    """Ascending, the most significant first. A risk that is not known sorts as 0."""
+    """Ascending, the most significant first. A score that is not known sorts as 0."""
+    if sort in Forecasts._fields:
+        yield -np.nan_to_num(column(sort))
+    if sort in ("lifetime_value", *Forecasts._fields):
+        yield -column("lifetime_value")
     if sort == "last_seen":
         yield -column("last_seen")
     risks = np.nan_to_num(column("risk"))

@@ -3,7 +3,7 @@
 `consumers.history.columns` reads amounts by column in the same way, and also keeps why an amount was left out.
 """
 
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from typing import Any, NamedTuple
 
 from msgspec import Struct, field
@@ -22,6 +22,7 @@ from schemas.times import DAY
 MILLION = 1_000_000
 NO_TRANSACTION = ("0", "-", "null", "NULL", "None", "none", "undefined", "unknown", "n/a", "N/A")
 """What clients send when they have no id for a transaction. Purchases that share one of these are not copies."""
+RECENT_DAYS = 60
 _CEILING = 2**62
 
 
@@ -30,9 +31,28 @@ class ValueHistory(Struct, array_like=True, gc=False):
 
     total: int = 0
     days: list[tuple[int, int]] = field(default_factory=list)
-    """The sum for each day with an amount, in order. Days more than a window before the latest are only in `total`."""
+    """The sum for each day with an amount, in order. It has the latest `limits.PURCHASE_DAYS` of them, and all within a
+    window of the last. Older ones are only in `total`."""
     transactions: list[tuple[int, int, int]] = field(default_factory=list)
     """The time, amount and key of each of the latest transactions, in order. A copy is recognised by its key."""
+
+
+class Purchases(NamedTuple):
+    """What predicted value sees of a player's latest amounts. A purchase day is one whose sum is above zero.
+
+    For many players at once, each field is an array.
+    """
+
+    days: Any = 0
+    first_day: Any = 0
+    last_day: Any = 0
+    recent_days: Any = 0
+    """The purchase days among the `RECENT_DAYS` that end with the last one."""
+    total: Any = 0.0
+    """Refunds are taken off it."""
+
+
+_NO_PURCHASES = Purchases()
 
 
 class Amount(NamedTuple):
@@ -106,10 +126,10 @@ class Valuation:
 
     def recent(self, history: ValueHistory | None, last_seen: int) -> float:
         """Return the sum over the window of whole days that ends with the player's last play, or a later payment."""
-        if history is None:
+        if history is None or not (days := history.days):
             return 0.0
-        before = day_of(last_seen, self._zone) - self._days
-        return sum(amount for day, amount in history.days if day > before) / MILLION
+        first = max(day_of(last_seen, self._zone), days[-1][0]) - self._days + 1
+        return sum([amount for _, amount in days[bisect_left(days, (first,)) :]]) / MILLION
 
     def _amount(self, name: str, properties: Properties, own: Properties, unusable: dict[str, int]) -> Amount | None:
         sent = properties[self._property]
@@ -166,7 +186,9 @@ class Valuation:
             days[at] = day, _held(days[at][1] + amount)
         else:
             days.insert(at, (day, _held(amount)))
-            del days[: bisect_left(days, (days[-1][0] - self._days + 1,))]
+            # Both limits only move forward, so a day that is dropped would be dropped in any order of arrival.
+            before_window = bisect_left(days, (days[-1][0] - self._days + 1,))
+            del days[: min(before_window, max(len(days) - limits.PURCHASE_DAYS, 0))]
 
 
 def transaction_key(millionths: int, transaction: str) -> int:
@@ -176,6 +198,21 @@ def transaction_key(millionths: int, transaction: str) -> int:
 
 def lifetime(history: ValueHistory | None) -> float:
     return history.total / MILLION if history else 0.0
+
+
+def purchases_of(history: ValueHistory | None) -> Purchases:
+    """Summarise a player's latest days with an amount."""
+    if history is None:
+        return _NO_PURCHASES
+    total, days = 0, []
+    for day, amount in history.days[-limits.PURCHASE_DAYS :]:
+        total += amount
+        if amount > 0:
+            days.append(day)
+    if not days:
+        return _NO_PURCHASES
+    recent_days = len(days) - bisect_right(days, days[-1] - RECENT_DAYS)
+    return Purchases(len(days), days[0], days[-1], recent_days, total / MILLION)
 
 
 def _held(amount: int) -> int:

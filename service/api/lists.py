@@ -54,6 +54,9 @@ def list_routes(states: GameStateCache) -> APIRouter:
             return lines_reply(islice(found or (), query.limit), "risk")
         players, cursor = found.page(query.limit or _PAGE) if found else ([], None)
         as_of = format_time(found.ranking.as_of) if found and found.ranking.as_of else None
-        return json_reply({"players": players, "next_cursor": cursor, "as_of": as_of})
+        page: RiskPage = {"players": players, "next_cursor": cursor, "as_of": as_of}
+        if found and found.value_unavailable:
+            page["value_unavailable"] = found.value_unavailable
+        return json_reply(page)
 
     return router

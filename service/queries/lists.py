@@ -1,13 +1,15 @@
 """Lists of players: a selection from a ranking, as answers and in pages."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import Annotated
 
+import numpy as np
 from pydantic import Field
 
-from consumers.models.ranking import RankedRows, clocks, keys_of, model_inputs
+from consumers.models.ranking import RankedRows, clocks, forecasts_of, keys_of, model_inputs, why_no_forecast
 from consumers.models.selection import CHUNK, Selection
 from consumers.store.players import read_players
 from consumers.store.ranking import Ranking, keep_ranking, read_ranking, select
@@ -28,6 +30,8 @@ class PlayerList:
     state: ListedState
     horizon: int
     start: int
+    value_unavailable: str | None = None
+    """What is needed, if the list was to be filtered or sorted by predictions that do not exist yet."""
 
     def page(self, size: int) -> tuple[list[Risk], str | None]:
         """With the cursor of the next page, if there is one."""
@@ -53,7 +57,8 @@ class PlayerList:
         players = read_players(self.game_state.store, keys_of(rows))
         columns = rows[["last_seen", "erased", "value", "lifetime_value", "risk"]].tolist()
         inputs_of, times = model_inputs(rows, ranking.timeline), clocks(rows, ranking.timeline).tolist()
-        for player, inputs, as_of, cells in zip(players, inputs_of, times, columns, strict=True):
+        forecasts = np.transpose(forecasts_of(rows, ranking.model, ranking.timeline)).tolist()
+        for player, inputs, as_of, cells, forecast in zip(players, inputs_of, times, columns, forecasts, strict=True):
             last_seen, erased, value, lifetime_value, risk = cells
             if player is None or player.erased != erased:
                 yield None
@@ -64,6 +69,7 @@ class PlayerList:
             if ranking.model:
                 answer["risk"] = risk  # To the last digit, as it was filtered and sorted.
             scorer.price(answer, value, lifetime_value)
+            scorer.predict(answer, ranking.model, None if math.isnan(forecast[0]) else forecast)
             yield answer
 
 
@@ -77,6 +83,5 @@ def list_players(
     if (ranking := read_ranking(store, name)) is None:
         return None
     horizon = check_horizon(store.game, filters.horizon)
-    return PlayerList(
-        game_state, ranking, select(store, ranking, filters, sort), filters.state, horizon, int(start or 0)
-    )
+    selection, unavailable = select(store, ranking, filters, sort), why_no_forecast(ranking.model, filters, sort)
+    return PlayerList(game_state, ranking, selection, filters.state, horizon, int(start or 0), unavailable)

@@ -1,4 +1,4 @@
-"""Turns a stored player into an answer about their risk."""
+"""Turns a stored player into an answer about their risk and their value."""
 
 from functools import lru_cache
 
@@ -6,13 +6,14 @@ import numpy as np
 from msgspec.structs import astuple
 
 from consumers.models.risk.batch import as_session_stats
-from consumers.models.risk.learning import FEWEST_SESSIONS, ServingModel
+from consumers.models.risk.learning import FEWEST_SESSIONS, ServingModel, spending_needs
 from consumers.models.risk.reasons import Wording
+from consumers.models.spending.model import Situation
 from consumers.players.bins import release_times
 from consumers.players.player import Player, SessionStats
 from consumers.players.rules import Rules
 from consumers.players.timeline import GameTimeline
-from consumers.players.valuation import lifetime
+from consumers.players.valuation import lifetime, purchases_of
 from schemas.answers import Risk, RiskAhead, State
 from schemas.times import describe_span, format_span, format_time
 
@@ -39,6 +40,7 @@ class Scorer:
             "Keep sending events, or load history with `onemore import`."
         )
         self._young = model.risk.young(game.churn_after) if model else None
+        self._spending = model.spending if model else None
 
     def risk(self, player: Player, *, horizon: int = 0, explained: bool = True) -> Risk:
         """As of the later of the clock and the player's last event."""
@@ -57,10 +59,16 @@ class Scorer:
         answer["stale"] |= clock < timeline.clock
         if horizon:
             answer["horizon"] = format_span(horizon)
+        on = rules.state(player, past.end)
         if state in ("active", "churned"):
-            on = rules.state(player, past.end)
             self.score(answer, self._model, past, on, silence, horizon or rules.churn_after, explained)
-        self.price(answer, rules.recent_value(player), lifetime(player.value))
+        if rules.valuation:
+            self.price(answer, rules.recent_value(player), lifetime(player.value))
+            if not past.sessions:
+                past, silence = SessionStats(start=player.last_seen, end=player.last_seen), as_of - player.last_seen
+            spending = self._spending
+            forecast = spending.forecast(Situation(past, on, silence, purchases_of(player.value))) if spending else None
+            self.predict(answer, self._model, forecast)
         return answer
 
     def ahead(self, player: Player) -> list[RiskAhead]:
@@ -104,6 +112,13 @@ class Scorer:
         if self._rules.valuation:
             answer["value"], answer["lifetime_value"] = value, lifetime_value
             answer["value_at_risk"] = None if answer["risk"] is None else round(answer["risk"] * value, 6)
+
+    def predict(self, answer: Risk, model: ServingModel | None, forecast: tuple[float, float] | None) -> None:
+        """Put in the probability of paying and the expected value, or say why this model gave none."""
+        if forecast:
+            answer["pay_probability"], answer["expected_value"] = forecast
+        elif self._rules.valuation:
+            answer["value_unavailable"] = spending_needs(model)
 
     def score(
         self,

@@ -47,7 +47,8 @@ def as_csv(rows: Iterable[Sequence[object]]) -> Iterator[str]:
 
 def risk_rows(answers: Iterable[Risk]) -> CsvRows:
     columns = "player_id", "state", "risk", "sessions", "last_seen", "as_of", "reasons"
-    yield *columns, "value", "lifetime_value", "value_at_risk", "horizon", "stale", "young"
+    predicted = "pay_probability", "expected_value"
+    yield *columns, "value", "lifetime_value", "value_at_risk", "horizon", "stale", "young", *predicted
     for each in answers:
         yield (
             each["player_id"],
@@ -63,6 +64,8 @@ def risk_rows(answers: Iterable[Risk]) -> CsvRows:
             each["horizon"],
             each["stale"],
             "young" in each,
+            each["pay_probability"],
+            each["expected_value"],
         )
 
 

@@ -13,6 +13,8 @@ from consumers.models.risk.batch import IntervalArrays, LabelArrays, TrainingBat
 from consumers.models.risk.correction import HORIZONS, Correction
 from consumers.models.risk.hazard import HazardModel
 from consumers.models.risk.track import Checkpoint, Track
+from consumers.models.spending.learning import SpendingState
+from consumers.models.spending.model import SpendingModel
 from schemas.game import Game
 from schemas.times import DAY
 
@@ -47,6 +49,7 @@ class TrainerState(Struct):
     """What the hazard model needs for its next step, and does not need for scoring."""
     checkpoints: list[Checkpoint] = field(default_factory=list)
     track: Track = field(default_factory=Track)
+    spending: SpendingState = field(default_factory=SpendingState)
 
     @property
     def served(self) -> HazardModel | None:
@@ -61,6 +64,9 @@ class ServingModel(Struct):
     lessons: int
     risk: HazardModel
     network: dict[str, Any] | None
+    spending: SpendingModel | None = None
+    spending_needs: str = ""
+    """What is lacking, for the players of whom `spending` can say nothing."""
 
 
 def learn(
@@ -103,7 +109,14 @@ def publish(state: TrainerState) -> ServingModel | None:
     """Return what the API needs of the trainer's state, or None while there is no model."""
     if (model := state.served) is None:
         return None
-    return ServingModel(state.version, state.decayed_at, state.lessons, model, state.network)
+    spending = state.spending.served
+    needs = "" if spending and spending.non_payers else state.spending.needs()
+    return ServingModel(state.version, state.decayed_at, state.lessons, model, state.network, spending, needs)
+
+
+def spending_needs(model: ServingModel | None) -> str:
+    """Say what is needed for a prediction of value that is missing."""
+    return (model and model.spending_needs) or SpendingState().needs()
 
 
 def _needed(checkpoints: list[Checkpoint], reached: int, churn_after: int) -> list[Checkpoint]:

@@ -14,9 +14,18 @@ from msgspec import Struct
 from xxhash import xxh3_64_hexdigest
 
 from consumers.models.arrays import Floats
-from consumers.models.ranking import RankedRows, matching, risks_of, short_digests, silences
+from consumers.models.ranking import (
+    RankedRows,
+    forecasts_of,
+    matching,
+    risks_of,
+    short_digests,
+    silences,
+    uses_forecasts,
+)
 from consumers.models.risk.learning import ServingModel
 from consumers.models.selection import Chosen, Selection
+from consumers.models.spending.model import Forecasts
 from consumers.players.timeline import GameTimeline
 from consumers.store.namespace import Store
 from consumers.store.ranking.layout import (
@@ -114,37 +123,45 @@ def select(
 ) -> Selection:
     """Those who pass the filters. It may leave out those whose rows were the same in `since`."""
     game, parts, scoring = store.game, [], ranking.scoring
-    horizon = filters.horizon or game.churn_after
+    horizon, predicts = filters.horizon or game.churn_after, uses_forecasts(filters, sort)
     for shard, (reader, log) in enumerate(zip(_readers(store), ranking.recent, strict=True)):
         start = since.recent[shard].rows if since and since.recent[shard].id == log.id else 0
         with reader.lock:
             rows, risks = reader.recent(log), reader.risks(log, scoring, horizon)
-        wanted = (not_replaced(rows) & (rows["sessions"] > 0))[start:] & matching(
-            rows[start:], game, filters, risks[start:]
-        )
+            forecasts = reader.forecasts(log, scoring) if predicts else None
+        wanted = (not_replaced(rows) & (rows["sessions"] > 0))[start:]
+        wanted &= matching(rows[start:], game, filters, risks[start:], _from_row(start, forecasts))
         churned = (
             risks[start:] == 1
             if horizon == game.churn_after
             else silences(rows[start:], ranking.timeline) >= game.churn_after
         )
-        parts.append(Chosen(rows, risks, start + np.flatnonzero(wanted & (churned == (filters.state == "churned")))))
+        places = start + np.flatnonzero(wanted & (churned == (filters.state == "churned")))
+        parts.append(Chosen(rows, risks, places, forecasts))
         if filters.state == "churned" and not start:
             with reader.lock:
                 archived = reader.archived(ranking.archives[shard])
-            parts.append(_among_archived(store, archived, rows, scoring, filters))
+                forecasts = reader.archived_forecasts(ranking.archives[shard], scoring) if predicts else None
+            parts.append(_among_archived(store, archived, forecasts, rows, scoring, filters))
     return Selection(parts, sort)
 
 
-def _among_archived(store: Store, rows: RankedRows, recent: RankedRows, scoring: Scoring, filters: Filters) -> Chosen:
+def _from_row(start: int, forecasts: Forecasts | None) -> Forecasts | None:
+    return Forecasts(*(column[start:] for column in forecasts)) if forecasts else None
+
+
+def _among_archived(
+    store: Store, rows: RankedRows, forecasts: Forecasts | None, recent: RankedRows, scoring: Scoring, filters: Filters
+) -> Chosen:
     risks, churn_after = np.ones(len(rows)), store.game.churn_after
     if filters.horizon and filters.horizon > churn_after:
         risks = risks_of(rows, scoring.model, scoring.timeline, filters.horizon)
-    wanted = matching(rows, store.game, filters, risks) & (rows["sessions"] > 0)
+    wanted = matching(rows, store.game, filters, risks, forecasts) & (rows["sessions"] > 0)
     if len(rows):
         digests, later = short_digests(rows["player"]), short_digests(recent["player"])
         at = np.minimum(np.searchsorted(digests, later), len(rows) - 1)
         wanted[at[digests[at] == later]] = False
-    return Chosen(rows, risks, np.flatnonzero(wanted))
+    return Chosen(rows, risks, np.flatnonzero(wanted), forecasts)
 
 
 class _ShardReader:
@@ -156,6 +173,8 @@ class _ShardReader:
         self._copy = lru_cache(maxsize=2)(lambda log: LogCopy(store, shard, log))
         self.archived = lru_cache(maxsize=1)(lambda log: latest_rows(LogCopy(store, shard, log.id).rows(log)))
         self._risks: dict[tuple[str, ScoringId, int], Floats] = {}
+        self._forecasts: dict[tuple[str, ScoringId], Floats] = {}
+        self._archived_forecasts: dict[tuple[RowLog, ScoringId], Forecasts] = {}
 
     def recent(self, log: RowLog) -> RankedRows:
         return self._copy(log.id).rows(log)
@@ -167,6 +186,20 @@ class _ShardReader:
             known = np.append(known, risks_of(self.recent(log)[len(known) :], scoring.model, scoring.timeline, horizon))
         self._risks = dict([*self._risks.items(), (key, known)][-_KEPT_SCORINGS:])
         return known[: log.rows]
+
+    def forecasts(self, log: RowLog, scoring: Scoring) -> Forecasts:
+        """Workers do not store these, since most games seldom ask for them."""
+        key = log.id, scoring.id
+        known = self._forecasts.pop(key, np.zeros((2, 0)))
+        if (done := known.shape[1]) < log.rows:
+            known = np.append(known, forecasts_of(self.recent(log)[done:], scoring.model, scoring.timeline), axis=1)
+        self._forecasts = dict([*self._forecasts.items(), (key, known)][-_KEPT_SCORINGS:])
+        return Forecasts(*known[:, : log.rows])
+
+    def archived_forecasts(self, log: RowLog, scoring: Scoring) -> Forecasts:
+        if (key := (log, scoring.id)) not in self._archived_forecasts:
+            self._archived_forecasts = {key: forecasts_of(self.archived(log), scoring.model, scoring.timeline)}
+        return self._archived_forecasts[key]
 
     def _stored_risks(self, log: str, scoring: ScoringId, horizon: int) -> Floats:
         usual = horizon == self._store.game.churn_after

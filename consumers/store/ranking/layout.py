@@ -39,10 +39,10 @@ class Scoring(Struct, frozen=True, dict=True):
     @cached_property
     def id(self) -> ScoringId:
         """An older one sorts first."""
-        gaps = xxh3_64_intdigest(
-            msgspec.msgpack.encode([(g.start, g.end, g.segment, g.value) for g in self.timeline.gaps])
-        )
-        return self.timeline.clock, self.model.version if self.model else 0, gaps
+        model, gaps = self.model, [(gap.start, gap.end, gap.segment, gap.value) for gap in self.timeline.gaps]
+        refitted = model.spending.time if model and model.spending else 0
+        rest = xxh3_64_intdigest(msgspec.msgpack.encode((gaps, refitted)))
+        return self.timeline.clock, model.version if model else 0, rest
 
 
 class RowLog(Struct, frozen=True, array_like=True):
