@@ -22,7 +22,7 @@ Segment = Annotated[str, Field(pattern=r"^[^:]+:.+$", max_length=400, examples=[
 Probability = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
 SessionCount = Annotated[int, Field(ge=0, le=2**31)]
 ListedState = Literal["active", "churned"]
-Sort = Literal["risk", "value_at_risk", "value", "last_seen"]
+Sort = Literal["risk", "value_at_risk", "value", "last_seen", "lifetime_value", "expected_value", "pay_probability"]
 OneOrMore = str | tuple[str, ...] | None
 
 
@@ -99,6 +99,12 @@ class Filters(BySegment):
     max_sessions: SessionCount | None = None
     min_value: FiniteFloat | None = None
     min_lifetime_value: FiniteFloat | None = None
+    min_expected_value: FiniteFloat | None = Field(
+        None, description="The least revenue that is expected from the player in the next 30 days."
+    )
+    min_pay_probability: Probability | None = Field(
+        None, description="The least probability of a purchase in the next 30 days."
+    )
     activated: Choices = Field(None, description="An activation, or several, that must all be on.")
     not_activated: Choices = Field(None, description="An activation, or several, that must all be off.")
     state: ListedState = "active"
@@ -116,9 +122,11 @@ def check_filters(game: Game, filters: Filters, sort: Sort = "risk") -> None:
                 f"({', '.join(game.activations) or 'it has none'})."
             )
     about_value = {
-        "sort": sort in ("value", "value_at_risk"),
+        "sort": sort not in ("risk", "last_seen"),
         "min_value": filters.min_value is not None,
         "min_lifetime_value": filters.min_lifetime_value is not None,
+        "min_expected_value": filters.min_expected_value is not None,
+        "min_pay_probability": filters.min_pay_probability is not None,
     }
     for key, asked in about_value.items():
         if asked and game.value is None:

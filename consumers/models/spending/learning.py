@@ -42,7 +42,7 @@ _FADING = 0.5 ** (PERIOD / (180 * DAY))
 """Evidence has a half-life of 180 days, so that one season's sales do not become the forecast for the next."""
 _BGNBD_PAYERS = 5_000
 _STRATUM_ROWS, _MOMENTS_OF_A_PLAYER = 1_000, 10
-_CHANCE_PRECISION, _DAYS_PRECISION, _AMOUNT_PRECISION = 4.0, 25.0, 100.0
+_CHANCE_PRECISION, _DAYS_PRECISION, _AMOUNT_PRECISION = 1.0, 10.0, 10.0
 _LARGEST_RATIO = 10.0
 """One purchase teaches at most that a payer spends this many times their usual amount."""
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)

@@ -5,6 +5,10 @@ A and b sum the quadratic approximations of all earlier batches. With the prior'
 
     μ = mean(offset + Xw),   A' = Xᵀ·diag(n · variance(μ))·X,   b' = A'·w + Xᵀ(n · (y − μ)),
     w = solve(A + A' + Λ, b + b').
+
+A sale or a holiday moves everybody's spending at once, and says nothing about the next month. So each batch has a
+random intercept of its own, which is integrated out before the batch joins A and b. Without it, any term that grows
+with the calendar, such as tenure, would take the credit for the latest season and carry it forward.
 """
 
 from typing import Literal, NamedTuple
@@ -19,6 +23,8 @@ _ITERATIONS = 25
 _LONGEST_STEP, _LAST_STEP = 3.0, 0.1
 """In the linear predictor of any row."""
 _BIAS_PRECISION = 0.05
+_BATCH_PRECISION = 16.0
+"""A season or a sale is taken to move a rate by about a quarter."""
 
 
 class Rows(NamedTuple):
@@ -36,17 +42,24 @@ class Regression(Struct):
 
     def learn(self, rows: Rows, family: Literal["logistic", "poisson"], precision: float, fading: float) -> None:
         """Take in a batch, which may be empty, after multiplying the earlier evidence by `fading`."""
-        inputs, size = rows.inputs, rows.inputs.shape[1]
-        earlier = fading * np.frombuffer(self.sums, "<f8").reshape(size, -1) if self.sums else 0.0
-        prior = np.diag([_BIAS_PRECISION, *[precision] * (size - 1)])
-        weights = np.array(self.weights) if self.weights else np.zeros(size)
+        size = rows.inputs.shape[1]
+        # The last place of each of these is for the batch's own intercept.
+        inputs = np.column_stack([rows.inputs, rows.inputs[:, 0]])
+        weights = np.append(self.weights or np.zeros(size), 0.0)
+        earlier, pull = np.zeros((size + 1, size + 1)), np.zeros(size + 1)
+        if self.sums:
+            stored = fading * np.frombuffer(self.sums, "<f8").reshape(size, -1)
+            earlier[:size, :size], pull[:size] = stored[:, :-1], stored[:, -1]
+        earlier[size, size] = _BATCH_PRECISION
+        prior = np.diag([_BIAS_PRECISION, *[precision] * (size - 1), 0.0])
+
         linear = rows.offsets + inputs @ weights
         for _ in range(_ITERATIONS):
             mean = sigmoid(linear) if family == "logistic" else np.exp(linear)
             variance = mean * (1 - mean) if family == "logistic" else mean
             curvature = inputs.T * (rows.weights * variance) @ inputs
             slope = (rows.weights * (rows.outcomes - mean)) @ inputs
-            sums = earlier + np.column_stack([curvature, curvature @ weights + slope])
+            sums = np.column_stack([earlier + curvature, pull + curvature @ weights + slope])
             step = np.linalg.solve(sums[:, :-1] + prior, sums[:, -1]) - weights
             moves = inputs @ step
             longest = np.abs(moves).max(initial=0)
@@ -54,4 +67,7 @@ class Regression(Struct):
             weights, linear = weights + share * step, linear + share * moves
             if longest < _LAST_STEP:
                 break
-        self.weights, self.sums = weights.tolist(), sums.astype("<f8").tobytes()
+
+        # One step of Gaussian elimination integrates the batch's intercept out.
+        sums = sums[:size] - np.outer(sums[:size, size], sums[size]) / sums[size, size]
+        self.weights, self.sums = weights[:size].tolist(), np.delete(sums, size, 1).astype("<f8").tobytes()
