@@ -35,7 +35,8 @@ class PanelBuilder:
             ), sampled AS (
                 SELECT player, has_amounts, count(*) OVER (PARTITION BY has_amounts) AS population FROM sizes
                 WINDOW so_far AS (PARTITION BY has_amounts ORDER BY player)
-                QUALIFY count(*) OVER so_far <= if(sum(size) OVER so_far <= {MOST_ROWS}, {MOST_PLAYERS}, {_FEWEST_PLAYERS})
+                QUALIFY count(*) OVER so_far <= {MOST_PLAYERS}
+                    AND (sum(size) OVER so_far <= {MOST_ROWS} OR count(*) OVER so_far <= {_FEWEST_PLAYERS})
             )
             -- One row is a sampled player, with the number of players whom they stand for.
             SELECT player, population / count(*) OVER (PARTITION BY has_amounts) AS weight FROM sampled
@@ -59,7 +60,7 @@ class PanelBuilder:
         history = self._history
         parts = "(FROM all_parts SEMI JOIN panel_players USING (player))"
         found = history.db.execute(f"""
-            -- The worker adds a copy of a transaction and takes it off again, which leaves its day in the player's list.
+            -- The worker adds a copy of a transaction and takes it off again, which leaves its day in the list.
             SELECT player, time, day,
                 if(left_out IS NULL, greatest(-{_LARGEST_AMOUNT}, least({_LARGEST_AMOUNT}, millionths)), 0) AS amount
             FROM ({payments_sql(parts, history.game)}) WHERE left_out IS NULL OR left_out = 'duplicate'

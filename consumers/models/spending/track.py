@@ -86,8 +86,9 @@ def report(periods: list[ScoredPeriod], model: SpendingModel | None, needs: str)
         return Missing(unavailable=needs)
     if not periods:
         return Missing(
-            unavailable=f"A model is scored once the {HORIZON_DAYS} days that it predicted are over, if the feed worked "
-            "through them. That has not happened yet. Keep sending events, or load older history with `onemore import`."
+            unavailable=f"A model is scored once the {HORIZON_DAYS} days that it predicted are over, if the feed "
+            "worked through them. That has not happened yet. Keep sending events, or load older history with "
+            "`onemore import`."
         )
     predicted, actual, naive = np.array([each.value for each in periods]).T
     error = None
