@@ -115,17 +115,14 @@ def field_docstrings(model: type[BaseModel]) -> dict[str, str]:
 
 
 def fields_of(model: type[BaseModel]) -> dict[str, Entry]:
+    """Return the fields that a user may set, by their Python names."""
     properties, docstrings = model.model_json_schema(mode="serialization")["properties"], field_docstrings(model)
-    return {
-        name: entry_of(
-            field.alias or name,
-            properties[field.alias or name],
-            docstrings.get(name, field.description),
-            required=field.is_required(),
-        )
-        for name, field in model.model_fields.items()
-        if (field.alias or name) in properties
-    }
+    entries = {}
+    for name, field in model.model_fields.items():
+        if (key := field.alias or name) in properties:
+            schema = properties[key] | {"default": field.default}
+            entries[name] = entry_of(key, schema, docstrings.get(name, field.description), required=field.is_required())
+    return entries
 
 
 # Commands
