@@ -1,4 +1,8 @@
-"""Adds rows to `events` in one commit: keys, tombstones, duplicates, files, and what to do after losing a race."""
+"""Adds rows to `events` in one commit.
+
+It gives the rows their keys, drops those that are erased or duplicates, and writes their files. If another writer
+commits first, it checks the rows against that commit and tries again.
+"""
 
 import time
 from collections import Counter
@@ -93,6 +97,7 @@ class Append:
         self._cleanup = ExitStack()
 
     def run(self, relation: str, removal: Removal | None) -> Added:
+        """Commit the rows of a table or view, remove any that `removal` names, and return what became of them."""
         with self._events.writing(self._db), self._cleanup:
             self._check_fence(self._events.log.latest())
             self._stage(relation)

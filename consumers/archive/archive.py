@@ -43,6 +43,7 @@ def games_in(location: str | Path) -> list[str]:
 
 
 def read_tombstones(table: Table, after: int = 0) -> list[Tombstone]:
+    """Return the tombstones of an `erasures` table whose sequence numbers are over `after`, in order."""
     with guarded(table.storage, [table]), reading_lease(table.storage):
         files = [file for file in table.log.latest().files if file.may_hold("sequence", after + 1, inf)]
         if not files:
@@ -73,6 +74,7 @@ class Archive:
 
     @classmethod
     def open(cls, location: str | Path, game: str, create: bool = False) -> Self:
+        """Open a game's archive. If there is none, create it when `create` is set, and otherwise raise NoArchive."""
         storage = open_storage(location, game)
         with guarded(storage):
             if not DeltaLog.exists(storage, "events"):
@@ -90,6 +92,7 @@ class Archive:
         return db
 
     def progress(self) -> Progress:
+        """Return the offsets and counts of the latest commit to `events`."""
         return progress_of(self._events.snapshot())
 
     def last_link(self) -> int:

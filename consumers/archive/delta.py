@@ -48,8 +48,10 @@ class Layout(msgspec.Struct, frozen=True):
 
 
 class DataFile(msgspec.Struct, frozen=True):
+    """One Parquet file of a table, as the transaction log describes it."""
+
     path: str
-    """It is relative to the table's folder."""
+    """The path, relative to the table's folder."""
     size: int
     rows: int
     written: int
@@ -58,6 +60,7 @@ class DataFile(msgspec.Struct, frozen=True):
     """Bounds on the values of the columns that have statistics. Timestamps are in microseconds."""
 
     def may_hold(self, column: str, low: float, high: float) -> bool:
+        """Say whether the file may have a value of this column between two bounds, both inclusive."""
         bounds = self.ranges.get(column)
         return bounds is None or (bounds[0] <= high and low <= bounds[1])
 
@@ -73,6 +76,8 @@ class State(msgspec.Struct, frozen=True):
 
 
 class Snapshot(msgspec.Struct, frozen=True):
+    """One version of a table: its files, and the state that was committed with them."""
+
     version: int
     files: tuple[DataFile, ...]
     state: State
@@ -108,6 +113,7 @@ class DeltaLog:
 
     @staticmethod
     def exists(storage: Storage, name: str) -> bool:
+        """Say whether a table of this name has a transaction log."""
         return any(_LOG_FILE.search(path) and "#" not in path for path in storage.files(f"{name}/_delta_log"))
 
     @staticmethod
@@ -366,6 +372,7 @@ class DeltaLog:
 
 
 def microseconds(time: datetime) -> int:
+    """Return a time as microseconds since the epoch."""
     return (time - _EPOCH) // _MICROSECOND
 
 

@@ -16,9 +16,10 @@ _REMEMBERED_BYTES = 256 * 2**10
 
 
 class Documents:
-    """Each change is one durable commit. A kind is part of a path, so it is a plain word. A key is any text.
+    """A durable key-value store, in which each change is one commit.
 
-    A writer that passes `if_version` gets `Conflict` if the kind has changed since it had that version.
+    A kind is part of a path, so it must be a plain word. A key may be any text. A writer that passes `if_version` gets
+    `Conflict` if the kind has changed since it had that version.
     """
 
     def __init__(self, table: Table, connect: Callable[[], Connection]) -> None:
@@ -34,19 +35,24 @@ class Documents:
         return self._table.transactions().get(kind, 0)
 
     def get(self, kind: str, key: str) -> bytes | None:
+        """Return a document, or None if there is none."""
         found = self._select(kind, "value", "key = $key", {"key": key})
         return found[0][0] if found else None
 
     def keys(self, kind: str) -> list[str]:
+        """Return the keys of the documents of one kind, in order."""
         return sorted(key for (key,) in self._select(kind, "key"))
 
     def items(self, kind: str) -> list[tuple[str, bytes]]:
+        """Return the keys and values of the documents of one kind, in order."""
         return sorted(self._select(kind, "key, value"))
 
     def put(self, kind: str, key: str, value: bytes, *, if_version: int | None = None) -> None:
+        """Store a document, in place of any that has the same key."""
         self.update(kind, {key: value}, if_version=if_version)
 
     def delete(self, kind: str, key: str, *, if_version: int | None = None) -> None:
+        """Delete a document, if it exists."""
         self.update(kind, {}, [key], if_version=if_version)
 
     def update(

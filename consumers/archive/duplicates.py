@@ -57,7 +57,7 @@ def find_copies(db: Connection, new: str, kept: str, horizon: int, into: str) ->
 
 
 def find_guests_copies(db: Connection, new: str, roleless: str, horizon: int, into: str) -> int:
-    """As `find_copies`, for a guest's retries of events that were kept with the guest's id as their `player_id`."""
+    """Do what `find_copies` does, for a guest's retries of events that were kept with their id as `player_id`."""
     first_day, last_day = searched_days(horizon)
     copies = f"""
         SELECT ordinal FROM (

@@ -82,6 +82,7 @@ def quoted(text: str) -> str:
 
 
 def identifier(name: str) -> str:
+    """Quote a name as an SQL identifier."""
     return '"' + name.replace('"', '""') + '"'
 
 

@@ -86,6 +86,7 @@ class Tombstone(NamedTuple):
 
 
 def progress_of(snapshot: Snapshot) -> Progress:
+    """Return the progress that was committed with a version of `events`."""
     return msgspec.convert(snapshot.state.details, Progress, str_keys=True)
 
 

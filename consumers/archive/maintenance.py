@@ -31,7 +31,10 @@ _NAMES_PENDING_KEY = "player_key IN (SELECT key FROM pending) OR twin_key IN (SE
 
 
 class Maintenance:
-    """Each step is an ordinary commit, so several processes may maintain one archive, and any of them may be killed."""
+    """Runs the maintenance of one archive's tables.
+
+    Each step is an ordinary commit, so several processes may maintain one archive, and any of them may be killed.
+    """
 
     def __init__(self, storage: Storage, erasures: Table, connect: Callable[[], Connection]) -> None:
         self._storage = storage
@@ -195,9 +198,11 @@ class Vacuum:
         self._deletions: int | None = None
 
     def is_due(self, now: int) -> bool:
+        """Say whether a sweep has waited out its grace period."""
         return any(now >= sweep.not_before for sweep in self._sweeps)
 
     def step(self, now: int) -> bool:
+        """Begin a sweep if one is due, advance those that have begun, and say whether any finished."""
         table, storage = self._table, self._table.storage
         deletions = table.log.latest().state.deletions
         # A process that has just started cannot know if the last one finished vacuuming after an erasure.

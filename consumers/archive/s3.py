@@ -125,7 +125,10 @@ class Bucket:
             lease.end()
 
     def leases(self, kind: LeaseKind) -> set[str]:
-        """A lease is judged by how long this process has seen it unchanged, so machines' clocks need not agree."""
+        """Return the names of the leases that any process holds.
+
+        A lease has ended once this process has seen it unchanged for long enough, so machines' clocks need not agree.
+        """
         with _as_os_errors():
             listed = self._store.list("_leases").collect()
         now = time.monotonic()

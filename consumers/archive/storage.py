@@ -33,7 +33,8 @@ class Storage(Protocol):
     def files(self, folder: str) -> dict[str, int]:
         """Return the path of each file under a folder, with the time at which it was written."""
 
-    def exists(self, path: str) -> bool: ...
+    def exists(self, path: str) -> bool:
+        """Say whether a file exists."""
 
     def chunks(self, path: str) -> Iterator[bytes]:
         """Yield a file's content. A missing file raises `FileNotFoundError`."""
@@ -156,6 +157,7 @@ class Folder:
 
 
 def chunks_of(path: Path) -> Iterator[bytes]:
+    """Yield a local file's content, a megabyte at a time."""
     with path.open("rb") as file:
         while chunk := file.read(1 << 20):
             yield chunk

@@ -42,10 +42,12 @@ class Table:
         self.layout = self.log.layout
 
     def snapshot(self) -> Snapshot:
+        """Return the table's latest version."""
         with guarded(self.storage):
             return self.log.latest()
 
     def transactions(self) -> dict[str, int]:
+        """Return the positions that writers have committed, by their names."""
         return dict(self.snapshot().state.transactions)
 
     def append(
@@ -99,6 +101,7 @@ class Table:
                 return rows
 
     def is_cleared(self) -> bool:
+        """Say whether the table has neither rows nor transactions, as after `clear`."""
         snapshot = self.snapshot()
         return not (snapshot.files or snapshot.state.transactions)
 
@@ -131,6 +134,7 @@ class Table:
         return no_rows(self.layout.columns)
 
     def address(self, file: DataFile) -> str:
+        """Return the full address of one of the table's files."""
         return self.storage.address(f"{self.name}/{file.path}")
 
     def write_relation(self, db: Connection, relation: str) -> list[DataFile]:
@@ -236,6 +240,7 @@ class Rewrite:
         return old, new, sum(file.rows for file in old) - sum(file.rows for file in new)
 
     def matching(self, files: Sequence[DataFile]) -> list[DataFile]:
+        """Return those of the files that hold a row which matches the condition."""
         if not files:
             return []
         query = f"SELECT DISTINCT file_index FROM {self._table.scan(files)} WHERE {self._where}"
@@ -324,5 +329,5 @@ def _number(statistic: str, kind: str) -> int:
 
 
 def _without_wildcards(address: str) -> str:
-    """DuckDB reads a path as a pattern, and a folder may have a name such as `data [old]`."""
+    """Escape a path, because DuckDB reads it as a pattern, and a folder may have a name such as `data [old]`."""
     return re.sub(r"[*?\[]", r"[\g<0>]", address)

@@ -1,4 +1,7 @@
-"""The ingredients of all features. Each kind of cell commutes, so the order of events does not matter."""
+"""The running totals from which all features are read.
+
+Every update commutes, so the order of events does not matter.
+"""
 
 import struct
 from operator import add
@@ -11,7 +14,7 @@ _FULL = 4 * limits.DISTINCT_VALUES
 
 
 class Aggregates(Struct, array_like=True, gc=False):
-    """Part of the stored format of a player."""
+    """One player's cells, which `features.py` lays out. This is part of the stored format of a player."""
 
     sums: list[int]
     """Counts, and totals in fixed point: a cell of wholes followed by a cell of millionths."""
@@ -21,6 +24,7 @@ class Aggregates(Struct, array_like=True, gc=False):
 
 
 def merge(one: Aggregates, other: Aggregates) -> Aggregates:
+    """Return the aggregates of two players' events taken together."""
     return Aggregates(
         list(map(add, one.sums, other.sums)),
         [b if a is None else a if b is None else max(a, b) for a, b in zip(one.peaks, other.peaks, strict=True)],
@@ -29,7 +33,7 @@ def merge(one: Aggregates, other: Aggregates) -> Aggregates:
 
 
 def with_hash(seen: bytes, hashed: bytes) -> bytes:
-    """A cell of `seen` with one more hash in its place."""
+    """Return a cell of `seen` with one more hash inserted in order, unless it is there already or is too large."""
     if hashed > seen[-4:]:
         return (seen + hashed)[:_FULL]
     # Hashes are uniform, so its first byte gives its place nearly.
@@ -42,7 +46,11 @@ def with_hash(seen: bytes, hashed: bytes) -> bytes:
 
 
 def distinct(seen: bytes) -> int:
-    """Exact below the cap. Above it, the k-th smallest of n uniform hashes gives n ≈ (k − 1) / hash, to about 6%."""
+    """Return the number of distinct values in a cell of `seen`.
+
+    It is exact below the cap. Above it, this is a k-minimum-values estimate: the k-th smallest of n uniform hashes
+    gives n ≈ (k − 1) / hash, to about 6%.
+    """
     if len(seen) < _FULL:
         return len(seen) // 4
     return max(limits.DISTINCT_VALUES, round((limits.DISTINCT_VALUES - 1) * 2**32 / int.from_bytes(seen[-4:])))

@@ -122,7 +122,7 @@ def _end(session: Session) -> int:
 
 
 def _count_towards(progress: list[int], time: int, times: int) -> int:
-    """Note one more match. Gives the time of the `times`-th earliest, or 0 while there are too few."""
+    """Note one more match, and return the time of the `times`-th earliest, or 0 while there are too few."""
     insort(progress, time, 1)
     needed = times - progress[0]
     if len(progress) <= needed:

@@ -14,7 +14,10 @@ _RELEASES = (30 * HOUR, 7 * DAY, 30 * DAY, LONGEST_HORIZON)
 
 @cache
 def bin_edges(churn_after: int) -> tuple[int, ...]:
-    """From 0. Where churn takes under two days, the first week's bins are shrunk to fit it."""
+    """Return the edges of the bins, starting at 0.
+
+    If churn takes under two days, the first week's bins shrink to fit.
+    """
     edges = set(_EDGES)
     if churn_after < 2 * DAY:
         shrunk = {edge * churn_after // (7 * DAY) for edge in edges if edge < 7 * DAY}

@@ -19,6 +19,8 @@ Test = Callable[[Any], bool]
 
 
 class Conditions:
+    """Assigns a bit to each distinct condition of a game, and finds the bits that an event has."""
+
     def __init__(self) -> None:
         self._bits: dict[tuple[str, object], int] = {}
         self._tests: dict[str, list[tuple[int, Test]]] = {}
@@ -27,7 +29,7 @@ class Conditions:
         self._by_value: dict[str, dict[Any, int]] = {}
 
     def mask(self, rule: Rule, also: Where | None = None) -> int:
-        """The bits that an event has when it matches this rule. Call it for every rule before any `met`."""
+        """Return the bits that an event has when it matches this rule. Call this for every rule before any `met`."""
         conditions = [*rule.where.items(), *(also or {}).items()]
         self._uses.append((rule.event, {key for key, _ in conditions} - {NAME}))
         mask = self._bit(NAME, frozenset(rule.event), rule.event.__contains__) if rule.event else 0
@@ -36,6 +38,7 @@ class Conditions:
         return mask
 
     def met(self, name: str, properties: Properties) -> int:
+        """Return the bits of all the conditions that an event meets."""
         mask, keys = self._by_name.get(name) or self._learn_name(name)
         for key, memo in keys:
             value = properties.get(key)
@@ -70,6 +73,7 @@ class Conditions:
 
 
 def condition_test(condition: Bounds | Values) -> Test:
+    """Return a function that says whether a property's value meets a condition."""
     if not isinstance(condition, Bounds):
         wanted, labels = wanted_values(condition)
         return lambda value: plain(value) in wanted or spelled(value) in labels

@@ -12,10 +12,12 @@ STEP = 15 * MINUTE
 
 
 def day_of(instant: int, zone: str) -> int:
+    """Return the number of the day on which an instant falls in a time zone."""
     return instant // DAY if zone == "UTC" else _local_day(instant // STEP, zone)
 
 
 def day_start(day: int, zone: str) -> int:
+    """Return the instant at which a day begins in a time zone."""
     return from_datetime((_EPOCH + timedelta(days=day)).replace(tzinfo=ZoneInfo(zone)))
 
 

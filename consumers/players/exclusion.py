@@ -8,6 +8,8 @@ PLAYER = "$player"
 
 
 class Exclusion:
+    """The compiled `exclude` rule."""
+
     def __init__(self, rule: Rule) -> None:
         self._conditions = Conditions()
         self._mask = self._conditions.mask(rule)
@@ -15,7 +17,7 @@ class Exclusion:
         self._needed = next((key for key in rule.where if key not in (NAME, PLAYER)), None)
 
     def met_by_event(self, event: Event) -> bool:
-        """An event that the game ignores counts too, and so does each inner one."""
+        """Say whether an event excludes its player. Events that are not play count too, as do inner events."""
         if self._needed and self._needed not in event.properties and not event.inner:
             return False  # No condition holds for a missing property.
         ids = [event.player_id, event.guest_id] if event.guest_id else [event.player_id]
@@ -27,6 +29,7 @@ class Exclusion:
         )
 
     def met_by_traits(self, player_id: str, traits: Properties) -> bool:
+        """Say whether traits exclude their player. They have no name, so a rule that names an event never matches."""
         return not self._by_name and self._met([player_id], "", traits)
 
     def _met(self, ids: list[str], name: str, properties: Properties) -> bool:

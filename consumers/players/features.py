@@ -1,4 +1,4 @@
-"""Features: which cells of a tally each one needs, how events add to them, and how they are read."""
+"""Lays out the cells of `Aggregates` that a game's features need, adds events to them, and reads the features back."""
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
@@ -43,6 +43,8 @@ class Cell(Struct, frozen=True):
 
 
 class Features:
+    """A game's features, compiled into cells. Features that need the same cell share it."""
+
     def __init__(self, features: Iterable[Feature], conditions: Conditions) -> None:
         # Features that need the same cell share it. A cell is named by (kind, mask, property).
         self._cells: dict[tuple[str, int, str], int] = {}
@@ -55,9 +57,11 @@ class Features:
         return len(self._readings)
 
     def empty(self) -> Aggregates:
+        """Return the aggregates of a player who has no events."""
         return Aggregates([0] * self._sizes["sums"], [None] * self._sizes["peaks"], [b""] * self._sizes["seen"])
 
     def read(self, aggregates: Aggregates, sessions: int) -> list[float | None]:
+        """Return the value of each feature, or None where it is missing, for aggregates that cover so many sessions."""
         return [reading(aggregates, sessions) for reading in self._readings]
 
     def place_of(self, cell: Cell) -> int:
@@ -65,7 +69,7 @@ class Features:
         return self._cells[cell.kind, self._conditions.mask(cell.rule, cell.also), cell.property]
 
     def additions(self, met: int) -> Additions | None:
-        """For an event that meets these conditions; None if it adds nothing."""
+        """Return the cells that an event which meets these conditions adds to, or None if there are none."""
         cells = [(kind, mask, key, cell) for (kind, mask, key), cell in self._cells.items() if met & mask == mask]
 
         def of(wanted: str, wanted_key: str) -> list[int]:
@@ -119,7 +123,7 @@ class Features:
 def add(
     aggregates: Aggregates, additions: Additions, name: str, properties: Properties, unusable: dict[str, int]
 ) -> None:
-    """Add one event. A property that is there but is no usable number is counted in `unusable`."""
+    """Add one event to the aggregates. A property that is present but is no usable number is counted in `unusable`."""
     sums = aggregates.sums
     for cell in additions.counts:
         sums[cell] += 1

@@ -1,4 +1,4 @@
-"""Which activations follow from others by their definitions alone, as a score of 59 does from one of 960."""
+"""Finds the activations that follow from others by definition, as a score of 59 follows from a score of 960."""
 
 import math
 
@@ -7,7 +7,7 @@ from schemas.game import Bounds, Threshold, Value, Values
 
 
 def implies(strict: Threshold, loose: Threshold) -> bool:
-    """Whether whoever has reached the first must have reached the second."""
+    """Say whether a player who has reached the first threshold must have reached the second."""
     named = [*([(NAME, strict.event)] if strict.event else []), *strict.where.items()]
     needed = [*([(NAME, loose.event)] if loose.event else []), *loose.where.items()]
     return strict.times >= loose.times and all(

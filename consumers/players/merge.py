@@ -40,7 +40,7 @@ def merge(account: Player, guest: Player, rules: Rules, outages: Outages = ()) -
 
 
 def without_play(player: Player, rules: Rules) -> Player:
-    """Only who they are: their ids, and whether they were erased or are excluded."""
+    """Return a player with only their identity: their ids, and whether they were erased or are excluded."""
     bare = rules.new_player(player.id)
     bare.erased, bare.guests, bare.excluded = player.erased, player.guests, player.excluded
     bare.sent_as = player.sent_as
@@ -48,7 +48,7 @@ def without_play(player: Player, rules: Rules) -> Player:
 
 
 def _earliest(*times: int) -> int:
-    """0 stands for never."""
+    """Return the earliest of these times, where 0 stands for never."""
     return min(filter(None, times), default=0)
 
 
@@ -63,7 +63,7 @@ def _joined(sessions: list[Session], rules: Rules) -> list[Session]:
 
 
 def _merge_pasts(merged: Player, first: Player, second: Player, rules: Rules, outages: Outages) -> None:
-    """The second's folded sessions are numbered after the first's."""
+    """Join two players' folded sessions. The second player's are numbered after the first's."""
     before = first.past.sessions
     merged.past = (
         join_pasts(first.past, second.past, rules.churn_after, outages) if second.past.sessions else first.past

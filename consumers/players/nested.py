@@ -15,7 +15,7 @@ _NAMING_PROPERTIES |= {"mean", "sum", "max", "distinct", "diversity"}
 
 
 def property_names(game: Game) -> list[str]:
-    """The properties that the definition uses."""
+    """Return the names of the properties that the definition uses."""
 
     def used(part: Any) -> Iterator[str]:
         if isinstance(part, Table):
@@ -32,7 +32,7 @@ def property_names(game: Game) -> list[str]:
 
 
 def label_names(game: Game) -> set[str]:
-    """The properties whose values the definition takes as labels: steps, segments, and those compared with text."""
+    """Return the properties whose values are labels: steps, segments, and those that a rule compares with text."""
 
     def compared_with_text(part: Any) -> Iterator[str]:
         for key, value in part.items() if isinstance(part, dict) else ():

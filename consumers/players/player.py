@@ -29,7 +29,7 @@ class Session(Struct, array_like=True, gc=False, order=True):
     """The time of its first event."""
     end: int
     size: int
-    """Its events, inner ones included."""
+    """The number of its events, inner ones included."""
     lead: int = 0
     """How long before `first` play began, where events have durations."""
     names: int = 0
@@ -40,10 +40,10 @@ class Session(Struct, array_like=True, gc=False, order=True):
     wins: int = 0
     scores: int = 0
     score: int = 0
-    """The sum of their logs, in thousandths."""
+    """The sum of log(1 + score) over its `scores` scored events, in thousandths."""
 
     def absorb(self, other: "Session") -> None:
-        """Become one session with another that touches it."""
+        """Extend this session with another that touches it."""
         start = min(self.first - self.lead, other.first - other.lead)
         self.end, self.exit = max((self.end, self.exit), (other.end, other.exit))
         self.first = min(self.first, other.first)
@@ -64,7 +64,7 @@ class SessionStats(Struct, array_like=True, gc=False, frozen=True):
     end: int = 0
     size: int = 0
     days: int = 0
-    """Days, in UTC, on which a session ended."""
+    """The number of days, in UTC, on which a session ended."""
     gap: int = 0
     """Seconds of silence before the last session. This and the next two leave out outages."""
     idle: int = 0
@@ -76,7 +76,7 @@ class SessionStats(Struct, array_like=True, gc=False, frozen=True):
     slow: int = 0
     events: int = 0
     length: int = 0
-    """In seconds. This and the rest are of the last session."""
+    """The length of the last session, in seconds. The fields below also describe the last session."""
     names: int = 0
     score: int = 0
     """The mean of log(1 + score), in thousandths, or NOT_SENT."""
@@ -168,11 +168,12 @@ class Player(Struct, array_like=True, gc=False, tag=3):
 
     @property
     def sessions(self) -> int:
+        """Return the number of sessions, folded and open."""
         return self.past.sessions + len(self.open)
 
     @property
     def last_end(self) -> int:
-        """When the last session ended, from which silence counts. It is 0 for a player without a session."""
+        """Return when the last session ended, from which silence counts, or 0 for a player without a session."""
         return max(self.open[-1].end, self.past.end) if self.open else self.past.end
 
     def history(self, churn_after: int, outages: Outages = ()) -> SessionStats:

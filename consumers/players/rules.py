@@ -1,4 +1,4 @@
-"""A game definition, compiled for speed."""
+"""Compiles a game definition into the form in which the worker applies it to one event at a time."""
 
 from functools import lru_cache
 from itertools import compress
@@ -31,6 +31,8 @@ class EventEffect(Struct, frozen=True):
 
 
 class Rules:
+    """A compiled game definition. It remembers the effect of each combination of conditions that it has seen."""
+
     def __init__(self, game: Game) -> None:
         self.game = game
         self.by_summaries = game.by_summaries
@@ -60,6 +62,7 @@ class Rules:
         self._is_played = lru_cache(REMEMBERED)(game.is_play)
 
     def new_player(self, player_id: str) -> Player:
+        """Return a player who has no events, with the lists that this definition needs."""
         return Player(
             player_id,
             self.features.empty(),
@@ -70,18 +73,20 @@ class Rules:
         )
 
     def is_play(self, event: Event) -> bool:
+        """Say whether an event is play, by its own flag and by its name."""
         return event.play and self._is_played(event.name)
 
     def effect(self, name: str, properties: Properties) -> EventEffect:
+        """Return what an event with this name and these properties does to a player."""
         met = self._conditions.met(name, properties)
         return self._effects.get(met) or self._learn(met)
 
     def finished_at(self, player: Player) -> int:
-        """0 for a player who has not finished the game."""
+        """Return when the player finished the game, or 0 if they have not."""
         return player.reached[-1] if len(player.reached) > self.nodes else 0
 
     def state(self, player: Player, until: int) -> int:
-        """The mask of the activations that were on at that time."""
+        """Return a bit mask of the activations that the player had reached by `until`."""
         state, reached = 0, player.reached
         for node in compress(range(self.nodes), reached):
             if reached[node] <= until:
@@ -89,7 +94,7 @@ class Rules:
         return state
 
     def recent_value(self, player: Player) -> float:
-        """The player's `value`, over the window up to their last play or payment. It is 0 without `[value]`."""
+        """Return the player's `value`, over the window up to their last play or payment, or 0 without `[value]`."""
         return self.valuation.recent(player.value, player.last_seen) if self.valuation else 0.0
 
     def _learn(self, met: int) -> EventEffect:

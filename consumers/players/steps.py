@@ -12,6 +12,8 @@ from schemas.game import Progress
 
 
 class StepCheck:
+    """The compiled `[progress]` rule."""
+
     def __init__(self, progress: Progress, conditions: Conditions) -> None:
         self.mask = conditions.mask(progress)
         """The conditions that an attempt meets."""
@@ -19,6 +21,7 @@ class StepCheck:
         self._named = set(map(spelled, progress.steps))
 
     def count_unusable(self, name: str, properties: Properties, unusable: dict[str, int]) -> None:
+        """Count in `unusable` an attempt's step, or its number of attempts, if that cannot be read."""
         step = name if self._property == NAME else properties.get(self._property)
         if step is None:
             return

@@ -1,4 +1,4 @@
-"""The game's time as the latest tick told it: the clock, and the gaps in the feed, over which no silence counts.
+"""The game's time as of the latest tick: the watermark, and the gaps in the feed, in which silence does not count.
 
 These layouts are a stored format, in ticks and in each shard's state.
 """
@@ -42,7 +42,7 @@ class Gap(Struct, frozen=True, array_like=True):
     """It closed because it had lasted, and the play in it is what is expected from then on."""
 
     def label(self, game: Game) -> str | None:
-        """Such as platform:ios, or None for the whole game."""
+        """Return the gap's segment, such as platform:ios, or None for a gap of the whole game."""
         return None if self.segment == WHOLE_GAME else f"{game.segments[self.segment]}:{self.value}"
 
 
@@ -65,16 +65,18 @@ class Shortfall(Struct, frozen=True, array_like=True):
 
 
 class GameTimeline(Struct, frozen=True):
+    """The watermark, with the gaps and shortfalls that were known at that time."""
+
     clock: int = 0
-    """The time of the latest tick. For the players that an open gap covers, see `clock_of`."""
+    """The watermark, which is the time of the latest tick. For players whom an open gap covers, see `clock_of`."""
     cutoff: int = 0
     """Rows that were released by then may be learned: no event that is on time, and no new gap, can change them."""
     too_late_until: int = 0
     """Events dated up to then are too late for the live player, and their deduplication keys are forgotten."""
     gaps: tuple[Gap, ...] = ()
-    """In order of their starts."""
+    """The gaps, in the order of their starts."""
     shortfalls: tuple[Shortfall, ...] = ()
-    """Those that still bear on messages."""
+    """The shortfalls that may still hold messages."""
 
     def after(
         self,
@@ -86,7 +88,10 @@ class GameTimeline(Struct, frozen=True):
         learns: bool,
         shortfalls: tuple[Shortfall, ...] = (),
     ) -> "GameTimeline":
-        """With one more tick, which brings the recent gaps. `hold` is where a gap may turn out to have begun."""
+        """Return the timeline after one more tick, which brings the recent gaps.
+
+        `hold` is an instant at which a gap may turn out to have begun, so learning must not pass it.
+        """
         older = (gap for gap in self.gaps if gap.end < self.too_late_until and gap not in gaps)
         gaps = tuple(sorted([*older, *gaps], key=lambda gap: gap.start))[-limits.GAPS :]
         if not learns:
@@ -104,6 +109,7 @@ class GameTimeline(Struct, frozen=True):
         return GameTimeline(time, cutoff, too_late_until, gaps, shortfalls)
 
     def open_gaps(self) -> list[Gap]:
+        """Return the gaps that have not ended by the watermark."""
         return [gap for gap in self.gaps if gap.end > self.clock]
 
     def outages(self) -> Outages:
@@ -116,7 +122,7 @@ class GameTimeline(Struct, frozen=True):
         return tuple(merged)
 
     def game_clock(self) -> int:
-        """It stays at the start of an open gap of the whole game."""
+        """Return the watermark of the whole game, which stays at the start of an open gap that covers everyone."""
         return min([self.clock, *(gap.start for gap in self.open_gaps() if gap.segment == WHOLE_GAME)])
 
     def clock_of(self, player: Player) -> int:

@@ -8,7 +8,10 @@ OTHER = "(other)"
 
 
 def capped(counts: Mapping[str, int]) -> dict[str, int]:
-    """The first names in alphabetical order are kept, so neither batches nor the order of events change a count."""
+    """Keep the counts of the alphabetically first names, and add up the rest as `(other)`.
+
+    Choosing by name means that neither the batches nor the order of events can change a count.
+    """
     names = sorted(counts.keys() - {OTHER})[: limits.UNKNOWN_FIELDS]
     kept = {name: counts[name] for name in names}
     rest = sum(counts.values()) - sum(kept.values())

@@ -16,7 +16,7 @@ _TRUTHS = {"true": 1, "false": 0}
 
 
 def plain(value: Any) -> int | float | str | None:
-    """One form for all spellings of a value. None for what is missing: null, NaN, infinity, a list or an object."""
+    """Return one form for all spellings of a value, or None for null, NaN, infinity, a list or an object."""
     if isinstance(value, str):
         numeral = _NUMERAL.fullmatch(value)
         if not numeral:
@@ -33,7 +33,7 @@ def spelled(value: Any) -> int | float | str | None:
 
 
 def number(value: Any) -> int | float | None:
-    """None for text, and for a number too large to be a measurement."""
+    """Return the value as a number, or None if it is other text, or is too large to be a measurement."""
     if type(value) is float:
         value = int(value) if value.is_integer() else value  # NaN and infinity fail the bounds.
     elif type(value) is not int:
@@ -44,7 +44,7 @@ def number(value: Any) -> int | float | None:
 
 
 def label(value: Any) -> str:
-    """A segment's value as text; empty for what is missing."""
+    """Return a segment's value as text, which is empty if the value is missing."""
     if not isinstance(value, str):
         value = str(value).lower() if isinstance(value, bool) else plain(value)
     return "" if value is None else str(value)[: limits.SEGMENT_CHARACTERS]

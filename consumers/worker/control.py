@@ -23,7 +23,7 @@ _FIRST, _LAST = from_datetime(datetime.min), from_datetime(datetime.max)  # noqa
 
 
 class Tick(Struct, frozen=True):
-    """Moves the watermark. The clock writes one to every shard."""
+    """A record that moves the watermark. The trainer's clock writes one to every shard."""
 
     time: _StorableTime
     shards: _ShardCount
@@ -49,7 +49,7 @@ class Tick(Struct, frozen=True):
 
 
 class Erasure(Struct, frozen=True, omit_defaults=True):
-    """Erases one id. The API and the archiver log one for each of a player's ids."""
+    """A record that erases one id. The API and the archiver log one for each of a player's ids."""
 
     player: _Digest
     """The digest of the id's plain spelling, so that the record needs no erasing itself."""
@@ -59,7 +59,7 @@ class Erasure(Struct, frozen=True, omit_defaults=True):
 
 
 class Traits(Struct, frozen=True, omit_defaults=True):
-    """Segment values that came without play."""
+    """A record of segment values that came without play."""
 
     player_id: str
     time: Annotated[int, Meta(ge=YEAR_2000, lt=YEAR_5000)]
@@ -71,7 +71,7 @@ class Traits(Struct, frozen=True, omit_defaults=True):
 
 
 class RejectionRecord(Struct, frozen=True):
-    """What was rejected on its way in, so that the counts include it."""
+    """A record that stands for an event which was rejected before the log, so that the counts include it."""
 
     code: Annotated[str, Meta(pattern=r"\A[a-z0-9_]{1,64}\Z")]
     message: str
@@ -83,11 +83,13 @@ class RejectionRecord(Struct, frozen=True):
 
     @classmethod
     def of(cls, error: Rejected, text: bytes, player_id: str | None) -> "RejectionRecord":
+        """Describe a rejection, with its message and the event's text cut to the stored length."""
         excerpt = text[: 4 * limits.REJECTION_CHARACTERS].decode(errors="backslashreplace")
         message = error.message.encode(errors="backslashreplace").decode()[: limits.REJECTION_CHARACTERS]
         return cls(error.code, message, excerpt[: limits.REJECTION_CHARACTERS], player_id)
 
     def entry(self, shards: int) -> Entry:
+        """Address this record to its player's shard, so that an erasure of the player finds it."""
         return Entry(
             owning_shard(self.player_id, shards) if self.player_id else 0, encode(self), self.player_id, "rejection"
         )
@@ -102,7 +104,7 @@ _DECODERS = {kind: msgspec.json.Decoder(shape).decode for kind, shape in _SHAPES
 
 
 def decode(kind: RecordKind, value: bytes) -> Control:
-    """Raises Rejected."""
+    """Decode a control record of the given kind. Raise Rejected if it is too large or malformed."""
     # Compression lets a larger record into the topic, but it could not be forwarded to another shard.
     if len(value) > limits.EVENT_BYTES:
         raise Rejected("too_large", f"A record marked as {kind} is over {limits.EVENT_BYTES:,} bytes.")
@@ -115,7 +117,7 @@ def decode(kind: RecordKind, value: bytes) -> Control:
 
 
 def decode_record(record: Record, partition: int, shards: int) -> Control:
-    """As `decode`, and also raises Rejected for a tick that no process of this store can have written."""
+    """Decode a control record, and also reject a tick that no process of this store can have written."""
     item = decode(record.kind, record.value)
     if isinstance(item, Tick) and (fault := _why_not_ours(item, record, partition, shards)):
         raise Rejected("invalid_control", f"A tick {fault}")
@@ -131,4 +133,5 @@ def _why_not_ours(tick: Tick, record: Record, partition: int, shards: int) -> st
 
 
 def tick_entries(tick: Tick) -> list[Entry]:
+    """Return a copy of the tick for each shard."""
     return [Entry(shard, encode(tick), kind="tick") for shard in range(tick.shards)]

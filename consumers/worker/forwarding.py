@@ -1,10 +1,11 @@
-"""Records that one partition sends to another through the log, each taken once and in order.
+"""Sends records from one partition to another through the log, so that each is applied once and in order.
 
-They are appended before the commit, so a crash or a replay repeats them. Each names the record that caused it and the
-one before it on its way, which makes a chain. A record causes at most one.
+Forwarded records are appended before the worker commits, so a crash or a replay repeats them. To detect that, each
+names the record that caused it, and the previous record that went the same way. These names form a chain, and the
+receiver accepts only the next record of the chain. One record causes at most one forward.
 
-A forward holds for every generation that began before its cause. A step of a link depends on the generation that wrote
-it, so it names that as its lineage, has a chain of its own, and is ignored by any other.
+A forwarded event is valid for every generation that began before its cause. A step of a link depends on the generation
+that wrote it. It therefore names that generation as its lineage, has a chain of its own, and is ignored by any other.
 
 A notice is a step that does no harm when it is repeated. It needs no chain, so a record may cause one beside its
 forward.
@@ -16,6 +17,8 @@ from consumers.store.shards import ShardState
 
 
 class Forwarder:
+    """Keeps one partition's ends of the chains, in the shard's state."""
+
     def __init__(self, state: ShardState, partition: int, store: Store) -> None:
         self._state, self._partition = state, partition
         self._starts, self._lineage = store.identity.starts, 2 * store.identity.generation
@@ -24,13 +27,15 @@ class Forwarder:
         self._notice_lineage = self._lineage ^ 1
 
     def send(self, cause: Record, received: int, entry: Entry) -> None:
+        """Queue the one forward that `cause` may have."""
         self._waiting[cause.offset] = received, entry
 
     def notify(self, cause: Record, received: int, entry: Entry) -> None:
+        """Queue a notice, which is outside the chains and may be delivered more than once."""
         self._notices[cause.offset] = received, entry
 
     def take_entries(self) -> list[Entry]:
-        """All that is waiting, to be appended before the next commit."""
+        """Return the queued records, which the caller must append to the log before its next commit."""
         entries = []
         for offset, (received, entry) in sorted(self._waiting.items()):
             lineage = self._lineage if entry.kind == "link" else 0
@@ -46,7 +51,10 @@ class Forwarder:
         return entries
 
     def receive(self, origin: Origin) -> bool:
-        """One that was seen, or that follows a lost one, will come again."""
+        """Say whether a forwarded record should be applied, and advance its chain if so.
+
+        A record that was already seen is refused. So is one that follows a lost record, because it will be sent again.
+        """
         if origin.lineage == self._notice_lineage:
             return True
         if origin.lineage not in (0, self._lineage):

@@ -27,7 +27,7 @@ _LAST_MARGIN = DAY - _MIDNIGHT_MARGIN
 
 
 def hash_id(player_id: str, role: Role, name: str, event_id: str) -> int:
-    """A guest's event ids are kept apart from those of an account with the same spelling."""
+    """Return an event's deduplication key. A guest's keys differ from those of an account with the same spelling."""
     return xxh3_64_intdigest(_encode((qualified_id(player_id, role) if role == "guest" else player_id, name, event_id)))
 
 
@@ -43,9 +43,10 @@ def fill_buckets(hashes: Sequence[int]) -> dict[int, bytes]:
 
 
 class Ids:
-    """Serves one batch: get the `key_of` each event, read the `wanted` buckets, `load` them, and ask `is_repeat`.
+    """Finds the duplicates in one batch.
 
-    `offered` holds each day's count, and is brought up to date.
+    The caller gets the `key_of` each event, reads the `wanted` buckets from Redis, `load`s them, and then asks
+    `is_repeat` for each key. `offered` holds the number of ids that each day has been offered, and is updated in place.
     """
 
     def __init__(self, offered: dict[int, int], too_late_until: int, horizon: int) -> None:
@@ -66,7 +67,7 @@ class Ids:
         return hashed, day, self._seek_on_other_days(event, hashed)
 
     def wanted(self) -> dict[int, list[int]]:
-        """The numbers of the buckets to read, by day."""
+        """Return the numbers of the buckets that must be read, by day."""
         for day in self._arriving.keys() | (self._sought.keys() & self._offered.keys()):
             before = self._offered.get(day, 0)
             self._offered[day] = before + len(self._arriving[day])
@@ -74,6 +75,7 @@ class Ids:
         return {day: each.wanted(self._arriving[day] + self._sought[day]) for day, each in self._days.items()}
 
     def load(self, buckets: dict[int, dict[int, bytes]]) -> None:
+        """Take in the buckets that were read, by day and number."""
         for day, stored in buckets.items():
             self._days[day].load(stored)
 
@@ -85,14 +87,18 @@ class Ids:
         return not self._days[day].add(hashed)
 
     def changed(self) -> dict[int, dict[int, bytes]]:
-        """The buckets to write, by day."""
+        """Return the buckets that must be written, by day and number."""
         return {day: each.changed() for day, each in self._days.items()}
 
     def _is_on_other_day(self, hashed: int, days: Sequence[int]) -> bool:
         return any(day in self._days and self._days[day].holds(hashed) for day in days)
 
     def _seek_on_other_days(self, event: Event, hashed: int) -> list[int]:
-        """An undated copy has the day of its own receipt, and a corrected device clock can move one past midnight."""
+        """Return the other days under which a copy of this event may be remembered.
+
+        A copy without a time has the day of its own receipt, and correcting a device's clock can move a copy past
+        midnight.
+        """
         earliest = event.time - (_MIDNIGHT_MARGIN if event.dated else self._horizon)
         days = list(range(earliest // DAY, (event.time + _MIDNIGHT_MARGIN) // DAY + 1))
         days.remove(event.time // DAY)
@@ -102,9 +108,9 @@ class Ids:
 
 
 class _DayBuckets:
-    """Some of the buckets of a day, which goes from `before` of them to `count`.
+    """The buckets of one day that a batch needs, while their number grows from `before` to `count`.
 
-    A hash is looked for at every byte of a bucket, which errs less than once in 10^15 times.
+    A hash is searched for at every byte offset of a bucket, which gives a false match less than once in 10^15 searches.
     """
 
     def __init__(self, before: int, count: int) -> None:
@@ -114,11 +120,13 @@ class _DayBuckets:
         self._buckets: dict[int, bytes] = {}
 
     def wanted(self, hashes: Iterable[int]) -> list[int]:
+        """Return the numbers of the buckets that hold these hashes, and of those that are about to split."""
         if len(self._splitting) == self._before:
             return list(self._splitting)
         return list(self._splitting | _numbers(hashes, self._before))
 
     def load(self, stored: dict[int, bytes]) -> None:
+        """Take in the stored buckets, and spread those that split over the new ones."""
         self._stored, self._buckets = stored, dict(stored)
         for number in self._splitting & stored.keys():
             self._buckets[number] = b""
@@ -133,7 +141,7 @@ class _DayBuckets:
         return hashed.to_bytes(8) in self._buckets.get(number, b"")
 
     def add(self, hashed: int) -> bool:
-        """Says whether it was new."""
+        """Remember a hash, and say whether it was new."""
         if (number := hashed & self._mask) >= self._count:
             number &= self._mask >> 1
         bucket, packed = self._buckets.get(number, b""), hashed.to_bytes(8)
@@ -151,6 +159,6 @@ def _mask(count: int) -> int:
 
 
 def _numbers(hashes: Iterable[int], count: int) -> set[int]:
-    """A hash's bucket is its low bits, less the highest of them if there is no such bucket yet."""
+    """Return the hashes' buckets. Each is a hash's low bits, without the highest if that bucket does not exist yet."""
     mask = _mask(count)
     return {low if (low := hashed & mask) < count else low & mask >> 1 for hashed in hashes}

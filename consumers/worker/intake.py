@@ -1,4 +1,4 @@
-"""Takes a run of valid records into a shard. Each is forwarded to its player's shard, dropped, or applied.
+"""Applies a run of valid records to a shard. Each is forwarded to its player's shard, dropped, or applied.
 
 Nothing is counted here. The archiver reads the same records, and accounts for every one.
 """
@@ -28,7 +28,10 @@ _Keyed = tuple[Record, int, Item, IdHash | None]
 
 
 class Intake:
-    """Serves one commit, and changes `state` as it goes. The caller appends the forwards and commits `changes`."""
+    """Works out the changes for one commit, and updates `state` as it goes.
+
+    Afterwards the caller appends the forwarded records to the log, and commits `changes`.
+    """
 
     def __init__(
         self, state: ShardState, store: ShardStore, partition: int, generation: Store, forwarder: Forwarder
@@ -43,9 +46,10 @@ class Intake:
         self._ids = Ids(id_days, state.timeline.too_late_until, generation.game.horizon)
 
     def take(self, items: Sequence[Parsed]) -> None:
-        """Read all of the players in one round trip, and then work on one at a time, from packed to packed.
+        """Apply the records, after reading all of their players and deduplication keys in one round trip.
 
-        Thousands of unpacked players would not fit the processor's cache.
+        Each player is unpacked, updated and packed again before the next, because thousands of unpacked players would
+        not fit in the processor's cache.
         """
         by_spelling, spellings, guests = self._group(items)
         keys = [*by_spelling, *(twin_digest(digest(guest)) for guest in guests)]
@@ -92,10 +96,11 @@ class Intake:
         return by_spelling, spellings, guests
 
     def _read(self, key: bytes) -> bytes | None:
-        """The batch has read all keys but a twin that it did not expect to need, as when a guest has to move."""
+        """Return what is stored under a key. Only a twin that the batch did not expect to need costs a round trip."""
         return self._stored[key] if key in self._stored else self._store.read([key], {})[0][0]
 
     def _take_spelling(self, namesakes: Namesakes, items: list[_Keyed]) -> None:
+        """Apply, in order, the records whose ids have one spelling."""
         plain, too_late_until, is_repeat = namesakes.plain, self._state.timeline.too_late_until, self._ids.is_repeat
         for record, received, item, id_key in items:
             if isinstance(item, LinkStep):
@@ -130,6 +135,7 @@ class Intake:
             self._forwarder.notify(record, received, step.entry(self._shards))
 
     def _play(self, player: Player, event: Event, player_id: str, received: int) -> Player:
+        """Apply an event, unless it excludes the player or is only a link, and return the player."""
         state, rules = self._state, self._rules
         if rules.nested:
             lift([event.properties, *(inner.get("properties") for inner in event.inner or ())], rules.nested)
@@ -144,6 +150,7 @@ class Intake:
         return player
 
     def _describe(self, player: Player, traits: Traits, player_id: str) -> Player:
+        """Apply traits, which are segment values that came without play, and return the player."""
         rules = self._rules
         lift([traits.traits], rules.nested)
         if rules.exclusion and (player.excluded or rules.exclusion.met_by_traits(traits.player_id, traits.traits)):

@@ -35,23 +35,32 @@ _LARGEST_COUNT = 2**40
 
 
 class LinkStep(Struct, array_like=True, tag=True):
+    """One message of the exchange between an account's shard and a guest's."""
+
     account: _Address
     guest: _Address
 
     @property
     def to(self) -> bytes:
+        """Return the address of the id whose shard must receive this step."""
         return self.account
 
     def entry(self, shards: int, guest_id: str | None = None) -> Entry:
+        """Encode the step with a checksum.
+
+        If it holds anything of the guest's, pass `guest_id` to file it under them.
+        """
         body = _encode(self)
         return Entry(shard_at(self.to, shards), body + xxh3_64_digest(body), guest_id and guest_twin(guest_id), "link")
 
 
 class LinkRequest(LinkStep):
+    """Asks the guest's shard to link the guest to the account."""
+
     guest_id: str
     time: _Time
     bare: bool = False
-    """It comes from a link without play, which is no evidence that such a guest exists."""
+    """True if the request comes from a link without play, which is no evidence that such a guest exists."""
 
     @property
     def to(self) -> bytes:
@@ -59,25 +68,31 @@ class LinkRequest(LinkStep):
 
 
 class LinkRefusal(LinkStep):
+    """Tells the account's shard that the guest cannot be linked."""
+
     final: bool
-    """Otherwise the guest only held a reservation, which may yet be released."""
+    """False if the guest only held a reservation, which may yet be released."""
 
 
 class Handover(LinkStep):
+    """Carries the guest's play to the account's shard, once the link has been accepted."""
+
     player: bytes
-    """Packed. Empty for a guest who had not been seen."""
+    """The packed guest. It is empty for a guest who had not been seen."""
     twin: bool = False
     time: _Time = 0
     """The event time of the claim. The archiver records each handover as an accepted link."""
 
 
 class GuestMoved(LinkStep):
-    """The guest is now stored as a twin."""
+    """Tells the account's shard that the guest is now stored as a twin."""
 
 
 class Relay(LinkStep):
+    """Carries a linked guest's later event or traits to the account's shard."""
+
     traits: bool
-    """Otherwise it is an event."""
+    """True if `value` holds traits, and false if it holds an event."""
     value: bytes
 
 
@@ -86,7 +101,7 @@ _decode = msgspec.msgpack.Decoder(LinkRequest | LinkRefusal | Handover | GuestMo
 
 
 def decode_step(record: Record) -> LinkStep:
-    """Raises Rejected. A checksum tells a damaged step, and `receive` checks the player that a handover holds."""
+    """Decode a step of a link. Raise Rejected if its checksum is wrong, or if no worker wrote it."""
     body, checksum = record.value[:-8], record.value[-8:]
     if not (record.origin and record.origin.lineage and checksum == xxh3_64_digest(body)):
         raise Rejected("invalid_control", 'Only workers write records marked as link. Send {"type": "link"} unmarked.')
@@ -97,7 +112,7 @@ def decode_step(record: Record) -> LinkStep:
 
 
 def request(account: Player, event: Event) -> LinkRequest | None:
-    """For an event that names both ids. None if there is nothing to ask."""
+    """Reserve a link for an event that names both ids, and return the request, or None if there is nothing to ask."""
     assert event.guest_id
     guest = address(event.guest_id)
     if links.reserve(account, guest, again=event.link):
@@ -122,6 +137,7 @@ def answer(
 
 
 def release(account: Player, step: LinkRefusal) -> None:
+    """Drop the account's reservation of a guest who has refused, and remember the refusal if it is final."""
     if account.guests.get(step.guest) == LinkState.RESERVED:
         del account.guests[step.guest]
         if step.final:
@@ -129,12 +145,13 @@ def release(account: Player, step: LinkRefusal) -> None:
 
 
 def follow(account: Player, step: GuestMoved) -> None:
+    """Note on the account that its guest is now stored as a twin."""
     if account.guests.get(step.guest) == LinkState.LINKED:
         account.guests[step.guest] = LinkState.LINKED_TWIN
 
 
 def receive(account: Player, step: Handover, rules: Rules, outages: Outages) -> Player:
-    """Raises an error for a forged player, so that the worker skips the step."""
+    """Merge the guest into the account. A forged player raises an error, so that the worker skips the step."""
     account.guests[step.guest] = LinkState.LINKED_TWIN if step.twin else LinkState.LINKED
     if not step.player:
         return account

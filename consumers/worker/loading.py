@@ -20,7 +20,11 @@ _BUCKETS_AT_ONCE = 2_000
 
 
 class GenerationLoader:
-    """Add the players, then the erasures and event ids, and then `finish`. Raises Conflict if Redis loses any."""
+    """Fills the shards of one generation.
+
+    Add the players, then the erasures and the event ids, and then call `finish`. Any method raises Conflict if Redis
+    has lost an earlier write.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -28,6 +32,7 @@ class GenerationLoader:
         self._states = [shard.start() for shard in self._shards]
 
     def add_players(self, players: Iterable[Player]) -> None:
+        """Write each player to their shard, and count them in its totals."""
         shards, rules = self._store.shards, self._store.rules
         waiting: list[dict[bytes, bytes]] = [{} for _ in range(shards)]
         for player in players:
@@ -43,7 +48,10 @@ class GenerationLoader:
             self._commit(shard, Changes(rest))
 
     def add_erasures(self, tombstones: Iterable[tuple[int, bytes, int, bool]]) -> None:
-        """Each is a shard, a digest, the time up to which that id was erased, and whether it was only a guest's."""
+        """Write tombstones.
+
+        Each is a shard, a digest, the time up to which that id was erased, and whether the id was only a guest's.
+        """
         by_shard: defaultdict[int, dict[bytes, tuple[int, bool]]] = defaultdict(dict)
         for shard, key, time, guest in tombstones:
             by_shard[shard][key] = max((time, guest), by_shard[shard].get(key, (0, False)))
@@ -64,7 +72,10 @@ class GenerationLoader:
                 self._commit(shard, changes)
 
     def add_event_ids(self, events: Iterable[tuple[str, Role, str, str, int]]) -> None:
-        """Each is a recent event's player id, that id's role, its name, its own id and its time."""
+        """Write the deduplication keys of recent events.
+
+        Each event is given as its player's id, that id's role, its name, its own id and its time.
+        """
         shards = self._store.shards
         hashes: defaultdict[tuple[int, int], array[int]] = defaultdict(lambda: array("Q"))
         for player_id, role, name, event_id, time in events:
@@ -76,6 +87,7 @@ class GenerationLoader:
                 self._commit(shard, Changes(ids={day: dict(buckets[start : start + _BUCKETS_AT_ONCE])}))
 
     def finish(self, timeline: GameTimeline, unusable: dict[str, int]) -> None:
+        """Give every shard the watermark and the gaps, and commit its state."""
         self._states[0].unusable = unusable
         for shard, state in enumerate(self._states):
             state.timeline, state.played = timeline, min(state.played, now())

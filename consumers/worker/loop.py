@@ -22,7 +22,11 @@ _CHECK_EVERY = 1.0
 
 
 class Worker:
-    """`source` gives the store to fill. A worker that is not `shared` reads every partition by itself."""
+    """Applies the log to the players in Redis: poll, validate, apply, commit.
+
+    `source` returns the store to fill, which changes when a rebuild switches generations. A `shared` worker divides the
+    partitions with the other workers, and one that is not shared reads every partition by itself.
+    """
 
     def __init__(self, source: Callable[[], Store], log: Log, *, shared: bool = True, batch: int = BATCH) -> None:
         self._source, self._log, self._shared, self._batch = source, log, shared, batch
@@ -34,7 +38,10 @@ class Worker:
         """Its partitions, at most a second ago. Other threads may read this."""
 
     def step(self, timeout: float = 0.2) -> bool:
-        """Process what is waiting, and say whether anything was. Safe to call again after `Unavailable`."""
+        """Process the records that are waiting, and say whether there were any.
+
+        It is safe to call this again after it has raised `Unavailable`.
+        """
         try:
             if (store := self._source()) is not self._store:
                 self._store = store
@@ -64,6 +71,7 @@ class Worker:
         return bool(batches)
 
     def close(self) -> None:
+        """Hand this worker's partitions over to the others."""
         self._reader.close()
         if self._shared:
             withdraw_worker(self._store.server, self._store.keys)
@@ -99,6 +107,7 @@ class Worker:
         self._consume(Batch(partition, rest[middle:], batch.position))
 
     def _skip(self, shard: Shard, batch: Batch, failure: Exception) -> None:
+        """Log that a batch's only record could not be applied, and move past it."""
         [record] = batch.records
         # The error's own text is left out, because it may quote a player's data.
         frame = traceback.extract_tb(failure.__traceback__)[-1]
@@ -111,11 +120,13 @@ class Worker:
         shard.skip(record, batch.position)
 
     def _resume(self, partition: int) -> int:
+        """Load a newly assigned partition's shard, and return the offset from which to read it."""
         shard = self._shards[partition] = Shard(self._store, self._log, partition)
         logger.debug("The worker reads partition %d from offset %d.", partition, shard.state.position)
         return shard.state.position
 
     def _forget(self) -> None:
+        """Drop all state that is held in memory, so that the next poll resumes from the positions in Redis."""
         self._shards.clear()
         self._reader.rewind()
 

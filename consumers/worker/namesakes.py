@@ -26,7 +26,10 @@ class Slot:
 
 
 class Namesakes:
-    """Serves one commit. `read` returns what is stored under a digest, and the twin is read only if it is needed."""
+    """The players of one spelling, for the length of one commit.
+
+    `read` returns what is stored under a digest. The twin is read only if it is needed.
+    """
 
     def __init__(
         self, key: bytes, read: Callable[[bytes], bytes | None], state: ShardState, changes: Changes, rules: Rules
@@ -37,15 +40,17 @@ class Namesakes:
 
     @property
     def twin(self) -> Slot:
+        """Return the slot of the guest twin, which is read on first use."""
         self._twin = self._twin or self._take_out(twin_digest(self.plain.key))
         return self._twin
 
     @property
     def guest(self) -> Slot:
-        """Where the guest of this spelling is stored, or would be."""
+        """Return the slot in which the guest of this spelling is stored, or would be."""
         return self.twin if links.is_account(self.plain.player) else self.plain
 
     def id_of(self, slot: Slot, spelling: str) -> str:
+        """Return the id that answers use for the player in a slot."""
         return spelling if slot is self.plain else guest_twin(spelling)
 
     def sender(self, spelling: str, role: Role) -> tuple[Slot, Player]:

@@ -1,4 +1,7 @@
-"""Turns one partition's records into commits. A tick or an erasure gets its own, after all that precedes it."""
+"""Turns one partition's records into commits.
+
+A tick or an erasure gets a commit of its own, after all the records that precede it.
+"""
 
 from consumers.log import Batch, LogWriter, Record
 from consumers.players.links import is_account
@@ -17,7 +20,11 @@ from schemas.times import DAY
 
 
 class Shard:
-    """After any exception its `state` may be ahead of the store: drop it, and make another."""
+    """The players of one partition, and the worker's position in it.
+
+    After any exception, `state` may be ahead of what Redis holds. The caller must then drop this object and make
+    another.
+    """
 
     def __init__(self, store: Store, log: LogWriter, partition: int) -> None:
         self._generation, self._log, self._partition = store, log, partition
