@@ -1,4 +1,7 @@
-"""Counts who played when, for the whole game and for the large values of each segment. The feed is judged by this."""
+"""Counts who played when, for the whole game and for each large value of a segment.
+
+Gaps are found from these counts.
+"""
 
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
@@ -126,9 +129,10 @@ def latest_plays(reading: Reading, since: int, game: Game) -> Ints:
 
 
 def usual_delay(reading: Reading, time: int) -> int:
-    """Return how long events have lately taken to arrive, at most, if they come in batches.
+    """Return the longest that events have lately taken to arrive, for a feed that comes in batches.
 
-    That is twice the median delay. Each hour of receipt has one vote, so that a single backfill is no habit.
+    The estimate is twice the median delay. Each hour of receipt counts once, so that a single backfill does not raise
+    it.
     """
     reading.attach_events("recent_events", since=time - 3 * DAY)
     query = f"""

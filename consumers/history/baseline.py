@@ -77,17 +77,21 @@ class Label(Struct):
 
 
 class Step(Struct):
+    """A player's attempts at one step of `[progress]`."""
+
     step: int
     attempts: int
     completed: bool
 
 
 class PlayedDay(Struct):
+    """One day on which a player played, with that day's revenue in millionths."""
+
     day: int
     start: int
     """When the player's first session of this day began, or else the earliest instant at which it can have."""
     time: int
-    """It is `start`, except on the player's last day, where it is the time of their last event."""
+    """The same as `start`, except on the player's last day, where it is the time of their last event."""
     sessions: int
     """The folded sessions that began on this day."""
     millionths: int
@@ -137,6 +141,8 @@ class BaselinePlayer(Struct):
 
 
 class BaselineHeader(Struct, frozen=True):
+    """What a baseline covers, and the definition under which its players were stored."""
+
     definition: dict[str, Any]
     """The definition under which the players were stored."""
     positions: dict[int, int]

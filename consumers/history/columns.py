@@ -36,6 +36,8 @@ LARGEST_SUM = 2**62
 
 
 class Column(NamedTuple):
+    """One column of `session_parts`: its DuckDB type, and the SQL that fills it and that merges it."""
+
     type: str
     of_events: str
     """An aggregate of measures."""
@@ -359,7 +361,7 @@ def _wholes(number: str) -> str:
 
 
 def _millionths(number: str) -> str:
-    """A cast from DOUBLE rounds a half to the even neighbour, as Python's `round` does."""
+    """Return SQL for a number's fraction in millionths. The cast rounds a half to even, as Python's `round` does."""
     return f"(({number} - trunc({number})) * {MILLION})::BIGINT"
 
 

@@ -51,6 +51,7 @@ class AggregateColumns:
 
     @staticmethod
     def read(text: str) -> Aggregates:
+        """Decode the cells of one row, which come as JSON text."""
         cells = _decode_cells(text)
         return Aggregates(
             cells.sums,

@@ -64,6 +64,7 @@ class SentClaim(NamedTuple):
     """The earliest of their receipts."""
 
     def claim(self) -> Claim:
+        """Return the same claim, with addresses in place of ids."""
         return Claim(address(self.guest_id), address(self.account_id), self.time)
 
 
@@ -206,6 +207,7 @@ def record_accepted(archive: Archive, claims: Sequence[Claim]) -> list[Claim]:
 
 
 def linker_over(links: Iterable[Link], accounts: Collection[int]) -> Linker:
+    """Return a `Linker` that starts from these standing links."""
     standing = ((key_at(link.guest_address), link.twin_key, key_at(link.account_address)) for link in links)
     return Linker(standing, accounts)
 

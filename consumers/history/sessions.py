@@ -64,6 +64,7 @@ class SessionColumns:
 
     @property
     def first(self) -> Ints:
+        """Return the time of each session's first event."""
         return self.records[:, 0]
 
     @property
@@ -72,6 +73,7 @@ class SessionColumns:
 
     @property
     def end(self) -> Ints:
+        """Return the time at which each session ended."""
         return self.pasts[:, _END]
 
 

@@ -61,14 +61,18 @@ class StudyRows:
         return Population(studied=studied, left_out=[Omission(count=n, reason=why) for why, n in omitted.most_common()])
 
     def features(self) -> FeatureRows:
+        """Return the rows as features and an outcome, which is their first column."""
         return FeatureRows(self.table[:, 1:], self.table[:, 0])
 
     def journeys(self) -> Journeys:
+        """Return the rows as players' paths through the activations."""
         paths = self.table.astype(np.int64)
         return Journeys(paths[:, 0], paths[:, 3:], paths[:, 1], paths[:, 2].astype(bool))
 
 
 class StudySample(NamedTuple):
+    """The samples for the three kinds of study."""
+
     early: StudyRows
     """The sessions in the outcome window, and then the features of the early window."""
     lifetime: StudyRows
@@ -113,7 +117,7 @@ class Timelines:
 
 
 class EarlyOutcomes(NamedTuple):
-    """By player: what followed their early window. All but `reached` mean nothing where that is false."""
+    """What followed each player's early sessions. The other fields mean nothing where `reached` is false."""
 
     reached: Bools
     """They have played `early_sessions` sessions."""
@@ -131,7 +135,7 @@ def outcome_wait(game: Game) -> int:
 
 
 def too_lately(last_known: int) -> str:
-    """The date is given, since imports and gaps make the wait longer than the definition's."""
+    """Word a reason for leaving recent players out. It gives the date, since imports and gaps lengthen the delay."""
     return f"after {describe_time(last_known)}, too lately" if last_known > 0 else "too lately"
 
 

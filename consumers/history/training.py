@@ -26,7 +26,7 @@ Windows = Sequence[tuple[int, int]]
 
 
 class TrainingSessions:
-    """Add sessions a group of players at a time, and then read them back by the time at which they ended."""
+    """A temporary file of sessions. Add them a group of players at a time, and read them back by when they ended."""
 
     def __init__(self, game: Game) -> None:
         self.texts = [""]
@@ -80,4 +80,5 @@ class TrainingSessions:
         return np.frombuffer(b"".join(pieces), self._type)
 
     def close(self) -> None:
+        """Delete the temporary file."""
         self._file.close()

@@ -98,7 +98,7 @@ class History:
 
     @cached_property
     def has_install_dates(self) -> bool:
-        """Whether `beginnings` can differ from players' first days of play."""
+        """Say whether `beginnings` can differ from players' first days of play."""
         return bool(self.db.execute("SELECT 1 FROM sent_parts WHERE joined IS NOT NULL LIMIT 1").fetchall())
 
     def day_sql(self, time: str) -> str:
@@ -208,7 +208,9 @@ def amounts_sql(parts: str, game: Game) -> str:
 
 
 def _beginnings_sql(game: Game) -> str:
-    """A player begins on their install date or their first day of play, whichever is earlier."""
+    """Return a query for when each player began: on their install date or their first day of play,
+    if that is earlier.
+    """
     return f"""
         WITH firsts AS (
             SELECT player, min(CASE WHEN kind <= {STREAMED} THEN day END) AS first_played, min(joined) AS joined

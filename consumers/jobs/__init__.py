@@ -1,1 +1,1 @@
-"""What runs on a lease or a timer."""
+"""The background jobs: archiving the log, moving the watermark, training, snapshots, rebuilds and messages."""

@@ -54,10 +54,12 @@ class _Overtaken(Exception):
 
 
 class Archiver:
-    """Used by one thread. Several may run at once, and only one commits each record.
+    """Copies records from the log to the archive.
+
+    One thread uses each archiver. Several may run at once, and only one of them commits each record.
 
     It publishes its progress and the latest rejections to `server`, if one is given. `applied` returns the workers'
-    position in each partition, and allows it to trim an embedded log.
+    position in each partition, which allows it to trim an embedded log.
     """
 
     def __init__(
@@ -119,6 +121,7 @@ class Archiver:
         self._publisher.publish()
 
     def close(self) -> None:
+        """Release the log's reader and the database. Records that were not committed will be read again."""
         self._reader.close()
         self._db.close()
 
@@ -217,7 +220,7 @@ class Archiver:
 
     @timed("archiver", "commit")
     def _commit(self, staged: "Staged") -> None:
-        """Everything before the commit of the rows is safe to repeat, and the commit moves the positions past it."""
+        """Commit the staged records. Every step before the rows' commit is safe to repeat after a crash."""
         archive, tombstones, since = self._archive, self._tombstones, staged.since
         latest = archive.progress()
         if (latest.positions, latest.ticked) != (since.positions, since.ticked):
@@ -344,9 +347,11 @@ class _Pace:
             self._first_record = time.monotonic()
 
     def is_overdue(self) -> bool:
+        """Say whether the first staged record has waited as long as it may."""
         return self._first_record is not None and time.monotonic() - self._first_record >= _LONGEST_WAIT
 
     def take_quick_commit(self) -> bool:
+        """Take a token for committing early in a quiet spell, and say whether there was one."""
         now = time.monotonic()
         self._allowance = min(self._allowance + (now - self._allowance_at) / _LONGEST_WAIT, _QUICK_COMMITS)
         self._allowance_at = now
@@ -369,12 +374,14 @@ class _Publisher:
         self._retry_at = 0.0
 
     def keep(self, rejections: list[KeptRejection]) -> None:
+        """Send rejections to Redis, or hold them until it can be reached."""
         if rejections and self._server:
             waiting = sorted({*self._unsent, *rejections}, key=lambda kept: (kept.received, kept.place))
             self._unsent = waiting[-limits.KEPT_REJECTIONS :]
             self._if_possible(self._send_rejections)
 
     def publish(self) -> None:
+        """Send the waiting rejections, drop those of erased players, and copy the archive's progress to Redis."""
         if self._server is None:
             return
         self._send_rejections()

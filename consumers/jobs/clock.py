@@ -1,4 +1,4 @@
-"""The live clock: while people play, it moves the watermark by writing a tick to every shard.
+"""Moves the watermark while people play, by writing a tick to every shard.
 
 Churn is an absence of events, so time has to be a record too. A tick is written only once all that was in the log at
 its time has been applied. It carries the gaps and shortfalls in the feed, so that every shard agrees on them.
@@ -31,7 +31,7 @@ _REST = 15
 
 
 class Clock:
-    """Without `every`, the time between ticks follows from the live definition, which a rebuild may change."""
+    """Writes a tick at each interval `every`. Without one, the interval follows from the live definition."""
 
     def __init__(self, system: System, every: int | None, wall: Callable[[], int] = now) -> None:
         self._system, self._every, self._wall = system, every, wall

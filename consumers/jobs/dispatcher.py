@@ -36,6 +36,7 @@ class DispatcherProcess:
         self._next_start = 0.0
 
     def step(self) -> bool:
+        """Start the dispatcher's process if it is not running. Return False, since no more work is waiting."""
         if self._job and not self._job.running():
             logger.warning("The dispatcher ended, and will be started again. %s", self._job.failure() or "")
             self.close()
@@ -45,13 +46,17 @@ class DispatcherProcess:
         return False
 
     def close(self) -> None:
+        """Stop the dispatcher's process, and wait for it."""
         job, self._job = self._job, None
         if job:
             job.close()
 
 
 def dispatch(system: System, destinations: DestinationSettings, stopping: threading.Event) -> None:
-    """A lease picks one dispatcher. While two believe that they hold it, a message may be sent twice."""
+    """Enter players into triggers and deliver their messages, until `stopping` is set.
+
+    A lease picks one dispatcher. While two believe that they hold it, a message may be sent twice.
+    """
     namespace, names = system.namespace, list(destinations.addresses)
     gate = Gate(namespace, lambda: system.archive, started=now())
     lease = Lease(namespace.server, namespace.keys, "dispatcher")

@@ -28,6 +28,7 @@ class LetterCaseCheck:
         self._checked: object = None
 
     def step(self) -> bool:
+        """Run the check if it is due. Return False, since no more work is waiting."""
         if time.monotonic() >= self._next_look:
             store = self._system.namespace.current()
             self._next_look = time.monotonic() + _EVERY_SECONDS

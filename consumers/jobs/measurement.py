@@ -22,6 +22,7 @@ class Measurements:
         self._rest_until = 0.0
 
     def step(self) -> bool:
+        """Measure the running campaigns and triggers if that is due. Return False, since no more work is waiting."""
         store, began = self._system.namespace.current(), time.monotonic()
         if began < self._rest_until or not running(store):
             return False

@@ -1,4 +1,4 @@
-"""Keeps the ranking of some shards up with their players, the clock and the model."""
+"""Keeps the ranking of a worker's shards up to date with their players, the watermark and the model."""
 
 import time
 from collections.abc import Collection
@@ -15,6 +15,8 @@ _SCORING_SECONDS = 0.2
 
 
 class Ranker:
+    """Maintains the ranking of one generation."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self.read = 0
@@ -23,7 +25,7 @@ class Ranker:
         self._scoring: Scoring | None = None
 
     def rank(self) -> Ranking:
-        """Every shard, with all that has been committed by now."""
+        """Rank every shard once, with all that has been committed so far, and return the result."""
         for shard in range(self.store.shards):
             rank_once(self.store, shard)
         if (ranking := read_ranking(self.store)) is None:
@@ -31,7 +33,7 @@ class Ranker:
         return ranking
 
     def step(self, shards: Collection[int]) -> bool:
-        """Says whether it has left work that was there when it began."""
+        """Update the ranking of these shards, and say whether some of the work was left for the next step."""
         store, self.read = self.store, 0
         # Shards move to one scoring together, which is when readers can take their risks instead of working them out.
         scoring, resumed = self._scoring or latest_scoring(store), self._scoring is not None

@@ -227,7 +227,7 @@ def _fill(
 
 
 def latest_identity(system: System, archive: Archive) -> Identity | None:
-    """Return the later of Redis's and the archive's. Either may have lost the last generation."""
+    """Return the later of the identities that Redis and the archive hold. Either may have lost the last generation."""
     known = [read_identity(system.namespace.server, system.wiring.game), recorded_identity(archive)]
     return max(filter(None, known), key=lambda each: (each.generation, each.defined_at), default=None)
 
@@ -281,7 +281,7 @@ def _reusable_models(archive: Archive, previous: Identity | None, identity: Iden
 
 
 def _watermark(clock: int, archived: Progress, earlier: Totals | None) -> int:
-    """A tick that is dated in the future came from a machine whose date was wrong, and is passed over."""
+    """Return the new generation's watermark. A tick from the future came from a wrong clock, and is ignored."""
     ticks = [*archived.ticked.values(), earlier.timeline.clock if earlier else 0]
     return max([clock, *(tick for tick in ticks if tick <= now())])
 
@@ -300,7 +300,10 @@ def _record_watermark(archive: Archive, shards: int, clock: int) -> None:
 
 
 def _catch_up(system: System, store: Store) -> None:
-    """Each round applies what came during the last, so that the switch sets answers back by moments only."""
+    """Apply what the log has gained during the rebuild.
+
+    Each round applies what came during the last one, so that the switch sets answers back by moments only.
+    """
     log, worker = system.log, None
     try:
         for ranks in (False, True, False):

@@ -1,4 +1,4 @@
-"""Teaches the online regressors from the archive, and publishes the sessions that they expect of each active player."""
+"""Trains the online regressors from the archive, and publishes the sessions that they expect of each active player."""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -55,6 +55,7 @@ class SessionsPredictor:
         self._rest_until = 0.0
 
     def step(self) -> bool:
+        """Make a pass unless it is resting. Return False, since no more work is waiting."""
         if time.monotonic() >= self._rest_until:
             began = time.thread_time()
             try:
@@ -102,6 +103,7 @@ class _State:
         """By vector of features, since many players share one."""
 
     def learn(self, history: History, timeline: GameTimeline) -> None:
+        """Train the regressors on the rows whose outcomes have become known since the last call."""
         rows = released_rows(history, timeline, self.learned_until, limits.ONLINE_ROWS)
         for features, sessions in _in_bursts(zip(rows.features.tolist(), rows.sessions.tolist(), strict=True)):
             if self.online is None:
@@ -113,7 +115,7 @@ class _State:
         self.learned_until = timeline.cutoff
 
     def publish(self, history: History, timeline: GameTimeline) -> bool:
-        """Say whether every prediction is now of the latest features and regressors."""
+        """Publish the predictions, and say whether all of them come from the latest features and regressors."""
         if self.online is None:
             return True
         read_all = self._read_features(history, timeline)

@@ -70,6 +70,7 @@ class JobProcess:
             self._process.stdin.flush()
 
     def running(self) -> bool:
+        """Say whether the job's process is still alive."""
         return self._process.poll() is None
 
     def failure(self) -> str | None:

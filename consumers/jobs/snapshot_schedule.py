@@ -50,6 +50,7 @@ class Schedule:
         self._none_due_until = 0.0
 
     def step(self) -> bool:
+        """Collect the snapshot that has finished, or start the next one, and say whether to call again at once."""
         if self._running:
             return self._collect(self._running)
         if time.monotonic() < self._next_look:
@@ -69,6 +70,7 @@ class Schedule:
         return False
 
     def close(self) -> None:
+        """Kill the process of any snapshot that is being taken."""
         if self._running:
             self._running.process.close(at_once=True)
 
@@ -105,6 +107,6 @@ class Schedule:
 
 
 def take_requested_snapshot(system: System, request_json: str, _stopping: threading.Event) -> None:
-    """The job that runs in the other process."""
+    """Take one snapshot. This is the job that runs in the other process."""
     request = SnapshotRequest.model_validate_json(request_json)
     take_snapshot(system, request.id, request.scope)

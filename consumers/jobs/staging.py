@@ -57,13 +57,16 @@ class Row(NamedTuple):
 
     @property
     def role(self) -> Role:
+        """Return how the sender's id was sent."""
         return "guest" if self.player_id is None else "unknown" if self.maybe_guest else "account"
 
     @property
     def sender(self) -> str:
+        """Return the id that the row was sent under: the account's if it has one, or else the guest's."""
         return self.player_id or self.guest_id or ""
 
     def as_erased(self) -> KeptRejection:
+        """Return the rejection that stands for this row once its player is erased. It holds none of their data."""
         place = self.log_partition, self.log_offset
         return KeptRejection(self.received, ERASED.code, ERASED.message, "", None, place)
 
@@ -131,12 +134,15 @@ class Staged:
         self._bytes = 0
 
     def has_moved(self) -> bool:
+        """Say whether any record has been read since the last commit."""
         return self.positions != self.since.positions
 
     def is_full(self) -> bool:
+        """Say whether there are enough records for a commit."""
         return self._records >= COMMIT_ROWS or self._bytes >= COMMIT_BYTES
 
     def add(self, batch: Batch) -> None:
+        """Validate a batch, and sort its records into rows, rejections, links, ticks and erasures."""
         partition = batch.partition
         late_until = self._late_until(partition)
         for record in batch.records:
@@ -158,7 +164,7 @@ class Staged:
         self.positions[partition] = batch.position
 
     def accepted_links(self) -> list[Claim]:
-        """Return them in the order in which the workers accepted them."""
+        """Return the links that workers have accepted, in the order in which they did so."""
         return [claim for _, claim in sorted(self._handovers)]
 
     def refuse_after(self, requests: Sequence[Request]) -> None:
@@ -185,6 +191,7 @@ class Staged:
         self.rows = kept
 
     def find_erased(self, tombstones: Tombstones) -> _Erased:
+        """Find what these records hold of erased players, so that it can be redacted from the log."""
         places: list[tuple[int, int]] = []
         mentioned: set[str] = set()
         late_claims = list(self._late_claims)

@@ -20,11 +20,15 @@ _SEED = 0
 
 
 class FeatureStudies(NamedTuple):
+    """The parts of a snapshot that study features."""
+
     impact: Impacts
     win_ratio: Missing | dict[str, ModePart | Missing]
 
 
 class NetworkStudies(NamedTuple):
+    """The parts of a snapshot that study activations."""
+
     network: NetworkPart | Missing
     retention: RetentionPart | Missing
     player_types: TypesPart | Missing
@@ -37,6 +41,7 @@ def load_libraries() -> None:
 
 
 def study_features(game: Game, early: FeatureRows, lifetime: FeatureRows) -> FeatureStudies:
+    """Study how early and lifetime features, and win ratios, relate to the number of sessions."""
     from consumers.models.impact.study import study_impact
     from consumers.models.impact.win_ratio import study_win_ratio
 
@@ -48,6 +53,7 @@ def study_features(game: Game, early: FeatureRows, lifetime: FeatureRows) -> Fea
 
 
 def study_journeys(game: Game, transitions: Transitions, journeys: Journeys) -> NetworkStudies:
+    """Fit the activation network, and derive its influences, its retention curve and the player types."""
     from consumers.models.network.influence import study_network
     from consumers.models.network.player_types import study_types
     from consumers.models.network.retention import study_retention

@@ -39,7 +39,7 @@ class Wiring(msgspec.Struct, frozen=True):
 
 
 class System:
-    """Safe to share between threads.
+    """One game's open log, Redis and archive. It is safe to share between threads.
 
     The archive is opened at its first use. A process that only takes events and serves risk therefore does not depend
     on reaching it.
@@ -62,7 +62,7 @@ class System:
 
     @property
     def archive(self) -> "Archive":
-        """The store's archive. Raises Unavailable if it is out of reach, or is not this store's."""
+        """Return the store's archive. Raise Unavailable if it is out of reach, or belongs to another store."""
         archive = self.any_archive()
         if (known := self.namespace.last_known) and known.identity.archive != archive.id:
             raise self._wrong_archive("is not the one that the store in Redis was built from")
@@ -102,6 +102,7 @@ def recorded_identity(archive: "Archive") -> Identity | None:
 
 
 def record_identity(archive: "Archive", identity: Identity) -> None:
+    """Record a generation and its definition in the archive, so that they outlast Redis."""
     archive.documents.put(*_IDENTITY, msgspec.json.encode(identity))
 
 
@@ -112,4 +113,5 @@ def recorded_learned(archive: "Archive", generation: int) -> Learned | None:
 
 
 def record_learned(archive: "Archive", generation: int, learned: Learned) -> None:
+    """Record the trainer's state for a generation in the archive, so that it outlasts Redis."""
     archive.documents.put(*_LEARNED, generation.to_bytes(8) + learned.to_bytes())

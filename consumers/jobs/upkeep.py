@@ -37,6 +37,9 @@ class Upkeep:
         self._not_before = 0.0
 
     def step(self) -> bool:
+        """Start a rebuild if the state needs one, or collect one that has ended, and say whether to
+        call again at once.
+        """
         if self._running:
             return self._collect(self._running)
         namespace = self._system.namespace
@@ -54,6 +57,7 @@ class Upkeep:
         return False
 
     def close(self) -> None:
+        """Kill any rebuild that is running. The old state stays as it was."""
         if self._running:
             self._running.close(at_once=True)
 

@@ -101,6 +101,7 @@ class Redactor:
 
 
 def kept_rejection(rejection: RejectionRecord, partition: int, record: Record) -> KeptRejection:
+    """Return a rejection in the form that Redis keeps, with a digest by which an erasure can find it."""
     player = digest(rejection.player_id) if rejection.player_id else None
     place = partition, record.offset
     return KeptRejection(record.received, rejection.code, rejection.message, rejection.text, player, place)

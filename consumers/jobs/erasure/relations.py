@@ -28,12 +28,14 @@ class Target(NamedTuple):
     """The spelling is an account's, so the account and the guest are two players."""
 
     def tombstones(self) -> Iterator[Tombstone]:
+        """Yield the tombstones that erase this id: its own, its guest twin's, or both."""
         if self.guest or not self.is_account:
             yield Tombstone(twin_digest(self.plain), self.shard, self.time)
         if not (self.guest and self.is_account):
             yield Tombstone(self.plain, self.shard, self.time, self.guest)
 
     def entry(self) -> Entry:
+        """Return the record that tells the id's shard to erase it."""
         erasure = Erasure(self.plain, self.time, guest=self.guest)
         return Entry(self.shard, control.encode(erasure), kind="erasure")
 
@@ -96,6 +98,7 @@ class Relations:
         return players, postponed
 
     def guests_of_late_claims(self) -> Iterator[Target]:
+        """Yield the guests to erase because a claim by an erased account arrived after that erasure."""
         for task in self._late:
             guest = task.claim.guest
             is_erased = self._tombstones.until(digest_in(guest), "guest") >= task.erased_until
@@ -171,7 +174,7 @@ class _Relation(NamedTuple):
     twin_key: int
     received: int
     guest_id: str | None
-    """It is None if only the link is known."""
+    """The guest's id, or None if only the link is known."""
 
 
 class _Player(NamedTuple):

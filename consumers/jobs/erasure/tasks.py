@@ -45,4 +45,5 @@ def add_tasks(archive: Archive, tasks: Iterable[Task]) -> None:
 
 
 def read_tasks(archive: Archive) -> dict[str, Task]:
+    """Return the unfinished tasks by their keys."""
     return {key: _decode_task(value) for key, value in archive.documents.items(PENDING)}

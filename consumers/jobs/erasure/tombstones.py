@@ -31,6 +31,7 @@ class Tombstones:
         self._add(tombstones)
 
     def refresh(self, archive: Archive) -> None:
+        """Read the tombstones that the archive has gained."""
         if archive.last_erasure() > self.count:
             self._add(archive.erasures(self.count))
 
@@ -45,9 +46,11 @@ class Tombstones:
         return plain in self._accounts
 
     def covers(self, erasure: Erasure) -> bool:
+        """Say whether an erasure has been carried out already."""
         return erasure.time <= self.until(erasure.player, "guest" if erasure.guest else "account")
 
     def erases(self, player_id: str, role: Role, time: int) -> bool:
+        """Say whether a record with this id, role and time has been erased."""
         return time <= self.latest and time <= self.until(digest(player_id), role)
 
     def ends(self, claim: Claim) -> bool:
