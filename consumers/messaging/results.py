@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from consumers.messaging.enrolment import decode_entrant
 from consumers.messaging.ledger import Change, open_ledger
-from consumers.models.experiments.results import MemberOutcome, results_of
+from consumers.models.experiments.members import MemberOutcome
+from consumers.models.experiments.results import results_of
 from consumers.players.timeline import NEVER, WHOLE_GAME, GameTimeline, Gap
 from consumers.players.valuation import MILLION
 from consumers.store.experiments import (
@@ -23,7 +24,7 @@ from consumers.store.experiments import (
 from consumers.store.namespace import Store
 from consumers.store.totals import read_totals
 from schemas.game import Game
-from schemas.times import parse_time
+from schemas.times import DAY, parse_time
 
 if TYPE_CHECKING:
     from consumers.archive import Archive
@@ -86,7 +87,7 @@ def _measure(
                 created=experiment.created,
                 inputs=inputs,
                 next_closing=ledger.next_closing(experiment.name, timeline.game_clock()) or NEVER,
-                results=results_of(outcomes, ongoing=ongoing, treatment_events=one_sided.get("treated", ()))
+                results=results_of(outcomes, ongoing=ongoing, variants=variants, treatment_events=one_sided)
                 if outcomes or not ongoing
                 else None,
             )
@@ -130,12 +131,25 @@ def _outcomes(history: "History", name: str, timeline: GameTimeline) -> Iterator
     game = history.game
     for body, opens, closes, returned, millionths in member_outcomes(history, name, timeline.game_clock()):
         entrant = decode_entrant(body)
-        at_entry = entrant.treated, entrant.risk, entrant.sessions, entrant.segments
         if entrant.settled:
-            yield MemberOutcome(*at_entry, *entrant.settled)
-        elif returned is not None:
+            returned, value, unseen = entrant.settled
+        else:
+            value = millionths / MILLION if game.value else None
             unseen = _unseen(game, timeline.gaps, opens, closes, entrant.segments)
-            yield MemberOutcome(*at_entry, returned, millionths / MILLION if game.value else None, unseen)
+        if returned is None:
+            continue
+        yield MemberOutcome(
+            treated=entrant.treated,
+            risk=entrant.risk,
+            sessions=entrant.sessions,
+            segments=entrant.segments,
+            returned=returned,
+            value=value,
+            unseen=unseen,
+            variant=entrant.variant,
+            value_before=entrant.value,
+            silent_days=(opens - entrant.last_seen) / DAY if entrant.last_seen else None,
+        )
 
 
 def _unseen(game: Game, gaps: Sequence[Gap], opens: int, closes: int, segments: dict[str, str]) -> float:

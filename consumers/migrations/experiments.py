@@ -12,7 +12,6 @@ from msgspec import Struct
 from consumers.log.partitioning import digest_in
 from consumers.messaging.ledger import Change
 from consumers.migrations.old_store import OldStore
-from consumers.models.experiments.lift import Z, verdict
 from consumers.store.experiments import Enrolment, Entrant, Experiment, StoredCampaign, StoredTrigger
 from consumers.store.outbox import ALARMS, Announcement, DeliveryLog, Ended, QueuedMessage, Report
 from schemas.campaign import Campaign
@@ -89,7 +88,8 @@ def _campaign(old: OldStore, campaign: Campaign) -> tuple[Campaign, list[Enrolme
     if of_format_1:
         members = [Enrolment(campaign.id, opens, closes, made, of_format_1)]
         if campaign.lift:
-            campaign = campaign.model_copy(update={"verdict": verdict(campaign.lift, Z)})
+            verdict = "better" if campaign.lift.low > 0 else "worse" if campaign.lift.high < 0 else "unclear"
+            campaign = campaign.model_copy(update={"verdict": verdict})
     if campaign.status == "final" or not _was_skipped(old, opens, closes, made):
         return campaign, members
 

@@ -5,12 +5,12 @@ from statistics import NormalDist
 
 import numpy as np
 
-from consumers.models.experiments.lift import threshold
+from consumers.models.experiments.members import threshold
+from consumers.models.experiments.statistics import POWER
 from consumers.models.ranking import RankedRows, scored, silences
 from consumers.models.risk.learning import ServingModel
 from consumers.players.timeline import GameTimeline
 
-_POWER = 0.8
 _SCORED = 100
 _LOWEST_RATE = 0.02
 """The model follows a wait only so far, and some players return after that."""
@@ -38,8 +38,8 @@ def detectable_lift(
     raised, pooled = return_rate + lifts, return_rate + lifts * treated / (treated + holdout)
     without = np.sqrt(pooled * (1 - pooled) * (1 / treated + 1 / holdout))
     with_effect = np.sqrt(raised * (1 - raised) / treated + return_rate * (1 - return_rate) / holdout)
-    needed = threshold(treated, holdout, ongoing=ongoing)
-    shown = lifts[lifts >= needed * without + NormalDist().inv_cdf(_POWER) * with_effect]
+    needed = threshold(treated, holdout, ongoing=ongoing, comparisons=len(variants or ()) or 1)
+    shown = lifts[lifts >= needed * without + NormalDist().inv_cdf(POWER) * with_effect]
     return float(shown[0]) if len(shown) else None
 
 

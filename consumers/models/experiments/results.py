@@ -1,129 +1,106 @@
 """From what became of each member to the results of a campaign or a trigger."""
 
-from collections.abc import Sequence
-from statistics import NormalDist
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from msgspec import Struct
 
-from consumers.models.arrays import Bools, Floats
-from consumers.models.experiments.lift import lift, mean_lift, threshold, verdict
-from consumers.models.experiments.subgroups import FEWEST, breakdowns, detectable_difference
-from schemas.campaign import Breakdown, GroupResult, Lift, Results
+from consumers.models.experiments.members import Arms, Finding, MemberColumns, MemberOutcome
+from consumers.models.experiments.offers import compare_offers
+from consumers.models.experiments.statistics import FEWEST_AMOUNTS
+from schemas.campaign import Results, VariantResult
 
-FEWEST_WITH_VALUE = 20
-"""Players with any value in the window. With fewer, no interval for a mean holds."""
-_SMALL_FOR_GROUPS = 0.15
 _MOSTLY_UNSEEN = 0.5
-
-
-class MemberOutcome(Struct, gc=False):
-    """What became of one member. Ids that have been linked are one member."""
-
-    treated: bool
-    risk: float | None
-    sessions: int
-    segments: dict[str, str]
-    """These three are as at entry."""
-    returned: bool
-    value: float | None
-    """In the window. None in a game without `[value]`."""
-    unseen: float = 0.0
-    """The share of their window that gaps in the feed covered."""
+_HOLDOUT, _TREATED = 0, 1
 
 
 def results_of(
-    outcomes: Sequence[MemberOutcome], *, ongoing: bool = False, treatment_events: Sequence[str] = ()
+    outcomes: Sequence[MemberOutcome],
+    *,
+    ongoing: bool = False,
+    variants: Sequence[str] = (),
+    treatment_events: Mapping[str, Sequence[str]] | None = None,
 ) -> Results:
-    """Compare the two groups. A trigger's results are `ongoing`, which means that they are read again and again.
+    """Compare the treated group with the holdout, as a whole and by variant.
 
-    If some returns come from `treatment_events`, which only the treated group gets, the lift is withheld.
+    A trigger's results are `ongoing`, which means that they are read again and again. `treatment_events` has the events
+    that only treated players get and that count as returns, under "treated" and under each variant that they inflate.
+    Those lifts are withheld.
     """
-    treated = np.array([each.treated for each in outcomes], bool)
-    returned = np.array([each.returned for each in outcomes], bool)
-    values = np.array([each.value for each in outcomes], float)
-    one, other = (_group(returned[group], values[group]) for group in (treated, ~treated))
-    if not (one.players and other.players):
-        return Results(
-            message="One of the groups is empty, so there is nothing to compare.", treated=one, holdout=other
-        )
+    members, withheld = MemberColumns(outcomes), treatment_events or {}
+    results = _whole_group(members, withheld.get("treated", ()), ongoing=ongoing)
+    if not variants:
+        return results
+    offers = compare_offers(outcomes, members, variants, withheld, ongoing=ongoing)
+    has_finding = offers.best_variant or any(each.verdict in ("better", "worse") for each in offers.variants)
+    if members.unseen > _MOSTLY_UNSEEN and not has_finding:
+        observed = {"variant", "players", "returned", "return_rate", "value_per_player"}
+        counts = [VariantResult(**each.model_dump(include=observed)) for each in offers.variants]
+        message = "Which variant is best cannot be told, because gaps in the feed hid most of the time to return."
+        return results.model_copy(update={"variants": counts, "variants_message": message})
+    return results.model_copy(update=offers._asdict())
 
-    found = lift(one.returned or 0, one.players, other.returned or 0, other.players)
-    needed = threshold(one.players, other.players, ongoing=ongoing)
-    unseen, alpha = round(float(np.mean([each.unseen for each in outcomes])), 3), 2 * NormalDist().cdf(-needed)
-    if unseen > _MOSTLY_UNSEEN and verdict(found, needed) == "unclear":
+
+def _whole_group(members: MemberColumns, treatment_events: Sequence[str], *, ongoing: bool) -> Results:
+    arms, unseen = Arms(members, members.treated.astype(int), ongoing=ongoing), members.unseen
+    treated, holdout = arms.summary(_TREATED), arms.summary(_HOLDOUT)
+    returns = arms.returns(_TREATED, _HOLDOUT)
+    if returns is None:
+        message = "One of the groups is empty, so there is nothing to compare."
+        return Results(message=message, treated=treated, holdout=holdout, gap_share=unseen)
+    if unseen > _MOSTLY_UNSEEN and returns.verdict == "unclear":
         message = f"Whether it worked cannot be told. {_about_gaps(unseen)}"
-        return Results(message=message, treated=one, holdout=other, gap_share=unseen)
+        return Results(message=message, treated=treated, holdout=holdout, gap_share=unseen)
 
-    value_lift, about_value = _value_lift(treated, values, needed)
+    values = arms.values(_TREATED, _HOLDOUT)
+    about_value = _about_value(values, members)
     if treatment_events:
         return Results(
             message=f"{_about_treatment_events(treatment_events)} {about_value}".strip(),
-            treated=one,
-            holdout=other,
-            value_lift=value_lift,
-            value_verdict=value_lift and verdict(value_lift, needed),
+            treated=treated,
+            holdout=holdout,
+            value_lift=values.lift if values else None,
+            value_verdict=values.verdict if values else None,
             gap_share=unseen,
         )
-    names = sorted({name for each in outcomes for name in each.segments})
-    families = breakdowns(
-        treated,
-        returned,
-        np.array([each.risk for each in outcomes], float),
-        np.array([each.sessions for each in outcomes]),
-        {name: [each.segments.get(name, "") for each in outcomes] for name in names},
-        alpha,
-    )
+    unadjusted = arms.unadjusted_returns(_TREATED, _HOLDOUT)
+    groups, about_groups = arms.for_whom(_TREATED, _HOLDOUT, returns.alpha)
     return Results(
-        message=" ".join(filter(None, [_about_returns(found, needed), about_value, _about_gaps(unseen)])),
-        treated=one,
-        holdout=other,
-        lift=found,
-        verdict=verdict(found, needed),
-        value_lift=value_lift,
-        value_verdict=value_lift and verdict(value_lift, needed),
+        message=" ".join(filter(None, [_about_returns(returns), about_value, _about_gaps(unseen)])),
+        treated=treated,
+        holdout=holdout,
+        lift=returns.lift,
+        unadjusted_lift=unadjusted.lift if unadjusted else None,
+        verdict=returns.verdict,
+        value_lift=values.lift if values else None,
+        value_verdict=values.verdict if values else None,
         gap_share=unseen,
-        groups=families,
-        groups_message=_about_groups(families, treated, returned, alpha),
+        groups=groups,
+        groups_message=about_groups,
     )
 
 
-def _group(returned: Bools, values: Floats) -> GroupResult:
-    values = values[~np.isnan(values)]
-    return GroupResult(
-        players=len(returned),
-        returned=int(returned.sum()),
-        return_rate=round(float(returned.mean()), 4) if len(returned) else None,
-        value_per_player=round(float(values.mean()), 6) if len(values) else None,
-    )
+def _about_value(found: Finding | None, members: MemberColumns) -> str:
+    if found:
+        words = {"better": "was higher", "worse": "was lower", "unclear": "did not clearly differ"}
+        return f"Value per player {words[found.verdict]}: {found}."
+    known = members.values[~np.isnan(members.values)]
+    if not len(known):
+        return ""
+    if (few := np.count_nonzero(known)) < FEWEST_AMOUNTS:
+        return f"Value cannot be compared: {few} players had any in the window, and it takes {FEWEST_AMOUNTS}."
+    return "Value cannot be compared: that takes two players in each group, and amounts that vary."
 
 
-def _value_lift(treated: Bools, values: Floats, needed: float) -> tuple[Lift | None, str]:
-    known = ~np.isnan(values)
-    if not known.any():
-        return None, ""
-    one, other = values[known & treated], values[known & ~treated]
-    if (few := np.count_nonzero(values[known])) < FEWEST_WITH_VALUE or min(len(one), len(other)) < 2:
+def _about_returns(found: Finding) -> str:
+    if found.verdict != "unclear":
+        more_or_less = "more" if found.verdict == "better" else "less"
+        return f"Treated players returned {more_or_less} often than the holdout: {found}."
+    if found.difference.verdict() != "unclear":
         return (
-            None,
-            f"Value cannot be compared: {few} players had any in the window, and it takes {FEWEST_WITH_VALUE}.",
-        )
-    found = mean_lift(one, other)
-    span = f"{found.value:+,.2f} (95% interval {found.low:+,.2f} to {found.high:+,.2f})"
-    words = {"better": "was higher", "worse": "was lower", "unclear": "did not clearly differ"}
-    return found, f"Value per player {words[verdict(found, needed)]}: {span}."
-
-
-def _about_returns(found: Lift, needed: float) -> str:
-    span = f"{found.value * 100:+.1f} points (95% interval {found.low * 100:+.1f} to {found.high * 100:+.1f})"
-    if verdict(found, needed) != "unclear":
-        return f"Treated players returned {'more' if found.low > 0 else 'less'} often than the holdout: {span}."
-    if found.low > 0 or found.high < 0:
-        return (
-            f"The difference of {span} is not conclusive yet: a result that is read again and again needs a wider "
+            f"The difference of {found} is not conclusive yet: a result that is read again and again needs a wider "
             "margin. Let more players enter."
         )
-    return f"No effect was detected: the difference of {span} could be chance."
+    return f"No effect was detected: the difference of {found} could be chance."
 
 
 def _about_treatment_events(names: Sequence[str]) -> str:
@@ -142,20 +119,3 @@ def _about_gaps(unseen: float) -> str:
         f"Gaps in the feed hid {unseen:.1%} of the time that players had to return, so both rates are too low, and the "
         "lift may be too. Import the missing events if you have them: they count until the result is final."
     )
-
-
-def _about_groups(families: list[Breakdown], treated: Bools, returned: Bools, alpha: float) -> str:
-    if not families:
-        return f"For whom it worked cannot be told: that takes groups with {FEWEST} treated and {FEWEST} held out each."
-    sentences = []
-    for family in (each for each in families if each.differs):
-        best, worst = (pick(family.groups, key=lambda group: group.value) for pick in (max, min))
-        sentences.append(
-            f"The lift was highest for {best.name}, at {best.value * 100:+.1f} points, and lowest for {worst.name}, "
-            f"at {worst.value * 100:+.1f}."
-        )
-    if sentences:
-        return " ".join(sentences)
-    missed = detectable_difference(treated, returned, alpha)
-    opening = "There are too few players to tell groups apart" if missed > _SMALL_FOR_GROUPS else "No group stood out"
-    return f"{opening}: a difference in lift of under {min(missed, 1) * 100:.0f} points could well have been missed."

@@ -5,14 +5,14 @@ share of α, and are then shrunk towards their mean by DerSimonian and Laird's e
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from consumers.models.arrays import Bools, Floats
-from consumers.models.experiments.lift import Z
+from consumers.models.experiments.statistics import Z95
 from schemas.campaign import Breakdown, SubgroupLift
 
 FEWEST = 20
@@ -21,20 +21,27 @@ FEWEST = 20
 _FAMILIES = 3
 """Risk, sessions, and all segments together."""
 _SEGMENT_VALUES = 8
+_SMALL_FOR_GROUPS = 0.15
 
 Subgroups = Mapping[str, Bools]
 
 
-def breakdowns(
-    treated: Bools,
-    returned: Bools,
-    risks: Floats,
-    sessions: NDArray[Any],
-    segments: Mapping[str, Sequence[str]],
-    alpha: float,
-) -> list[Breakdown]:
-    """One for each family with two groups or more that are large enough. An unknown risk is NaN."""
-    outcomes, level = _unexplained(returned, risks), alpha / _FAMILIES
+class Traits(NamedTuple):
+    """What players are grouped by, as at entry. An unknown risk is NaN, and an unknown segment is empty."""
+
+    risks: Floats
+    sessions: Floats
+    segments: Mapping[str, NDArray[np.object_]]
+
+    def of(self, chosen: Bools) -> "Traits":
+        segments = {name: texts[chosen] for name, texts in self.segments.items()}
+        return Traits(self.risks[chosen], self.sessions[chosen], segments)
+
+
+def breakdowns(treated: Bools, outcomes: Floats, traits: Traits, alpha: float) -> list[Breakdown]:
+    """Return one for each family with two groups or more that are large enough. `outcomes` are adjusted returns."""
+    risks, sessions, segments = traits
+    level = alpha / _FAMILIES
 
     def large(groups: Subgroups) -> Subgroups:
         return {name: each for name, each in groups.items() if _is_large(each, treated)}
@@ -50,7 +57,25 @@ def breakdowns(
     return [_compare(by, groups, level, treated, outcomes) for by, groups, level in families if len(groups) > 1]
 
 
-def detectable_difference(treated: Bools, returned: Bools, alpha: float) -> float:
+def describe_breakdowns(families: list[Breakdown], treated: Bools, returned: Bools, alpha: float) -> str:
+    """Say for whom it worked best, or how large a difference could have gone unseen."""
+    if not families:
+        return f"For whom it worked cannot be told: that takes groups with {FEWEST} treated and {FEWEST} held out each."
+    sentences = []
+    for family in (each for each in families if each.differs):
+        best, worst = (pick(family.groups, key=lambda group: group.value) for pick in (max, min))
+        sentences.append(
+            f"The lift was highest for {best.name}, at {best.value * 100:+.1f} points, and lowest for {worst.name}, "
+            f"at {worst.value * 100:+.1f}."
+        )
+    if sentences:
+        return " ".join(sentences)
+    missed = _detectable_difference(treated, returned, alpha)
+    opening = "There are too few players to tell groups apart" if missed > _SMALL_FOR_GROUPS else "No group stood out"
+    return f"{opening}: a difference in lift of under {min(missed, 1) * 100:.0f} points could well have been missed."
+
+
+def _detectable_difference(treated: Bools, returned: Bools, alpha: float) -> float:
     """By how much the lift of one third must differ from the rest's to be found four times in five."""
     from scipy.optimize import brentq
     from scipy.stats import chi2, ncx2
@@ -75,20 +100,13 @@ def _compare(by: str, groups: Subgroups, level: float, treated: Bools, outcomes:
     spread = (q - freedom) / (weights.sum() - weights @ weights / weights.sum())
     weights = 1 / (variances + spread)
     mean, kept = np.average(lifts, weights=weights), spread * weights
-    shrunk, half = mean + kept * (lifts - mean), Z * np.sqrt(kept * variances + (1 - kept) ** 2 / weights.sum())
+    shrunk, half = mean + kept * (lifts - mean), Z95 * np.sqrt(kept * variances + (1 - kept) ** 2 / weights.sum())
     found = np.column_stack([shrunk, shrunk - half, shrunk + half]).round(4).tolist()
     shown = [
         SubgroupLift(name=name, players=int(each.sum()), value=value, low=low, high=high)
         for (name, each), (value, low, high) in zip(groups.items(), found, strict=True)
     ]
     return Breakdown(by=by, p_value=round(p_value, 6), differs=True, groups=shown)
-
-
-def _unexplained(returned: Bools, risks: Floats) -> Floats:
-    """The outcome less its prediction from risk, which is fitted to both groups alike."""
-    known = ~np.isnan(risks)
-    inputs = np.column_stack([np.ones(len(risks)), known, np.where(known, risks, 0)])
-    return np.asarray(returned - inputs @ np.linalg.lstsq(inputs, returned.astype(float))[0])
 
 
 def _variance_of_mean(outcomes: Floats) -> float:
@@ -111,9 +129,8 @@ def _thirds(risks: Floats) -> Subgroups:
     }
 
 
-def _values(name: str, texts: Sequence[str], treated: Bools) -> Subgroups:
+def _values(name: str, texts: NDArray[np.object_], treated: Bools) -> Subgroups:
     """The commonest values, and all the rest as one."""
-    column = np.array(texts, object)
-    common = {f"{name}:{text}": column == text for text, _ in Counter(texts).most_common(_SEGMENT_VALUES) if text}
+    common = {f"{name}:{text}": texts == text for text, _ in Counter(texts).most_common(_SEGMENT_VALUES) if text}
     groups = {label: each for label, each in common.items() if _is_large(each, treated)}
     return groups | {f"any other {name}": ~np.any([np.zeros(len(texts), bool), *groups.values()], axis=0)}
