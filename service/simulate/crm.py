@@ -19,18 +19,21 @@ from consumers.messaging.triggers import TriggerEntry, create_trigger
 from schemas.problems import Problem
 from schemas.times import DAY, parse_time
 from schemas.trigger import TriggerPlan
+from service.simulate.showcase import ANSWER_RATES
 
-PLAN = TriggerPlan(id="winback", destination="crm", min_risk=0.5, holdout=0.3, window="1d")
+PLAN = TriggerPlan(
+    id="winback", destination="crm", min_risk=0.5, holdout=0.3, window="1d", variants=dict.fromkeys(ANSWER_RATES, 1.0)
+)
 HEAD_START = 2 * DAY
 """The trigger begins this long before the end of the history, so that its first windows have closed."""
 
 
 class Crm(ThreadingHTTPServer):
-    """Calls `deliver` once for each message, with its player and its time."""
+    """Calls `deliver` once for each message, with its player, its time and its variant."""
 
     request_queue_size = 128
 
-    def __init__(self, deliver: Callable[[str, int], None]) -> None:
+    def __init__(self, deliver: Callable[[str, int, str | None], None]) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         secret, name = "whsec_" + base64.b64encode(secrets.token_bytes(32)).decode(), PLAN.destination
         addresses = {name: f"http://127.0.0.1:{self.server_port}/"}
@@ -49,7 +52,7 @@ class Crm(ThreadingHTTPServer):
             return HTTPStatus.UNAUTHORIZED
         if message["type"] == "player.at_risk" and message["id"] not in self._seen:
             self._seen.add(message["id"])
-            self._deliver(message["data"]["player_id"], parse_time(message["timestamp"]))
+            self._deliver(message["data"]["player_id"], parse_time(message["timestamp"]), message["data"]["variant"])
         return HTTPStatus.NO_CONTENT
 
     def start_trigger(self, system: System, moment: int) -> None:

@@ -61,9 +61,9 @@ class Sender:
         system.log.append(self._due)
         self._due = []
 
-    def nudge(self, player_id: str, moment: int) -> None:
+    def nudge(self, player_id: str, moment: int, offer: str | None) -> None:
         """A player of `showcase` got a message, and may answer it with a session."""
-        for event in showcase.answer(player_id, moment, self._seed, self._dice):
+        for event in showcase.answer(player_id, moment, offer, self._seed, self._dice):
             bisect.insort(self._answers, _item(event), key=attrgetter("time"))
 
     def _until(self, moment: int) -> Iterator[_Timed]:

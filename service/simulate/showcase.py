@@ -8,7 +8,8 @@ Its definition is showcase.toml. On top of the puzzle game's network and early e
 - **An A/B test.** A random 45%, `more_ads`, quit more readily and come back later than `control`.
 - **Purchases**, by a minority who pay in some of their sessions.
 - **Guests.** All begin as `guest-N`. Three in five log in as `pN`, in their first or second session.
-- **Messages work.** `ANSWER_RATE` of those who get one play an extra session, whether they had quit or not.
+- **Messages work, and one offer works better.** Of those who get an offer, its share in `ANSWER_RATES` play an extra
+  session, whether they had quit or not.
 """
 
 import math
@@ -26,7 +27,7 @@ from service.simulate.schedule import Life, in_time_order, next_visit, sign_ups
 
 LEVELS, WALL = 30, 7
 WORSE_ARM = "more_ads"
-ANSWER_RATE = 0.35
+ANSWER_RATES = {"free_hints": 0.7, "reminder": 0.15}
 
 _WALL_EASE, _WALL_GIVING_UP = 0.35, 0.2
 _ARM_RESTLESSNESS, _ARM_GAP = 0.6, 1.3
@@ -68,9 +69,13 @@ def events(players: int, start: int, end: int, seed: int) -> Iterator[Properties
     return in_time_order(lives(), end)
 
 
-def answer(player_id: str, moment: int, seed: int, dice: random.Random) -> Iterator[Properties]:
-    """What a message at `moment` brings: nothing, or within minutes a session of puzzles that are no level."""
-    if not (simulated := re.fullmatch(r"(?:p|guest-)(\d+)", player_id)) or dice.random() >= ANSWER_RATE:
+def answer(player_id: str, moment: int, offer: str | None, seed: int, dice: random.Random) -> Iterator[Properties]:
+    """What a message at `moment` brings: nothing, or within minutes a session of puzzles that are no level.
+
+    A message with any other offer than the planted ones, or with none, works as a plain reminder.
+    """
+    rate = ANSWER_RATES.get(offer or "", ANSWER_RATES["reminder"])
+    if not (simulated := re.fullmatch(r"(?:p|guest-)(\d+)", player_id)) or dice.random() >= rate:
         return
     profile, time = _profile(int(simulated[1]), seed), moment
     steps = [_opening(profile, dice), *(_attempt(profile, dice) for _ in range(dice.randint(2, 4)))]

@@ -1,9 +1,11 @@
 """Charts of the present: the spread of risk, the flow of events, one player, and a campaign."""
 
+from collections.abc import Sequence
+
 from consumers.runtime.wall_clock import now
 from schemas.analytics import Verdict
 from schemas.answers import PlayerDetails, Risk
-from schemas.campaign import Breakdown, Lift
+from schemas.campaign import Breakdown, Lift, VariantResult
 from schemas.feed import FeedGap
 from schemas.status import Hour, RiskBand
 from schemas.times import DAY, HOUR, parse_time
@@ -29,6 +31,12 @@ from service.rendering.words import chance, counted, moment
 _BANDS_PER_BAR = 5
 _FLOW_HOURS = 7 * 24
 _PART_GAP = Key("Gap in a segment's feed", "#ecd3e2", "box")
+
+_LIFT_KEYS = {
+    "better": Key("Returned more", BLUE, "point"),
+    "unclear": Key("Could be chance", GREY, "point"),
+    "worse": Key("Returned less", ORANGE, "point"),
+}
 
 
 def spread(bands: list[RiskBand], churn_after: str) -> Chart:
@@ -121,7 +129,8 @@ def lift(found: Lift, verdict: Verdict) -> Chart:
     key = Key("Lift, with its 95% interval", {"better": BLUE, "worse": ORANGE, "unclear": GREY}[verdict], "point")
     return Chart(
         "Lift in return rate",
-        "The treated group's return rate less the holdout's. If the line crosses zero, the difference could be chance.",
+        "The treated group's return rate less the holdout's, adjusted for who was in each. "
+        "If the line crosses zero, the difference could be chance.",
         [Upright(0), *interval(key, 0, value, low, high, f"{value:+.1f} points ({low:+.1f} to {high:+.1f})")],
         axes.around_zero("Percentage points", [low, high, 1]),
         axes.rows("Treated less holdout", ["All"]),
@@ -130,19 +139,34 @@ def lift(found: Lift, verdict: Verdict) -> Chart:
     )
 
 
-def lift_by_group(family: Breakdown) -> Chart:
-    keys = [
-        Key("Returned more", BLUE, "point"),
-        Key("Could be chance", GREY, "point"),
-        Key("Returned less", ORANGE, "point"),
-    ]
+def lift_by_variant(variants: Sequence[VariantResult]) -> Chart:
+    """Draw the lift of each variant that has one."""
+    lifts = [(each.variant, each.lift, each.verdict) for each in variants if each.lift and each.verdict]
+    marks: list[Mark] = [Upright(0)]
+    for row, (name, found, verdict) in enumerate(lifts):
+        value, low, high = (100 * each for each in (found.value, found.low, found.high))
+        text = f"{name}\n{value:+.1f} points ({low:+.1f} to {high:+.1f})"
+        marks += interval(_LIFT_KEYS[verdict], row, value, low, high, text)
+    return Chart(
+        "Lift by variant",
+        "Each variant's return rate less the holdout's, with its 95% interval.",
+        marks,
+        axes.around_zero("Percentage points", [100 * end for _, found, _ in lifts for end in (found.low, found.high)]),
+        axes.rows("Variant", [name for name, _, _ in lifts]),
+        list(_LIFT_KEYS.values()),
+        pointing="y",
+    )
+
+
+def lift_by_group(family: Breakdown, variant: str | None = None) -> Chart:
+    keys = list(_LIFT_KEYS.values())
     marks: list[Mark] = [Upright(0)]
     for row, group in enumerate(family.groups):
         value, low, high = (100 * each for each in (group.value, group.low, group.high))
         text = f"{group.name}\n{value:+.1f} points ({low:+.1f} to {high:+.1f}), {group.players:,} players"
         marks += interval(keys[0 if low > 0 else 2 if high < 0 else 1], row, value, low, high, text)
     return Chart(
-        f"Lift by {family.by.removeprefix('segment:')}",
+        f"Lift {f'of {variant} ' if variant else ''}by {family.by.removeprefix('segment:')}",
         "Each group's lift in return rate, with its 95% interval. Each is drawn towards the mean, to allow for luck.",
         marks,
         axes.around_zero(

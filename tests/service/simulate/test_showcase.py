@@ -54,22 +54,23 @@ def test_one_arm_plays_less_and_a_minority_pays(rows):
     assert 0.05 < (players.paid > 0).mean() < 0.15
 
 
-def test_the_planted_share_answers_a_message_on_their_own_device(rows):
+@pytest.mark.parametrize("offer", showcase.ANSWER_RATES)
+def test_the_planted_share_answers_a_message_on_their_own_device(rows, offer):
     dice, platforms = random.Random(0), rows.groupby("person").platform.first()
-    answers = {person: list(showcase.answer(f"p{person}", END, 0, dice)) for person in platforms.index}
+    answers = {person: list(showcase.answer(f"p{person}", END, offer, 0, dice)) for person in platforms.index}
     sessions = {person: events for person, events in answers.items() if events}
-    assert len(sessions) / len(answers) == pytest.approx(showcase.ANSWER_RATE, abs=0.04)
+    assert len(sessions) / len(answers) == pytest.approx(showcase.ANSWER_RATES[offer], abs=0.04)
     for person, events in sessions.items():
         assert events[0]["properties"]["platform"] == platforms[person]
         assert END < parse_time(events[-1]["time"]) < END + HOUR
-    assert not any(list(showcase.answer("ada", END, 0, dice)) for _ in range(20))
+    assert not any(list(showcase.answer("ada", END, offer, 0, dice)) for _ in range(20))
 
 
 def test_an_answer_is_sent_when_its_time_comes(make_pipeline):
     pipeline, sender = make_pipeline(""), Sender("showcase", 20, 1, 0, START + DAY, follow=False)
     sender.send_until(pipeline.system, START + DAY)
     for number in range(100, 120):
-        sender.nudge(f"p{number}", START + 2 * DAY)
+        sender.nudge(f"p{number}", START + 2 * DAY, "free_hints")
     sender.send_until(pipeline.system, START + 2 * DAY)
     before = pipeline.work().totals().players
     sender.send_until(pipeline.system, START + 3 * DAY)

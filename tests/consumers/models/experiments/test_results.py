@@ -50,7 +50,7 @@ def test_adjustment_removes_a_lift_that_comes_from_an_unlucky_split():
 
 
 def test_a_lift_in_one_group_is_found_there_and_not_elsewhere():
-    found = shares(25, 3000, 0.5, lambda people: 0.2 * (people["platform"] == "ios"))
+    found = shares(100, 3000, 0.5, lambda people: 0.2 * (people["platform"] == "ios"))
     assert min(found["ios"], found["covered"], 1 - found["other group"]) >= 0.88
 
 
