@@ -78,10 +78,12 @@ def answer(player_id: str, moment: int, offer: str | None, seed: int, dice: rand
     if not (simulated := re.fullmatch(r"(?:p|guest-)(\d+)", player_id)) or dice.random() >= rate:
         return
     profile, time = _profile(int(simulated[1]), seed), moment
+    # Under `player_id`, a guest's spelling would name a new account, and the guest would not have returned.
+    sender = "guest_id" if player_id.startswith("guest-") else "player_id"
     steps = [_opening(profile, dice), *(_attempt(profile, dice) for _ in range(dice.randint(2, 4)))]
     for count, (name, properties) in enumerate([*steps, *_purchases(profile, dice)]):
         time += _pause(dice)
-        event = {"player_id": player_id, "name": name, "time": format_time(time), "id": f"{moment}-{count}"}
+        event = {sender: player_id, "name": name, "time": format_time(time), "id": f"{moment}-{count}"}
         yield event | {"properties": properties}
 
 

@@ -63,6 +63,8 @@ def test_the_planted_share_answers_a_message_on_their_own_device(rows, offer):
     for person, events in sessions.items():
         assert events[0]["properties"]["platform"] == platforms[person]
         assert END < parse_time(events[-1]["time"]) < END + HOUR
+    as_guest = [event for _ in range(60) for event in showcase.answer("guest-4", END, offer, 0, dice)]
+    assert {(event.get("guest_id"), event.get("player_id")) for event in as_guest} == {("guest-4", None)}
     assert not any(list(showcase.answer("ada", END, offer, 0, dice)) for _ in range(20))
 
 
