@@ -105,7 +105,7 @@ def test_the_tutorials_simulated_history_is_readable_and_ends_now(tmp_path):
     run("sh", f"mkdir my-game\n{script}", tmp_path)
     report = onemore_json("import", "my-game", "--dry-run", cwd=tmp_path)
     assert report["rejected"] == 0
-    assert report["sessions"] > 1000
+    assert report["events"] > 10_000
     assert pd.Timestamp.now("UTC") - pd.Timestamp(report["last"]) < pd.Timedelta(hours=6)
 
 

@@ -1,1 +1,1 @@
-"""Pure models: arrays in, arrays and snapshot parts out."""
+"""The statistical models. They take arrays and return arrays or parts of a snapshot, and do no I/O."""

@@ -22,10 +22,10 @@ class FeatureRows:
 
 @dataclass(frozen=True)
 class Journeys:
-    """Each player's settled sessions, for the retention curve and the per-player networks."""
+    """Each player's labeled sessions, for the retention curve and the per-player networks."""
 
     sessions: Ints
-    """(N,). How many have settled; at least 1."""
+    """(N,). The number of sessions whose outcome is known, which is at least 1."""
     activated_in: Ints
     """(N, K). The session, counted from 1, in which each node switched on; 0 if in none of them."""
     run: Ints

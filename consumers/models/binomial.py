@@ -15,23 +15,27 @@ _LAST_STEP = 1e-6
 
 
 def sigmoid(z: Floats) -> Floats:
+    """Return 1 / (1 + e^−z), without overflow."""
     return np.asarray(1 / (1 + np.exp(-np.maximum(z, -700.0))))
 
 
 def softplus(z: Floats) -> Floats:
-    """log(1 + e^z), several times faster than `np.logaddexp`."""
+    """Return log(1 + e^z), several times faster than `np.logaddexp` does."""
     return np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))
 
 
 class Binomial(NamedTuple):
-    """`hits` (R,) out of `trials` (R,) at each row of `inputs` (R, P), whose first column is all ones."""
+    """A regression problem: `hits` (R,) out of `trials` (R,) at each row of `inputs` (R, P).
+
+    The first column of `inputs` is all ones, for the bias.
+    """
 
     inputs: Floats
     trials: Floats
     hits: Floats
 
     def loss(self, parameters: Floats) -> float:
-        """The cross-entropy, Σ [n·log(1 + e^z) − k·z]."""
+        """Return the cross-entropy, Σ [n·log(1 + e^z) − k·z], for n trials with k hits and the log-odds z."""
         z = self.inputs @ parameters
         return float(self.trials @ softplus(z) - self.hits @ z)
 
@@ -59,7 +63,7 @@ class Binomial(NamedTuple):
         return parameters
 
     def standard_errors(self, parameters: Floats) -> Floats:
-        """From the inverse Hessian. An input that never varies keeps its prior's width."""
+        """Return the standard errors from the inverse Hessian. An input that never varies keeps its prior's width."""
         covariance = np.linalg.inv(self._hessian(sigmoid(self.inputs @ parameters)))
         return np.asarray(np.sqrt(covariance.diagonal()))
 

@@ -24,6 +24,8 @@ _Packed = tuple[GameTimeline, TrainerState, RetentionWatch, dict[int, bytes]]
 
 @dataclass
 class Learned:
+    """The trainer's whole state, which is stored in Redis and recorded in the archive."""
+
     timeline: GameTimeline = field(default_factory=GameTimeline)
     """The watermark and the gaps in the feed."""
     state: TrainerState = field(default_factory=TrainerState)
@@ -44,11 +46,13 @@ class Learned:
         learn(self.state, labels, intervals, self._total, time, game)
 
     def to_bytes(self) -> bytes:
+        """Encode the state as MessagePack."""
         days = {day: counts.to_bytes() for day, counts in self.days.items()}
         return msgspec.msgpack.encode((self.timeline, self.state, self.watch, days))
 
     @classmethod
     def from_bytes(cls, packed: bytes) -> Self:
+        """Decode what `to_bytes` wrote."""
         timeline, state, watch, days = msgspec.msgpack.decode(packed, type=_Packed)
         return cls(timeline, state, watch, {day: Transitions.from_bytes(counts) for day, counts in days.items()})
 

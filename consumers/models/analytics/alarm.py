@@ -38,12 +38,16 @@ _WEEKDAY_PRIOR = 20
 
 
 class DayReturns(Struct, array_like=True):
+    """The next-day returns that followed one day's sessions, as observed and as the model expected."""
+
     day: int
     observed: int = 0
     expected: float = 0.0
 
 
 class RetentionFall(Struct):
+    """One alarm: a fall in returns, in the whole game or in one value of a segment."""
+
     segment: str
     since: int
     """A day, as is `until`, the last on which it was seen."""
@@ -57,6 +61,8 @@ class RetentionFall(Struct):
 
 
 class ReturnSeries(Struct):
+    """The recent days of the game or of one segment's value, and the CUSUM statistic S as `evidence`."""
+
     reference: list[DayReturns] = field(default_factory=list)
     suspect: list[DayReturns] = field(default_factory=list)
     """The days since `evidence` left 0."""
@@ -64,12 +70,12 @@ class ReturnSeries(Struct):
 
 
 class RetentionWatch(Struct):
-    """A stored format."""
+    """The state of the retention alarm. This is a stored format."""
 
     arriving: dict[int, dict[str, DayReturns]] = field(default_factory=dict)
     """By day and segment, until a later day's sessions show that it is whole."""
     judged: int = 0
-    """The last day that was."""
+    """The last day that has been tested."""
     series: dict[str, ReturnSeries] = field(default_factory=dict)
     falls: list[RetentionFall] = field(default_factory=list)
     model: bytes = b""
@@ -77,10 +83,12 @@ class RetentionWatch(Struct):
 
     @property
     def armed(self) -> bool:
+        """Say whether there are enough reference days for the alarm to ring."""
         return GAME in self.series and len(self.series[GAME].reference) >= FEWEST_DAYS
 
     @property
     def holds_model(self) -> bool:
+        """Say whether the model that gives the expectations is frozen, because a fall may be going on."""
         suspect = GAME in self.series and self.series[GAME].evidence > 0
         return suspect or not all(fall.ended for fall in self.falls)
 
@@ -155,8 +163,11 @@ class _Correction(NamedTuple):
 
 
 def _fit(days: list[DayReturns]) -> _Correction | None:
-    """None where nobody has come back. The level is the lower of all days' and the latest two weeks', because a model
-    that used to expect too little and has learned better would otherwise look like a fall."""
+    """Fit the level, the weekday factors and the dispersion, or return None if nobody has come back.
+
+    The level is the lower of that of all days and that of the latest two weeks. Otherwise a model that used to expect
+    too little, and has learned better, would look like a fall.
+    """
     if not (level := _ratio(days)):
         return None
     by_weekday = defaultdict(list)

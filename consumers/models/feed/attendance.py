@@ -73,6 +73,7 @@ class Grid:
         """The place of each hour in a table of local days by 24 hours."""
 
     def instant(self, hour: int) -> int:
+        """Return the time at which one of the grid's hours begins."""
         return int(self.first_hour + hour) * HOUR
 
     def hour_from(self, instant: int) -> int:
@@ -87,9 +88,11 @@ class Grid:
         return hours
 
     def by_day(self, hourly: Floats | Bools) -> Floats:
+        """Add up an hourly series by day."""
         return np.bincount(self.day, hourly, self.days).astype(float)
 
     def table(self, hourly: Floats) -> Floats:
+        """Arrange an hourly series as a table of days by hours of the day."""
         return np.bincount(self.slot, hourly, 24 * self.days).reshape(-1, 24).astype(float)
 
 

@@ -65,7 +65,7 @@ class Expectation:
 
     @cached_property
     def regulars(self) -> tuple[Floats, Floats, Floats]:
-        """By day: the regulars who came back, the number expected, and the dispersion."""
+        """Return, for each day, the regulars who came back, the number that was expected, and the dispersion."""
         came = self._series.came[:, REGULAR_HABIT - 1 :].sum((1, 2))
         expected = self._expected(came, REGULAR_HABIT)
         return came, expected, self._dispersion(came[:, None], expected[:, None])

@@ -18,6 +18,7 @@ _EFFECTS = {
 
 
 def report_gaps(timeline: GameTimeline, game: Game) -> list[FeedGap]:
+    """Describe each gap of the timeline, with what happened and what to do."""
     return [
         FeedGap(
             start=format_time(gap.start),
@@ -71,7 +72,7 @@ def _what_to_do(gap: Gap, timeline: GameTimeline) -> str:
 def report_shortfalls(
     shortfalls: Iterable[Shortfall], holding: Collection[Shortfall], clock: int
 ) -> list[FeedShortfall]:
-    """`holding` has those that no operator has released."""
+    """Describe each shortfall, with whose messages it holds. `holding` has those that no operator has released."""
     reports = []
     for each in shortfalls:
         holds: Literal["everyone", "silent_players", "nobody"] = "nobody"
@@ -91,6 +92,7 @@ def report_shortfalls(
 
 
 def describe_shortfall(shortfall: Shortfall) -> str:
+    """Return a sentence that gives the evidence for a shortfall."""
     since, counts = describe_time(shortfall.start), f"{shortfall.observed:,} where {shortfall.expected:,} were expected"
     return {
         "quiet": f"Far fewer players than usual have been seen since {since}: {counts}.",

@@ -123,7 +123,10 @@ class LastMinutes:
         return int(starts[min(int(due.searchsorted(_PLENTY)), len(due) - 1)]) if due[-1] >= _UNLIKELY else None
 
     def judge(self, latest: Ints, since: int, until: int) -> Shortfall | None:
-        """`latest` has the time of each player's last event in each hour after `since`, from the latest down."""
+        """Return a shortfall if there has been clearly too little play up to `until`, and otherwise None.
+
+        `latest` has the time of each player's last event in each hour after `since`, from the latest down.
+        """
         starts = np.append(latest, since)
         observed, due = np.arange(len(starts)), self._between(starts, until)
         evidence = (due - observed - observed * np.log(np.maximum(due, 1) / np.maximum(observed, 1))) / self._burstiness

@@ -1,4 +1,7 @@
-"""What a tick says about the feed: the operator's word, the gaps that are final, and all else judged afresh."""
+"""Finds the gaps and shortfalls that a tick carries.
+
+Periods that game.toml declares and gaps that are final are kept as they are. Everything else is judged afresh.
+"""
 
 from msgspec.structs import replace
 

@@ -7,7 +7,7 @@ from schemas.parts import Missing
 
 
 def compare_studies(before: ImpactStudy | Missing, after: ImpactStudy | Missing) -> StudyComparison | Missing:
-    """Features are matched by name. The two studies' noise adds as that of independent samples does, in squares."""
+    """Compare the impacts of the features that two studies name. Their noise floors add in squares."""
     if isinstance(before, Missing):
         return Missing(unavailable=f"The first snapshot lacks this study. {before.unavailable}")
     if isinstance(after, Missing):

@@ -46,9 +46,10 @@ class _TreeNode:
 
 
 class ModelTree:
-    """`fit` and `predict` take (N, F) features. NaN stands for the feature's mean in the training data."""
+    """An M5' regressor. Its methods take (N, F) features, where NaN stands for the mean in the training data."""
 
     def fit(self, features: Floats, labels: Floats) -> Self:
+        """Grow, prune and smooth the tree."""
         present = ~np.isnan(features)
         self._centre = np.nansum(features, axis=0) / np.maximum(present.sum(axis=0), 1)
         self._offset, self._range = labels.mean(), (labels.min(), labels.max())
@@ -60,7 +61,7 @@ class ModelTree:
         return self
 
     def predict(self, features: Floats) -> Floats:
-        """Kept within the range of the training labels, since a small leaf's line can extrapolate wildly."""
+        """Predict the labels, within the range of the training labels, since a leaf's line can extrapolate wildly."""
         x, rows = self._centred(features), np.arange(len(features))
         node = np.full(len(x), len(self._feature) - 1)
         for _ in range(self._depth):
@@ -70,6 +71,7 @@ class ModelTree:
 
     @property
     def leaves(self) -> int:
+        """Return the number of leaves after pruning."""
         return (len(self._feature) + 1) // 2
 
     def _centred(self, features: Floats) -> Floats:
@@ -116,19 +118,19 @@ class _Grower:
         return node
 
     def _is_flat(self, rows: Ints) -> bool:
-        """This is `std` without its overhead, which most of a tree's nodes are too small to repay."""
+        """Say whether the labels hardly vary. This avoids `np.std`, whose overhead would dominate in small nodes."""
         y = self._y[rows]
         y -= np.add.reduce(y) / len(y)
         return math.sqrt(np.add.reduce(y * y) / len(y)) <= self._flat_enough
 
     def _histogram(self, rows: Ints) -> Floats:
-        """(3, F, BINS): the count, the sum and the sum of squares of the labels."""
+        """Return (3, F, BINS): the count, the sum and the sum of squares of the labels in each bin."""
         bins, y = self._bins.take(rows, axis=0).ravel(), self._y[rows].repeat(self._width)
         sums = [np.bincount(bins, weights, self._width * BINS) for weights in (None, y, y * y)]
         return np.array(sums, dtype=np.float64).reshape(3, self._width, BINS)
 
     def _best_split(self, histogram: Floats) -> int | None:
-        """The last bin of the left side, as an index into (F, BINS)."""
+        """Return the last bin of the best split's left side, as an index into (F, BINS), or None if there is none."""
         sides = np.empty((2, *histogram.shape))
         left = histogram.cumsum(axis=2, out=sides[0])
         np.subtract(left[:, :, -1:], left, out=sides[1])
@@ -142,7 +144,7 @@ class _Grower:
 
 
 def _edges(column: Floats) -> Floats:
-    """Up to BINS − 1 thresholds, each halfway between two values that occur."""
+    """Return up to BINS − 1 thresholds, each halfway between two values that occur."""
     ordered = np.sort(column)
     values = ordered[np.append(True, ordered[1:] > ordered[:-1])]
     below = np.arange(len(values) - 1)
@@ -158,7 +160,7 @@ def _inflated(squared_error: float, parameters: int, rows: float) -> float:
 
 
 def _linear_node(gram: Floats, tested: frozenset[int], above: frozenset[int]) -> _TreeNode:
-    """Least squares on the candidate features, then backward elimination."""
+    """Fit a node's model by least squares on the candidate features, and then drop terms by backward elimination."""
     rows = float(gram[-2, -2])
     means, weights = gram[-2] / rows, np.zeros(len(gram) - 1)
     variation = gram.diagonal() - rows * (means * means)

@@ -55,7 +55,7 @@ class OnlineRegressors:
         self._mean, self._lowest, self._highest = 0.0, math.inf, -math.inf
 
     def learn(self, features: Sequence[float], sessions: float) -> None:
-        """Score the regressors on this player, then teach them. NaN marks a missing feature."""
+        """Score the regressors on one player, and then train them on that player. NaN marks a missing feature."""
         if not 0 <= sessions < math.inf:
             raise ValueError(f"{sessions} is not a number of sessions")
         values = self._compress(features)
@@ -74,10 +74,11 @@ class OnlineRegressors:
             self._models[name].learn_one(x, sessions - self._mean)
 
     def predict(self, features: Sequence[float]) -> float | None:
-        """Expected sessions, within the range of the labels seen. None before the first player."""
+        """Return the expected sessions, within the range of the labels seen, or None before the first player."""
         return self._predict(self._serving(), self._inputs(self._compress(features))) if self._players else None
 
     def report(self) -> OnlineReport | Missing:
+        """Return each regressor's accuracy by progressive validation, which one serves, and any drift."""
         if self._players < 2:
             return Missing(
                 unavailable="Fewer than two players have played their early sessions and reached the end of "
@@ -99,7 +100,7 @@ class OnlineRegressors:
         return "tree" if self._records["tree"].recent < self._records["linear"].recent else "linear"
 
     def _compress(self, features: Sequence[float]) -> Floats:
-        """asinh is nearly linear for shares and logarithmic for scores, so one huge value cannot set the scale."""
+        """Apply asinh, which is nearly linear for shares and logarithmic for scores, so no outlier sets the scale."""
         if len(features) != self._width:
             raise ValueError(f"expected {self._width} features, got {len(features)}")
         return np.arcsinh(np.asarray(features, dtype=np.float64))
@@ -119,7 +120,7 @@ class OnlineRegressors:
         return float(min(max(self._mean + distance, self._lowest), self._highest))
 
     def _watch(self, error: float) -> None:
-        """A patch can shift the errors or widen them. ADWIN's bound is for values in [0, 1], hence tanh."""
+        """Watch for errors that shift or widen, as after a patch. tanh maps them into [0, 1], which ADWIN needs."""
         spread = self._spread.estimation
         self._bias.update((1 + math.tanh(error)) / 2)
         self._spread.update(math.tanh(abs(error)))
@@ -145,7 +146,7 @@ class _Scaler:
         self._per_sd = (self._squares > 0) / np.sqrt(self._squares / count + 1e-24)
 
     def scale(self, values: Floats) -> Floats:
-        """A missing value takes the mean, 0."""
+        """Return the clipped z-scores. A missing value gets 0, which is the mean."""
         z = np.where(np.isfinite(values), values - self._mean, 0.0) * self._per_sd
         return np.minimum(np.maximum(z, -CLIP), CLIP)
 

@@ -19,6 +19,8 @@ FOLDS = 10
 
 
 class Predictor(Protocol):
+    """A fitted regressor."""
+
     def predict(self, features: Floats, /) -> Floats: ...
 
 
@@ -29,6 +31,7 @@ class LinearRegression:
     """
 
     def fit(self, features: Floats, labels: Floats) -> Self:
+        """Fit the slopes to (N, F) features and (N,) labels."""
         self._centre = np.nansum(features, axis=0) / np.maximum((~np.isnan(features)).sum(axis=0), 1)
         self._offset = float(labels.mean())
         x = self._centred(features)
@@ -38,6 +41,7 @@ class LinearRegression:
         return self
 
     def predict(self, features: Floats) -> Floats:
+        """Return the (N,) predictions for (N, F) features."""
         return self._centred(features) @ self._slopes + self._offset
 
     def _centred(self, features: Floats) -> Floats:
@@ -45,7 +49,7 @@ class LinearRegression:
 
 
 def fit_regressors(features: Floats, labels: Floats) -> dict[Regressor, Predictor]:
-    """The paper's three, on (N, F) features in [0, 1] or NaN."""
+    """Fit the three regressors of Weber and others (2011) to (N, F) features that are in [0, 1] or NaN."""
     additive = HistGradientBoostingRegressor(
         max_depth=4, max_iter=100, learning_rate=0.2, max_bins=63, early_stopping=True, random_state=0
     )
@@ -57,7 +61,7 @@ def fit_regressors(features: Floats, labels: Floats) -> dict[Regressor, Predicto
 
 
 def cross_validate(features: Floats, labels: Floats) -> dict[Regressor, Floats]:
-    """Each row's prediction from the other folds. Row i is in fold i mod 10, so rows must come shuffled."""
+    """Return each row's prediction from the other folds. Row i is in fold i mod 10, so rows must come shuffled."""
     predicted: dict[Regressor, Floats] = {"zero_r": np.empty(len(labels))}
     for fold in range(FOLDS):
         held = np.arange(len(labels)) % FOLDS == fold
@@ -69,6 +73,7 @@ def cross_validate(features: Floats, labels: Floats) -> dict[Regressor, Floats]:
 
 
 def accuracy(predicted: Floats, actual: Floats) -> Accuracy:
+    """Return the mean absolute error, the root mean squared error and the correlation of some predictions."""
     return Accuracy(
         mean_error=rounded(np.abs(predicted - actual).mean()),
         rmse=rounded(np.sqrt(np.square(predicted - actual).mean())),
@@ -77,19 +82,19 @@ def accuracy(predicted: Floats, actual: Floats) -> Accuracy:
 
 
 def correlation(a: Floats, b: Floats) -> float:
-    """Pearson's, or 0 where either side does not vary."""
+    """Return Pearson's correlation, or 0 if either side does not vary."""
     if len(a) < 2 or np.ptp(a) == 0 or np.ptp(b) == 0:
         return 0.0
     return float(np.corrcoef((a - a.min()) / np.ptp(a), (b - b.min()) / np.ptp(b))[0, 1])
 
 
 def rounded(value: float) -> float:
-    """To five significant digits, which halves a snapshot's size."""
+    """Round to five significant digits, which halves a snapshot's size."""
     return float(f"{value:.5g}")
 
 
 def sample(game: Game, rows: FeatureRows, study: Study, random: np.random.Generator) -> FeatureRows | Missing:
-    """Up to 25,000 rows in random order, with NaN for every value that is not finite."""
+    """Return up to 25,000 rows in random order, with NaN for every value that is not finite."""
     players = len(rows.sessions)
     if players < FEWEST_PLAYERS:
         return Missing(unavailable=_too_few(game, players, study))

@@ -12,7 +12,10 @@ _NORMAL = NormalDist()
 
 
 def compare_networks(before: NetworkPart | Missing, after: NetworkPart | Missing) -> list[EdgeChange] | Missing:
-    """Tests each difference at 5% over all edges (Bonferroni). Where the two share sessions, that is cautious."""
+    """Return the edges that differ, by tests at 5% over all edges (Bonferroni).
+
+    The tests are conservative if the two snapshots share sessions.
+    """
     if isinstance(before, Missing):
         return Missing(unavailable=f"The first snapshot lacks the network. {before.unavailable}")
     if isinstance(after, Missing):

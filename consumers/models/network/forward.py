@@ -1,4 +1,4 @@
-"""From a network to journeys by simulation, and from journeys back to counts. N players, K nodes."""
+"""Simulates players' journeys from a network, and turns journeys back into counts. There are N players and K nodes."""
 
 import numpy as np
 
@@ -17,10 +17,10 @@ def play(
     aptitude: Floats | float = 0.0,
     restlessness: Floats | float = 0.0,
 ) -> Journeys:
-    """Each player plays until they quit, or is censored after `limits` (N,) sessions.
+    """Simulate players, each of whom plays until they quit or is censored after `limits` (N,) sessions.
 
-    `aptitude` (N, K) is added to a player's log-odds of activating, and `restlessness` (N,) to those of quitting:
-    with -inf, everyone reaches their limit.
+    `aptitude` (N, K) is added to a player's log-odds of activating, and `restlessness` (N,) to those of quitting: with
+    -inf, everyone reaches their limit.
     """
     players, bits = len(limits), 1 << np.arange(network.nodes)
     aptitude = np.broadcast_to(aptitude, (players, network.nodes))
@@ -41,7 +41,7 @@ def play(
 
 
 def count_first_runs(journeys: Journeys) -> Transitions:
-    """The counts of each player's sessions up to their first lapse. A player's fold follows from their row."""
+    """Count each player's sessions up to their first lapse. A player's fold follows from their row."""
     batches = np.array_split(np.arange(len(journeys.run)), 1 + journeys.run.sum() // _SESSIONS_AT_ONCE)
     return Transitions.total(_count(journeys, players) for players in batches)
 

@@ -27,7 +27,7 @@ _ITERATIONS = 100
 
 
 def fit_offsets(game: Game, network: Network, sessions: Ints, activated_in: Ints) -> Floats:
-    """The most probable offsets (N, 6), in the order of `NAMES`. Those that the game cannot show stay 0."""
+    """Return the most probable offsets (N, 6), in the order of `NAMES`. Those that the game cannot show stay 0."""
     offsets = np.zeros((len(sessions), len(NAMES)))
     kinds = np.array([activation.kind for activation in game.activations.values()], np.str_)
     for start in range(0, len(sessions), _PLAYERS_AT_ONCE):
@@ -44,6 +44,7 @@ def fit_offsets(game: Game, network: Network, sessions: Ints, activated_in: Ints
 
 
 def name_offsets(game: Game, offsets: Floats) -> Offsets:
+    """Name one player's six offsets. Those about a kind of activation that the game lacks are None."""
     kinds = {activation.kind for activation in game.activations.values()}
     named = zip(NAMES, offsets.tolist(), strict=True)
     return Offsets(**{name: value if kinds >= set(name.split("_to_")) else None for name, value in named})

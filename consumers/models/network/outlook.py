@@ -16,7 +16,7 @@ from schemas.network import QUIT_NODE, NetworkPart, NextActivation, PlayerNetwor
 def describe_player(
     game: Game, network: Network, types: TypesPart | None, sessions: int, activated_in: Sequence[int] | Ints
 ) -> PlayerNetwork:
-    """A player's offsets and nearest type. `activated_in` (K,) is as in `Journeys`."""
+    """Return a player's offsets and nearest type. `activated_in` (K,) is as in `Journeys`."""
     fitted = fit_offsets(game, network, np.array([sessions]), np.array([activated_in], np.int64))
     offsets = name_offsets(game, fitted[0])
     if types is None:
@@ -35,7 +35,7 @@ def describe_player(
 
 
 def next_activations(game: Game, network: Network, part: NetworkPart | None, state: int) -> list[NextActivation]:
-    """The nodes that are off in the bit mask `state`, likeliest to switch on first."""
+    """Return the activations that are off in the bit mask `state`, with the likeliest to switch on first."""
     on = unpack(state, network.nodes)
     chances = sigmoid(network.activation_logits(on))
     staying = part and {e.source for e in part.edges if e.target == QUIT_NODE and e.found and e.weight < 0}

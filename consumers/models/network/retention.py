@@ -21,16 +21,16 @@ _SMALLEST_SHARE = 1e-300
 
 
 def study_retention(network: Network, journeys: Journeys, seed: int) -> RetentionPart | Missing:
-    """The curves, after refitting `network` to these players' sessions up to their first lapse.
+    """Return the retention curves, after refitting `network` to these players' sessions up to their first lapse.
 
-    The live network also learns from players who came back after a lapse. They lapse again about twice as
-    often as others with as many sessions, so it describes a different curve from the one that is observed here.
+    The live network also learns from players who came back after a lapse. They lapse again about twice as often as
+    others with as many sessions, so it describes a different curve from the one that is observed here.
     """
     return compare_retention(refit(count_first_runs(journeys), network.nodes, network), journeys, seed)
 
 
 def compare_retention(network: Network, journeys: Journeys, seed: int) -> RetentionPart | Missing:
-    """The curves of the network as it is, beside these players'. It may have been fitted to others."""
+    """Return the curves that the network predicts, beside these players' own. It may have been fitted to others."""
     players, lapses = len(journeys.run), int(journeys.lapsed.sum())
     share, seen = kaplan_meier(journeys.run, journeys.lapsed, LONGEST_CURVE)
     compared = int((seen >= FEWEST_PLAYERS).sum())
@@ -67,7 +67,7 @@ def compare_retention(network: Network, journeys: Journeys, seed: int) -> Retent
 
 
 def kaplan_meier(run: Ints, lapsed: Bools, longest: int) -> tuple[Floats, Ints]:
-    """For sessions 1, 2, ..., as far as anyone got: the share who reach it, and how many were seen to."""
+    """Return the Kaplan–Meier share of players who reach each session 1, 2, …, and how many were seen to."""
     length = min(int(run.max(initial=0)), longest)
     seen = len(run) - np.searchsorted(np.sort(run), np.arange(1, length + 1))
     # Someone censored after a session says nothing of what follows it, so only lapses and returns are at risk.
@@ -93,6 +93,6 @@ def _survival(network: Network, length: int, rng: np.random.Generator) -> Floats
 
 
 def _band(players: int, share: Floats) -> Band:
-    """Players are independent, so the number left is binomial."""
+    """Return the mean and the quartiles of the number of players left, which is binomial."""
     q25, q75 = binom.ppf([[0.25], [0.75]], players, np.where(share < 1e-12, 0, share))
     return Band(mean=(players * share).tolist(), q25=q25.tolist(), q75=q75.tolist())

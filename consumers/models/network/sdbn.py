@@ -40,8 +40,10 @@ __all__ = [
 
 @dataclass(frozen=True, eq=False)
 class Network:
+    """The fitted parameters of a network of K activations, in log-odds."""
+
     bias: Floats
-    """(K,)."""
+    """(K,): the log-odds that each node switches on while all others are off."""
     weights: Floats
     """(K, K), as [target, source]. The diagonal is 0."""
     quit: Floats
@@ -51,18 +53,22 @@ class Network:
 
     @property
     def nodes(self) -> int:
+        """Return K, the number of activations."""
         return len(self.bias)
 
     def activation_logits(self, on: Floats) -> Floats:
-        """The log-odds (..., K) that each node, if off, switches on in a session that begins in `on` (..., K)."""
+        """Return the log-odds (..., K) that each node, if off, switches on in a session that begins
+        in `on` (..., K).
+        """
         return self.bias + on @ self.weights.T
 
     def parameters(self) -> list[Floats]:
-        """One vector for each of `regressions`, with its bias first."""
+        """Return one vector for each of `regressions`, with its bias first."""
         return [*np.column_stack([self.bias, self.weights]), self.quit, self.quit_with_tenure]
 
     @classmethod
     def from_parameters(cls, parameters: list[Floats]) -> Self:
+        """Build a network from vectors in the order of `parameters`."""
         *activations, plain, with_tenure = parameters
         table = np.reshape(activations, (len(activations), 1 + len(activations)))
         return cls(table[:, 0], table[:, 1:], plain, with_tenure)
@@ -71,10 +77,12 @@ class Network:
         return isinstance(other, Network) and self.to_json() == other.to_json()
 
     def to_json(self) -> dict[str, Any]:
+        """Return the parameters as plain lists."""
         return {name: array.tolist() for name, array in vars(self).items()}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
+        """Build a network from what `to_json` returned."""
         bias, weights, plain, with_tenure = (
             np.array(stored[name], np.float64) for name in ("bias", "weights", "quit", "quit_with_tenure")
         )
@@ -82,7 +90,7 @@ class Network:
 
 
 def regressions(transitions: Transitions, nodes: int) -> Iterator[Binomial]:
-    """The network as K + 2 independent problems: each activation node, then quit, then quit with tenure."""
+    """Yield the network as K + 2 independent problems: each activation node, then quit, then quit with tenure."""
     began = transitions.beginnings(nodes)
     inputs = _with_bias(began.states, nodes)
     for node in range(nodes):
@@ -96,7 +104,7 @@ def regressions(transitions: Transitions, nodes: int) -> Iterator[Binomial]:
 
 
 def refit(transitions: Transitions, nodes: int, start: Network | None = None) -> Network:
-    """The penalised maximum-likelihood network. `start` only makes it quicker to find."""
+    """Return the penalised maximum-likelihood network. `start` only makes it quicker to find."""
     starts = start.parameters() if start else [None] * (nodes + 2)
     return Network.from_parameters(
         [problem.fit(first) for problem, first in zip(regressions(transitions, nodes), starts, strict=True)]
@@ -104,7 +112,7 @@ def refit(transitions: Transitions, nodes: int, start: Network | None = None) ->
 
 
 def quit_logit(quit_with_tenure: Floats, after: Ints | int, session: Ints | int) -> Floats:
-    """The log-odds of quitting after the session with this number, which ended in the state `after`."""
+    """Return the log-odds of quitting after the session with this number, which ended in the state `after`."""
     nodes = len(quit_with_tenure) - 1 - len(TENURES)
     by_level = quit_with_tenure[0] + np.concatenate([[0.0], quit_with_tenure[1 + nodes :].cumsum()])
     return np.asarray(by_level[tenure_level(session)] + unpack(after, nodes) @ quit_with_tenure[1 : 1 + nodes])

@@ -35,12 +35,12 @@ _TENURES = np.array(TENURES)
 
 
 def tenure_level(session: Ints | int) -> Ints:
-    """How many tenure nodes are on after the session with this number, counted from 1."""
+    """Return how many tenure nodes are on after the session with this number, counted from 1."""
     return np.asarray(_TENURES.searchsorted(session, side="right"))
 
 
 def unpack(states: Ints | int, nodes: int) -> Floats:
-    """Bit masks (...) as vectors of 0 and 1 (..., K)."""
+    """Turn bit masks (...) into vectors of 0 and 1 (..., K)."""
     return ((np.asarray(states, dtype=np.int64)[..., None] >> np.arange(nodes)) & 1).astype(np.float64)
 
 
@@ -63,18 +63,22 @@ class Endings(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Transitions:
-    """Counts of lessons. Sums are exact, so the order and the batches in which lessons came leave no trace."""
+    """Counts of labeled sessions. Sums are exact, so they do not depend on the order or the batches of training."""
 
     keys: Ints
     counts: Ints
 
     @classmethod
     def empty(cls) -> Self:
+        """Return the counts of no sessions."""
         return cls(np.zeros(0, np.int64), np.zeros(0, np.int64))
 
     @classmethod
     def count(cls, before: Ints, after: Ints, session: Ints, fold: Ints, outcome: Ints) -> Self:
-        """Count lessons, given as arrays of one length. A censored one teaches the activation nodes, but not quit."""
+        """Count labeled sessions, given as arrays of one length.
+
+        A censored one counts for activations, but not for quit.
+        """
         if len(before) and (((before | after) >> _BEGAN).any() or fold.min() < 0 or fold.max() >= FOLDS):
             raise ValueError(f"A state must fit in {_BEGAN} bits, and a fold must be from 0 to {FOLDS - 1}.")
         began = before << _STATE_SHIFT | fold << _FOLD_SHIFT
@@ -87,6 +91,7 @@ class Transitions:
 
     @classmethod
     def total(cls, parts: Iterable["Transitions"]) -> Self:
+        """Add up any number of counts."""
         tables: list[Transitions] = [cls.empty(), *parts]
         keys, counts = np.concatenate([t.keys for t in tables]), np.concatenate([t.counts for t in tables])
         order = np.argsort(keys, kind="stable")  # merges the sorted runs, so adding two tables takes linear time
@@ -101,10 +106,12 @@ class Transitions:
         return isinstance(other, Transitions) and np.array_equal([self.keys, self.counts], [other.keys, other.counts])
 
     def to_bytes(self) -> bytes:
+        """Encode the counts in their stored form."""
         return _VERSION + msgspec.msgpack.encode([np.diff(self.keys, prepend=0).tolist(), self.counts.tolist()])
 
     @classmethod
     def from_bytes(cls, stored: bytes) -> Self:
+        """Decode the stored form. Raise ValueError if it is damaged or of a newer version."""
         if stored[:1] == _VERSION:
             with suppress(ValueError, msgspec.DecodeError):
                 pair = msgspec.msgpack.decode(stored[1:], type=tuple[list[int], list[int]])
@@ -114,25 +121,30 @@ class Transitions:
 
     @property
     def sessions(self) -> int:
-        """All lessons, censored ones too."""
+        """Return the number of sessions, censored ones included."""
         return int(self.counts[self.keys & _COLUMN_MASK == _BEGAN].sum())
 
     @property
     def quits(self) -> int:
+        """Return the number of sessions after which the player quit."""
         column = self.keys & _COLUMN_MASK
         return int(self.counts[(column >= _ENDED) & (column % 2 == 1)].sum())
 
     def split(self, fold: int) -> tuple[Self, Self]:
-        """The counts of all other folds of players, and those of this one."""
+        """Return the counts of all other folds of players, and those of this one."""
         held = self.keys >> _FOLD_SHIFT & _FOLD_MASK == fold
         return type(self)(self.keys[~held], self.counts[~held]), type(self)(self.keys[held], self.counts[held])
 
     def beginnings(self, nodes: int) -> Beginnings:
+        """Return the sessions and the activations by the state in which the sessions began."""
         states, table = self._table(0, _BEGAN + 1)
         return Beginnings(states, table[:, _BEGAN], table[:, :nodes])
 
     def endings(self, *, by_tenure: bool) -> Endings:
-        """Without `by_tenure`, each state has one row, at level 0."""
+        """Return the sessions and the quits by the state in which the sessions ended.
+
+        Without `by_tenure`, each state has one row, at level 0.
+        """
         states, table = self._table(_ENDED, 2 * (len(TENURES) + 1))
         sessions, quits = table[:, ::2] + table[:, 1::2], table[:, 1::2]
         if not by_tenure:

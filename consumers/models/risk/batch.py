@@ -32,7 +32,7 @@ _NUMBER = SessionStats.__struct_fields__.index("sessions")
 
 @cache
 def session_type(segments: int) -> np.dtype[Any]:
-    """The type of one session, with all that the models may learn from it.
+    """Return the numpy type of one session, with all that the models may learn from it.
 
     `player` is the player's key, and `past` the fields of `SessionStats` up to and including the session. `next_first`
     is when the next session began, or NEVER. `before` and `after` are masks of activations, and `finished` says that
@@ -54,6 +54,7 @@ def session_type(segments: int) -> np.dtype[Any]:
 
 
 def session_ends(sessions: SessionRows) -> Ints:
+    """Return the time at which each session ended."""
     return np.asarray(sessions["past"][:, _END])
 
 
@@ -90,7 +91,7 @@ class SessionArrays:
 
     @cached_property
     def columns(self) -> PlayerColumns:
-        """What a model sees of each session. A step scores a session at many moments, and computes this once."""
+        """Return what a model sees of each session. It is cached, because a step scores a session at many moments."""
         return PlayerColumns.of(self.past, self.after, self._churn_after)
 
     def moments(self, span: int, wanted: Bools | bool = True) -> Moments:
@@ -137,6 +138,8 @@ class IntervalArrays(SessionArrays):
 
 
 class TrainingBatch(NamedTuple):
+    """All that the risk model needs for one learning step."""
+
     labels: LabelArrays
     intervals: IntervalArrays
     fading: float

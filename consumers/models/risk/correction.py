@@ -51,11 +51,13 @@ _WIDEST_SHIFT, _SLOPES = 1.5, (0.02, 1.5)
 
 
 class Correction(Struct, frozen=True, dict=True):
+    """The fitted trust t of each bin, and the shift a and slope b of each horizon."""
+
     churn_after: int
     trust: list[float]
     """For each bin, t: how far it stands on its own evidence, from 0 to 1."""
     shifts: list[float]
-    """For each of the track record's horizons, shortest first."""
+    """One shift for each of the track record's horizons, shortest first."""
     slopes: list[float]
 
     @classmethod
@@ -87,6 +89,7 @@ class Correction(Struct, frozen=True, dict=True):
         return self.trust[_longest_bin(self.churn_after, horizon)]
 
     def parameters(self) -> CorrectionParameters:
+        """Return the correction as `/v1/model` shows it."""
         horizons = list(map(format_span, _horizons(self.churn_after)))
         return CorrectionParameters(
             trust=dict(zip(map(format_span, bin_edges(self.churn_after)[1:]), self.trust, strict=True)),
@@ -96,6 +99,7 @@ class Correction(Struct, frozen=True, dict=True):
 
     @cached_property
     def weights(self) -> Floats:
+        """Return w, which is the shifts followed by the slopes."""
         return np.array(self.shifts + self.slopes)
 
 
@@ -181,7 +185,7 @@ def _longest_bin(churn_after: int, horizon: int) -> int:
 
 @cache
 def _prior(churn_after: int) -> Prior:
-    """The horizons move together, so one whose outcomes are not known yet follows those that are."""
+    """Return the prior of w. It correlates the horizons, so one without known outcomes follows the others."""
     size = len(_horizons(churn_after))
     covariance = np.kron(np.diag([_SHIFT_SPREAD**2, _SLOPE_SPREAD**2]), 1 + np.eye(size))
     return Prior(np.repeat([0.0, _FIRST_SLOPE], size), np.linalg.inv(covariance))

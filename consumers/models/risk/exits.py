@@ -15,10 +15,13 @@ _SHRINKAGE = 20
 
 
 class ExitCounts(Struct):
+    """Decayed counts of sessions and quits for each exit, which is the code of a session's last event."""
+
     counts: list[tuple[float, float, int]] = field(default_factory=list)
     """Faded sessions and quits, and the exit. The commonest first."""
 
     def add(self, labels: LabelArrays, fading: float) -> None:
+        """Multiply the counts by `fading`, and add these labeled sessions."""
         known = labels.outcome != CENSORED
         codes, places, sessions = np.unique(np.asarray(labels.past.exit)[known], False, True, True)
         quits = np.bincount(places, labels.outcome[known] == QUIT, len(codes))
@@ -29,7 +32,7 @@ class ExitCounts(Struct):
         self.counts = sorted(((*pair, code) for code, pair in counts.items()), reverse=True)[:_KEPT]
 
     def effects(self) -> dict[int, float]:
-        """The log-odds of quitting after each exit, less those after any."""
+        """Return the shrunken log-odds of quitting after each common exit, less those after any session."""
         rate = (sum(each[1] for each in self.counts) + 1) / (sum(each[0] for each in self.counts) + 2)
         return {
             code: _logit((quits + _SHRINKAGE * rate) / (sessions + _SHRINKAGE)) - _logit(rate)

@@ -61,6 +61,8 @@ _LEAST = 2e-6
 
 
 class HazardMemory(Struct):
+    """What training carries from one step to the next, and serving does not need."""
+
     evidence: Evidence = field(default_factory=Evidence)
     exits: ExitCounts = field(default_factory=ExitCounts)
     active: list[float] = field(default_factory=list)
@@ -96,6 +98,7 @@ class HazardModel(Struct, frozen=True, dict=True):
 
     @classmethod
     def untrained(cls, churn_after: int) -> Self:
+        """Return the model that the prior alone gives."""
         nothing = np.zeros(len(log_widths(churn_after)))
         return cls(Baseline.of(churn_after, nothing, nothing, [], 0, 0), _prior(churn_after).mean.tolist())
 
@@ -138,7 +141,7 @@ class HazardModel(Struct, frozen=True, dict=True):
     def score_by_era(
         cls, eras: Sequence[tuple[Self, slice]], players: PlayerColumns, silences: Ints, horizon: int
     ) -> Scored:
-        """As `risks`, with each run of rows scored by its own model. The track record scores a few rows by each."""
+        """Do what `risks` does, with each run of rows scored by its own model, as the track record needs."""
         terms, shares = _terms(eras, players), bin_shares(eras[0][0].baseline.churn_after, silences, horizon)
         bins = shares.shape[1]
         served = [(each.served, rows) for each, rows in eras]
@@ -150,7 +153,10 @@ class HazardModel(Struct, frozen=True, dict=True):
     def explain(
         self, past: SessionStats, state: int, silence: int, horizon: int, wording: Wording
     ) -> tuple[float, list[Reason]]:
-        """The effects add up to the player's log-odds, less those of a typical active player who has just played."""
+        """Return one player's risk, and its reasons.
+
+        The effects add up to the player's log-odds, less those of a typical active player who has just played.
+        """
         baseline, edges = self.baseline, bin_edges(self.baseline.churn_after)
         terms = habit_terms(past, baseline.churn_after) + play_terms(past)
         terms += self.exits.get(past.exit, 0.0), baseline.network_term(state, past.sessions)
@@ -193,9 +199,11 @@ class HazardModel(Struct, frozen=True, dict=True):
         return risk, wording.reasons(effects, nodes, past, state, silence)
 
     def young(self, horizon: int) -> str | None:
+        """Return a warning if the model has seen too little for this horizon, and otherwise None."""
         return youth(self.sessions, self.watched, self.baseline.churn_after, horizon)
 
     def parameters(self) -> RiskModelParameters:
+        """Return the weights and the correction as `/v1/model` shows them."""
         beta, gamma, delta, epsilon, zeta = (dict(zip(TERMS, row, strict=True)) for row in self._coefficients.tolist())
         ends = map(format_span, bin_edges(self.baseline.churn_after)[1:])
         alpha = dict(zip(ends, self._alpha.tolist(), strict=True))
@@ -208,7 +216,7 @@ class HazardModel(Struct, frozen=True, dict=True):
         )
 
     def _usual_logit(self, horizon: int) -> float:
-        """Of the typical player, with no silence."""
+        """Return the log-odds of churn for a typical player who has just played."""
         hazard = 0.0
         for _, start, end, _, usual_hazard in self._bins:
             if end >= horizon:
@@ -226,12 +234,12 @@ class HazardModel(Struct, frozen=True, dict=True):
 
     @cached_property
     def _coefficients(self) -> Floats:
-        """(β to ζ, TERMS)."""
+        """Return the weights β to ζ, as (5, TERMS)."""
         return np.reshape(self.weights[len(self._alpha) :], (-1, len(TERMS)))
 
     @cached_property
     def served(self) -> ServedWeights:
-        """The weights of each bin, after the correction."""
+        """Return the weights of each bin, after the correction."""
         slopes = self._coefficients.T @ _shapes(self.baseline.churn_after).T
         if self.correction is None:
             return ServedWeights(self._alpha, slopes, self._alpha)
@@ -243,19 +251,19 @@ class HazardModel(Struct, frozen=True, dict=True):
 
     @cached_property
     def _bins(self) -> list[tuple[int, int, int, float, float]]:
-        """Each bin's place, start and end, and the typical player's z and hazard in it."""
+        """Return each bin's place, start and end, and the typical player's z and hazard in it."""
         edges, z = bin_edges(self.baseline.churn_after), self.served.alpha + self._typical_terms @ self.served.slopes
         return list(zip(range(len(z)), edges[:-1], edges[1:], z.tolist(), softplus(z).tolist(), strict=True))
 
     @cached_property
     def _activations(self) -> list[tuple[float, float]]:
-        """What each adds to the network's term, against the typical player: while off, and while on."""
+        """Return what each activation adds to the network's term against the typical player, while off and while on."""
         shares = self.typical[len(TERMS) : -len(TENURES)]
         return [(-weight * on, weight * (1 - on)) for weight, on in zip(self.baseline.quit[1:], shares, strict=False)]
 
 
 def _terms(eras: Sequence[tuple[HazardModel, slice]], players: PlayerColumns) -> Floats:
-    """(N, TERMS)."""
+    """Return the players' terms x, as (N, TERMS)."""
     codes = np.unique(players.exits)
     places = codes.searchsorted(players.exits)
     exits = [np.array([each.exits.get(code, 0.0) for code in codes.tolist()])[places[rows]] for each, rows in eras]
@@ -285,7 +293,7 @@ def _count_active(known: HazardMemory, terms: Floats, batch: TrainingBatch) -> F
 
 
 def _logit(hazard: float) -> float:
-    """Of the risk exp(−hazard)."""
+    """Return the log-odds of the risk exp(−hazard)."""
     return -hazard - math.log(-math.expm1(-hazard) or 1e-300)
 
 
@@ -296,7 +304,7 @@ def _middles(churn_after: int) -> Floats:
 
 @cache
 def _shapes(churn_after: int) -> Floats:
-    """(bins, 5): what multiplies each of β to ζ."""
+    """Return (bins, 5): what multiplies each of β to ζ in each bin."""
     edges, m = np.array(bin_edges(churn_after)), _middles(churn_after)
     weekly = is_whole_weeks((edges[:-1] + edges[1:]) // 2 // SECOND)
     return np.column_stack([np.ones(len(m)), m, np.maximum(m, 0), weekly, edges[1:] > max(14 * DAY, churn_after)])
@@ -304,7 +312,7 @@ def _shapes(churn_after: int) -> Floats:
 
 @cache
 def _prior(churn_after: int) -> Prior:
-    """Neighbouring α move together, so a bin that no wait has reached yet carries on from those before it."""
+    """Return the prior of the weights. Neighbouring α are correlated, so an empty bin follows those before it."""
     widths, m = log_widths(churn_after), _middles(churn_after)
     together = np.eye(len(m)) + 4 * np.exp(-np.abs(m - m[:, None]))
     ridge = [20.0 if term in (*HABIT_TERMS, "network") else 100.0 for term in TERMS] * 3 + [100.0] * 2 * len(TERMS)

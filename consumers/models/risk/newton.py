@@ -21,6 +21,8 @@ _LONGEST_STEP, _LAST_STEP = 3.0, 0.1
 
 
 class Prior(NamedTuple):
+    """A normal prior on the weights: its mean w₀ and its precision Λ."""
+
     mean: Floats
     precision: Floats
 
@@ -39,13 +41,13 @@ class Design:
         self._bins = [(rows[start:end], slice(start, end)) for start, end in pairwise([0, *ends])]
 
     def times(self, weights: Floats) -> Floats:
-        """Return the design matrix Z times the weights, with one value for each bin that a wait has entered."""
+        """Return the design matrix Z times the weights, with one value for each bin that an interval has entered."""
         bins, shapes = self._shapes.shape
         slopes = self._shapes @ weights[bins:].reshape(shapes, -1)
         return np.asarray((weights[:bins, None] + slopes @ self._terms.T)[self._entered])
 
     def sums(self, variances: Floats, residuals: Floats) -> tuple[Floats, Floats]:
-        """Zᵀ·diag(variances)·Z and Zᵀ·residuals."""
+        """Return Zᵀ·diag(variances)·Z and Zᵀ·residuals."""
         shapes, (bins, width) = self._shapes, self._shapes.shape
         terms = self._terms.shape[1]
         # The same two sums over (1, terms) alone, for each bin.
@@ -63,14 +65,17 @@ class Design:
 
 
 class Evidence(Struct):
+    """The quadratic approximation of the likelihood of all earlier batches."""
+
     sums: bytes = b""
     """A and b, side by side."""
 
     def fade(self, fading: float) -> None:
+        """Multiply the evidence by a factor below 1, so that old batches count for less."""
         self.sums = (fading * np.frombuffer(self.sums, "<f8")).astype("<f8").tobytes()
 
     def add(self, inputs: Design, hits: Bools, weights: Floats, prior: Prior) -> Floats:
-        """Take in a batch. Gives the new weights; the old ones are where the search starts."""
+        """Take in a batch, and return the new weights. The search starts from the old `weights`."""
         size = len(weights)
         earlier = np.frombuffer(self.sums, "<f8").reshape(size, -1) if self.sums else np.zeros((size, size + 1))
         logits, pull = inputs.times(weights), prior.precision @ prior.mean

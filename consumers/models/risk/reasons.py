@@ -23,6 +23,8 @@ _PARTICIPLE = re.compile(r"([a-z]{2,}(?<!e)ed|won|lost|bought|made|met|built|sen
 
 
 class Wording:
+    """Puts effects into sentences, with one game's names for its activations and features."""
+
     def __init__(self, game: Game) -> None:
         self.game = game
         self.activations = [_sentences(name, rule) for name, rule in game.activations.items()]
@@ -35,7 +37,10 @@ class Wording:
     def reasons(
         self, effects: list[Contribution], nodes: list[float], past: SessionStats, state: int, silence: int
     ) -> list[Reason]:
-        """The largest first, from these effects and those of each activation. There is always at least one."""
+        """Return the largest of these effects and of the activations' effects, in order.
+
+        There is always at least one.
+        """
         large = [each for each in effects if abs(each[0]) >= SMALLEST]
         large += [(effect, "activation", node) for node, effect in enumerate(nodes) if abs(effect) >= SMALLEST]
         large.sort(key=_size, reverse=True)
@@ -72,7 +77,10 @@ class Wording:
 
 
 def _sentences(name: str, rule: Activation) -> tuple[str, str]:
-    """A label in lower case, or a name like `joined_guild`, completes "Has …". Any other is quoted as a title."""
+    """Return the reasons for lacking and for having an activation.
+
+    A label in lower case, or a name like `joined_guild`, completes "Has …". Any other is quoted as a title.
+    """
     words = rule.label or _spaced(name)
     if not (words[0].islower() if rule.label else _PARTICIPLE.fullmatch(words)):
         words = f"{'reached' if rule.kind == 'milestone' else 'used'} “{words}”"

@@ -1,4 +1,4 @@
-"""Who came back within a day, and how many a model expected to: what the retention alarm compares."""
+"""Counts who came back within a day, and how many the model expected, which the retention alarm compares."""
 
 from collections.abc import Sequence
 

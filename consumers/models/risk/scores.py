@@ -18,7 +18,7 @@ _BINS, _WIDEST = 240, 9.0
 
 
 def tabulate(logits: Floats, churned: Bools, short: Bools) -> Floats:
-    """`logits` is (scorers, N)."""
+    """Return the table of N moments, whose `logits` are (scorers, N)."""
     bins = ((logits + _WIDEST) * (_BINS / 2 / _WIDEST)).astype(int).clip(0, _BINS - 1)
     cells = (bins + _BINS * (short + 2 * np.arange(len(logits))[:, None])).ravel()
     quantities = None, np.tile(churned, len(logits)), sigmoid(logits).ravel(), loss(logits, churned).ravel()
@@ -29,12 +29,14 @@ def tabulate(logits: Floats, churned: Bools, short: Bools) -> Floats:
 
 
 def added(stored: bytes, table: Floats) -> bytes:
+    """Return a stored table with another table added to it."""
     cells = (unpack_table(stored) + table if stored else table).reshape(-1, 4)
     filled = cells[:, 0] > 0
     return bytes([len(table)]) + np.packbits(filled).tobytes() + cells[filled].astype("<f8").tobytes()
 
 
 def unpack_table(stored: bytes) -> Floats:
+    """Decode a stored table."""
     cells = np.zeros((stored[0] * 2 * _BINS, 4))
     filled = np.unpackbits(np.frombuffer(stored, np.uint8, len(cells) // 8, 1)).view(bool)
     cells[filled] = np.frombuffer(stored, "<f8", offset=1 + len(cells) // 8).reshape(-1, 4)
@@ -42,17 +44,18 @@ def unpack_table(stored: bytes) -> Floats:
 
 
 def summarise_table(stored: bytes) -> list[list[Scores | None]]:
-    """For each scorer: of all moments, and of those with a short silence. None where there are too few."""
+    """Return each scorer's scores over all moments and over short silences, with None where there are too few."""
     return [[_scores(part) for part in scorer] for scorer in unpack_table(stored)] if stored else []
 
 
 def outcomes(stored: bytes) -> tuple[int, int]:
-    """How many moments ended in churn, and how many in a return."""
+    """Return how many moments ended in churn, and how many in a return."""
     moments, churns = unpack_table(stored)[0, 0, :, :2].sum(0) if stored else (0, 0)
     return int(churns), int(moments - churns)
 
 
 def loss(logits: Floats, churned: Bools) -> Floats:
+    """Return the log-loss of each moment."""
     return np.asarray(np.logaddexp(0, logits) - logits * churned)
 
 

@@ -37,15 +37,18 @@ class PlayerColumns(NamedTuple):
 
     @classmethod
     def of(cls, past: SessionStats, states: Ints, churn_after: int) -> Self:
+        """Compute the columns from a `past` whose fields are arrays."""
         own_terms = np.array(habit_terms(past, churn_after, np.log) + play_terms(past, np.log)).T
         unsent = np.array([past.score, past.wins]).T == NOT_SENT
         return cls(own_terms, unsent, np.asarray(past.exit), np.asarray(past.sessions), states)
 
     def take(self, rows: Ints | Bools) -> Self:
+        """Return the chosen rows."""
         return type(self)(*(getattr(self, name)[rows] for name in self._fields))
 
 
 def habit_terms(past: SessionStats, churn_after: int, log: Callable[[Any], Any] = math.log) -> list[Any]:
+    """Return the values of `HABIT_TERMS`, which describe how often and how regularly a player has played."""
     unit = churn_after / SECOND / 168  # an hour, where churn takes a week
     first = past.sessions == 1
     return [
@@ -64,6 +67,7 @@ def habit_terms(past: SessionStats, churn_after: int, log: Callable[[Any], Any] 
 
 
 def play_terms(past: SessionStats, log: Callable[[Any], Any] = math.log) -> list[Any]:
+    """Return the values of `PLAY_TERMS`, which mostly describe the player's last session."""
     events, minutes, size = log(1 + past.events) - 2, log(1 + past.length / 60), log(past.size) - 1.5
     first = past.sessions == 1
     return [
@@ -74,10 +78,10 @@ def play_terms(past: SessionStats, log: Callable[[Any], Any] = math.log) -> list
 
 
 def is_whole_weeks(seconds: Any) -> Any:
-    """To within six hours."""
+    """Say whether a span is a whole number of weeks, to within six hours."""
     return (seconds > _WEEK // 2) & ((seconds + _NEAR) % _WEEK < 2 * _NEAR)
 
 
 def _bend(term: Any) -> Any:
-    """Its square near 0, and straight further out, so that no outlier is given certainty."""
+    """Return a term's square near 0, turning linear further out, so that no outlier is given certainty."""
     return 4 * (1 + term * term / 2) ** 0.5 - 4

@@ -61,17 +61,21 @@ class _Outcomes(NamedTuple):
 
 
 class HorizonTrack(Struct):
-    """Past `churn_after`, a return is known weeks before a silence is. So each day's sessions wait in `pending` until
-    all of them are decided, and a day that a gap cut short is left out whole."""
+    """The track record at one horizon other than `churn_after`.
+
+    At a longer horizon, a return is known weeks before a silence is. So each day's sessions stay in `pending` until all
+    of them are decided, and a day that a gap cut short is left out whole.
+    """
 
     table: bytes = b""
-    """Of the served risk, and of silence alone."""
+    """The scores of the served risk, and of silence alone."""
     pending: dict[int, bytes | None] = field(default_factory=dict)
     """By the day on which the sessions ended. None for a day that is left out."""
     pending_evidence: dict[int, _Evidence] = field(default_factory=dict)
     """The same for the correction. A day that began before an upgrade has none, since it would lack its returns."""
 
     def hold(self, scored: _Outcomes, short: Bools, days: Ints) -> None:
+        """Add scored moments to the pending days on which their sessions ended."""
         for day in np.unique(days).tolist():
             if (stored := self.pending.get(day, b"")) is not None:
                 that_day = days == day
@@ -90,6 +94,7 @@ class HorizonTrack(Struct):
         return evidence
 
     def report(self, horizon: int, game: Game) -> HorizonRecord | Missing:
+        """Summarise the record, or say what it still needs."""
         lasted, ended = outcomes(self.table)
         known = describe_span(max(horizon, game.churn_after) + game.lateness)
         return _horizon_record(self.table) or Missing(
@@ -99,14 +104,17 @@ class HorizonTrack(Struct):
 
 
 class Track(Struct):
+    """The track record at all horizons, as running sums of a fixed size."""
+
     table: bytes = b""
-    """At `churn_after`. Its scorers are the served risk, silence alone, the formula and the logistic regression."""
+    """The scores at `churn_after`, of the served risk, silence alone, the formula and the logistic regression."""
     horizons: dict[int, HorizonTrack] = field(default_factory=dict)
     value: ValueTrack = field(default_factory=ValueTrack)
     evidence: _Evidence = field(default_factory=list)
     """What the moments of all horizons say of the correction. Unlike the tables, it fades."""
 
     def fade_evidence(self, fading: float) -> None:
+        """Multiply the correction's evidence by a factor below 1, so that old moments count for less."""
         self.evidence = (fading * np.array(self.evidence)).tolist()
 
     def add_churn(self, checkpoints: Sequence[Checkpoint], labels: LabelArrays, churn_after: int) -> None:
@@ -129,7 +137,7 @@ class Track(Struct):
         churn_after: int,
         reached: int,
     ) -> None:
-        """Score them at the other horizons. Every interval that ended by `reached` has been released."""
+        """Score the moments at the other horizons. Every interval that ended by `reached` must have been released."""
         for horizon in (each for each in HORIZONS if each != churn_after):
             track = self.horizons.setdefault(horizon, HorizonTrack())
             if horizon < churn_after:
@@ -150,6 +158,7 @@ class Track(Struct):
             self.evidence = track.release(reached - known_after, self.evidence)
 
     def report(self, game: Game) -> TrackRecord | Missing:
+        """Summarise the record at every horizon, or say why there is none yet."""
         record = _horizon_record(self.table)
         if record is None:
             return Missing(unavailable=too_short(*outcomes(self.table)))
@@ -196,7 +205,7 @@ def _sum(evidence: _Evidence, more: Floats) -> _Evidence:
 
 
 def _in_eras(checkpoints: Sequence[Checkpoint], moments: Moments) -> Moments:
-    """Those that had a model, in order of time."""
+    """Return the moments at which a model was being served, in order of time."""
     order = np.argsort(moments.times, kind="stable")[np.count_nonzero(moments.times <= checkpoints[0].time) :]
     return Moments(*(column[order] for column in moments))
 
@@ -221,7 +230,7 @@ def _logit(risks: Floats) -> Floats:
 
 
 def too_short(churns: int, returns: int) -> str:
-    """Why there is no record with so many moments of each outcome. Only an empty one is waiting for time to pass."""
+    """Explain why so many moments of each outcome give no record. Only an empty one just needs time to pass."""
     if not churns and not returns:
         why = "It starts to fill once the history is a few days longer than churn_after + lateness."
     elif churns >= FEWEST:

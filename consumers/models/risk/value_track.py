@@ -31,6 +31,7 @@ class ValueTrack(Struct):
     """(SORTS, moments or value lost, bin)."""
 
     def add(self, times: Ints, risks: Floats, values: Floats, churned: Bools) -> None:
+        """Add scored moments, each with the player's risk and value, and whether they then churned."""
         if not self.table and not values.any():
             return
         at_risk, lost = risks * values, churned * values
@@ -49,6 +50,7 @@ class ValueTrack(Struct):
         self.table = (table + self._table() if self.table else table).tobytes()
 
     def report(self, churn_after: int) -> ValueRecord | Missing:
+        """Summarise the record, or say what it still needs."""
         if self.losses < FEWEST or self.lost <= 0:
             return Missing(
                 unavailable=f"The record of value at risk needs {FEWEST} scored moments of players who had a value and "

@@ -7,7 +7,10 @@ _ADVICE = "Trust the order of players more than the figure. `onemore import` can
 
 
 def youth(sessions: int, watched: int, churn_after: int, horizon: int) -> str | None:
-    """A model is grown once it has followed 2 · churn_after of sessions all the way to the horizon."""
+    """Return a warning if a model is young at this horizon, and otherwise None.
+
+    A model is grown once it has enough sessions, and has followed 2 · `churn_after` of them all the way to the horizon.
+    """
     needed = max(horizon, churn_after) + 2 * churn_after
     if watched < horizon:
         return (
@@ -23,6 +26,7 @@ def youth(sessions: int, watched: int, churn_after: int, horizon: int) -> str | 
 
 
 def few_sessions(sessions: int) -> str | None:
+    """Return a warning if a model has learned from too few sessions, and otherwise None."""
     if sessions >= ENOUGH_SESSIONS:
         return None
     return (
