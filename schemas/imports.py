@@ -1,10 +1,11 @@
 """What an import reports."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from pydantic import BaseModel, Field
 
 from schemas.feed import FeedGap
+from schemas.revenue import SpendReport
 from schemas.status import Uncounted
 from schemas.times import Time
 
@@ -49,3 +50,13 @@ class ImportReport(BaseModel):
     gaps: list[FeedGap] = Field(default_factory=list)
     uncounted: Uncounted | None = None
     """Of the whole store afterwards. A dry run knows only the events of its files that are not play."""
+    spend: SpendReport | None = None
+    """What became of the tables of `--spend`, whose rows are in none of the counts above."""
+
+    @classmethod
+    def of_no_rows(cls) -> Self:
+        """Return the report of an import that has only spend."""
+        counts = dict.fromkeys(("rows", "events", "traits", "skipped", "rejected", "players"), 0)
+        return cls.model_validate(
+            counts | {"rejected_by_reason": {}, "rejected_examples": [], "first": None, "last": None, "notes": []}
+        )

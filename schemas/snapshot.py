@@ -12,10 +12,12 @@ from schemas.impact import ImpactStudy, ModePart, StudyComparison
 from schemas.model import TrackRecord
 from schemas.network import NetworkPart, RetentionPart, TypesPart
 from schemas.parts import Missing, Part
+from schemas.revenue import Forecast, LifetimeValue
 from schemas.status import Counts, GameSummary, Uncounted
 from schemas.times import Time, format_time, parse_time
 
 _NOT_COUNTED = Missing(unavailable="This snapshot is older than the counts for analysts. Take a new one.")
+_NOT_PROJECTED = Missing(unavailable="This snapshot is older than the projections of revenue. Take a new one.")
 
 
 def _as_time(text: str) -> str:
@@ -88,6 +90,13 @@ class Snapshot(SnapshotSummary):
     weekly_cohorts: Cohorts | Missing = _NOT_COUNTED
     progress: Funnel | Missing = _NOT_COUNTED
     comparisons: GroupComparisons | Missing = _NOT_COUNTED
+    ltv: LifetimeValue | Missing = _NOT_PROJECTED
+    """Daily cohorts, by day 90."""
+    weekly_ltv: LifetimeValue | Missing = _NOT_PROJECTED
+    """By day 90 or, in a younger game, by the latest usual age that can be projected."""
+    channel_ltv: LifetimeValue | Missing | None = None
+    """The same by month, split as the spend is. It is null without spend that is divided by a property."""
+    forecast: Forecast | Missing = _NOT_PROJECTED
     gaps: list[FeedGap] = Field(default_factory=list)
     alarms: list[Alarm] = Field(default_factory=list)
     value: ValueAtRisk | None = None

@@ -6,13 +6,16 @@ from dataclasses import replace
 from consumers.history import History, open_history
 from consumers.history.choice import EVERYONE, PlayerChoice
 from consumers.history.counts import Counts, count_players, last_play
+from consumers.history.revenue import Revenue
 from consumers.history.studies import StudySample, draw_sample, too_lately
 from consumers.history.uncounted import find_uncounted
 from consumers.jobs.studies import NetworkStudies, study_features, study_journeys
 from consumers.jobs.system import System
+from consumers.models.analytics.calendar import as_date
 from consumers.models.feed.report import report_gaps
 from consumers.models.learned import OLDER_DAYS, Learned
 from consumers.models.network.sdbn import Transitions
+from consumers.players.days import day_of
 from consumers.players.timeline import GameTimeline
 from consumers.runtime.wall_clock import now
 from consumers.store.alarms import describe_alarms
@@ -26,6 +29,7 @@ from schemas.analytics import ValueAtRisk
 from schemas.filters import each_of
 from schemas.parts import Missing
 from schemas.problems import Unavailable
+from schemas.revenue import DEFAULT_DAYS
 from schemas.snapshot import Omission, Population, Scope, Snapshot, SnapshotCounts
 from schemas.times import DAY, format_time, parse_time
 
@@ -77,6 +81,11 @@ class SnapshotDraft:
         history, game, timeline, learned = self._history, self._game, self._timeline, self._learned
         counts = Counts(history, timeline, self._choice, self._since)
         players, sessions = count_players(history)
+        revenue = Revenue(history, timeline)
+        began = (
+            replace(self._choice, since=as_date(day_of(self._since, game.timezone))) if self._since else self._choice
+        )
+        weekly_ltv, channel_ltv, forecast = revenue.overview(began)
         snapshot = Snapshot(
             id=snapshot_id,
             as_of=format_time(self._as_of or now()),
@@ -91,6 +100,10 @@ class SnapshotDraft:
             weekly_cohorts=counts.cohorts("week"),
             progress=counts.funnel(),
             comparisons=Counts(history, timeline, EVERYONE, self._since).comparisons(),
+            ltv=revenue.lifetime_value(began, DEFAULT_DAYS, "day"),
+            weekly_ltv=weekly_ltv,
+            channel_ltv=channel_ltv,
+            forecast=forecast,
             gaps=report_gaps(timeline, game),
             alarms=describe_alarms(learned.watch, learned.timeline, game).alarms,
             value=value,

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
+from itertools import chain
 from multiprocessing import get_context, parent_process
 from pathlib import Path
 from threading import Thread
@@ -38,8 +39,9 @@ from schemas.problems import Problem
 from schemas.snapshot import Scope, Snapshot
 from service.importer.history import History as FileHistory
 from service.importer.importing import archive_history, note_outcome
+from service.importer.spend import SpendFiles, add_spend
 from service.queries.scoring import Scorer
-from service.reports.results import write_csv, write_rejected, write_snapshot
+from service.reports.results import write_csv, write_rejected, write_returns, write_snapshot
 from service.reports.tables import risk_rows
 
 
@@ -50,11 +52,13 @@ class Analysis(NamedTuple):
     """Active players come first, by falling risk."""
 
 
-def analyze(files: FileHistory, game: Game, out: Path, as_of: int | None, progress: OnProgress) -> Analysis:
+def analyze(
+    files: FileHistory, game: Game, out: Path, as_of: int | None, progress: OnProgress, spend: SpendFiles | None = None
+) -> Analysis:
     """Write everything to `out` but the definition, which is there already."""
     with _study_process() as studies, _temporary_archive(game) as archive:
         imported = archive_history(archive, game, files)
-        write_rejected(out / "rejected.csv", files.rejections())
+        write_rejected(out / "rejected.csv", chain(files.rejections(), spend.rejected if spend else ()))
         settle_claims(archive)
         if game.value and not game.value.currency:
             with open_history(archive, game) as history:
@@ -63,6 +67,7 @@ def analyze(files: FileHistory, game: Game, out: Path, as_of: int | None, progre
         with open_history(archive, game) as history:
             learned, players, draft = _learn(history, as_of or 0, studies, progress)
             draft.study_models(learned)
+            imported.spend = spend and add_spend(archive, history, learned.timeline, spend)
             risks = _score(players, learned, history.rules)
             write_csv(out / "players.csv", risk_rows(risks))
             value = _value_at_risk(risks) if game.value and publish(learned.state) else None
@@ -70,6 +75,8 @@ def analyze(files: FileHistory, game: Game, out: Path, as_of: int | None, progre
     note_outcome(imported, snapshot.counts.players, snapshot.counts.sessions, learned.timeline, game)
     imported.uncounted = snapshot.uncounted
     write_snapshot(out, snapshot)
+    if spend:
+        write_returns(out / "returns.csv", snapshot)
     return Analysis(imported, snapshot, risks)
 
 

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,6 +21,7 @@ from service.cli.options import (
     Kafka,
     Redis,
     Shards,
+    SpendTables,
     TraitsFiles,
     instant,
     option,
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 def import_(
     files: Annotated[list[Path] | None, FILES] = None,
     traits: TraitsFiles = None,
+    spend: SpendTables = None,
     dry_run: Annotated[bool, option("dry-run", "Only show what would be read and rejected.")] = False,
     rejected: Annotated[Path | None, option("rejected", "Write every rejected row to this CSV file.", "FILE")] = None,
     game: GameFile = None,
@@ -53,18 +55,20 @@ def import_(
     """
     from consumers.jobs.letter_case import check_letter_case
     from schemas.game import Game
+    from schemas.imports import ImportReport
     from service.bootstrap.settings import Settings, read_game
     from service.bootstrap.system import NoStore, open_system
     from service.importer.importing import import_history, preview
+    from service.importer.spend import import_spend, read_spend_files
     from service.queries.letter_case import letter_case_notes
     from service.rendering.uncounted import sentences
     from service.reports.results import write_rejected
 
-    files, traits = files or [], traits or []
-    if not files and not traits:
-        raise BadInput("There is nothing to import. Give a FILE of events, or --traits FILE.")
+    files, traits, spend = files or [], traits or [], spend or []
+    if not (files or traits or spend):
+        raise BadInput("There is nothing to import. Give a FILE of events, --traits FILE or --spend FILE.")
     if rejected:
-        _spare(files + traits, [rejected])
+        _spare(files + traits + spend, [rejected])
         write_rejected(rejected, ())  # A path that cannot be written is reported before anything is loaded.
     with ExitStack() as stack:
         settings, definition, system = Settings(game, data, redis, kafka, shards, archive), read_game(game), None
@@ -73,8 +77,12 @@ def import_(
             with suppress(NoStore):
                 system = stack.enter_context(open_system(settings, create=False))
                 definition = system.namespace.current().game
-        history = stack.enter_context(read_files(files, traits, definition or Game()))
-        if dry_run or not history.size:
+        spent = read_spend_files(spend, definition or Game()) if spend else None
+        history = stack.enter_context(read_files(files, traits, definition or Game())) if files or traits else None
+        is_unreadable = history is not None and not history.size
+        if history is None:
+            report = ImportReport.of_no_rows()
+        elif dry_run or is_unreadable:
             report = preview(history)
         else:
             system = system or stack.enter_context(open_system(settings))
@@ -82,14 +90,20 @@ def import_(
                 report = import_history(system, history, progress=advance)
             check_letter_case(system)
             report.notes += letter_case_notes(system.namespace.current())
+        if spent and (dry_run or is_unreadable):
+            report.spend = spent.preview()
+        elif spent:
+            report.spend = import_spend(system or stack.enter_context(open_system(settings)), spent)
         if rejected:
-            write_rejected(rejected, history.rejections())
+            write_rejected(rejected, chain(history.rejections() if history else (), spent.rejected if spent else ()))
     report.notes += sentences(report.uncounted) if report.uncounted else []
     if as_json:
         say_json(report.model_dump_json(indent=2))
     else:
-        _show(report, history.notes, "" if rejected else "Add --rejected FILE to list them all.")
-    if not history.size:
+        if history:
+            _show(report, history.notes, "" if rejected else "Add --rejected FILE to list them all.")
+        _show_spend(report)
+    if is_unreadable:
         raise BadInput("No row could be read as an event, so nothing was loaded.")
 
 
@@ -101,22 +115,26 @@ def analyze(
         option("game", "Use this game definition. The default is ./game.toml, or else a guess from the files.", "FILE"),
     ] = None,
     traits: TraitsFiles = None,
+    spend: SpendTables = None,
     churn_after: ChurnAfter = None,
     as_of: Annotated[str | None, option("as-of", "Ignore later events, and score at this moment.", "TIME")] = None,
     as_json: Json = False,
 ) -> None:
     """Turn files into a report and each player's risk, with no set-up."""
     from schemas.game import parse_game
+    from service.importer.spend import read_spend_files
     from service.reports.findings import findings
     from service.reports.tables import COUNT_TABLES
 
-    tables = [f"{name}.csv" for name in ("players", *COUNT_TABLES, "rejected")]
+    tables = [f"{name}.csv" for name in ("players", *COUNT_TABLES, "ltv", "forecast", "rejected")]
+    tables += ["returns.csv"] * bool(spend)
     results = ("report.html", "snapshot.json", *tables, "game.toml")
-    traits = traits or []
-    _spare(files + traits, [out / name for name in results])
+    traits, spend = traits or [], spend or []
+    _spare(files + traits + spend, [out / name for name in results])
     moment = instant("as-of", as_of) if as_of else None
     with _read_and_define(files, traits, game, churn_after, moment) as (history, text, notes):
         _show_what_was_read(history)
+        spent = read_spend_files(spend, parse_game(text)) if spend else None
         try:
             out.mkdir(parents=True, exist_ok=True)
             _keep(out / "game.toml", text)
@@ -125,13 +143,14 @@ def analyze(
         from service.cli import analysis
 
         with progress("Learning") as advance:
-            found = analysis.analyze(history, parse_game(text), out, moment, advance)
+            found = analysis.analyze(history, parse_game(text), out, moment, advance, spent)
     found.imported.notes[:] = dict.fromkeys([*notes, *found.imported.notes])
     states = Counter(each["state"] for each in found.players)
     if as_json:
         summary = {"import": found.imported.model_dump(), "states": states, "findings": findings(found.snapshot)}
         return say_json(json.dumps(summary | {"files": [str(out / name) for name in results]}, indent=2))
     _show(found.imported, history.notes, f"All are in {out / 'rejected.csv'}.")
+    _show_spend(found.imported)
     say("", *(f"- {sentence}" for sentence in findings(found.snapshot)))
     say(f"- Players now: {', '.join(f'{count:,} {state}' for state, count in states.items())}.")
     return say("", f"Wrote {', '.join(results)} in {out}")
@@ -254,3 +273,20 @@ def _show(report: "ImportReport", said: list[str], where_all_are: str) -> None:
     say(*(f"  {row['file']}, line {row['line']}: {row['message']}" for row in report.rejected_examples))
     if report.rejected > len(report.rejected_examples):
         say(f"  and {report.rejected - len(report.rejected_examples):,} more rejected rows. {where_all_are}".rstrip())
+
+
+def _show_spend(report: "ImportReport") -> None:
+    if not (spend := report.spend):
+        return
+    say(*spend.notes, *(each.message for each in spend.unmatched), aside=True)
+    say_table(
+        {
+            "Spend": ", ".join(f"{total:,.2f} {currency}".strip() for currency, total in spend.totals.items()),
+            "Spend period": f"{spend.first} to {spend.last}",
+            "Spend rows": spend.rows,
+            "Rejected": spend.rejected or None,
+            "New entries": spend.added,
+            "Stored before": spend.duplicate,
+            "Replaced": spend.replaced or None,
+        }
+    )

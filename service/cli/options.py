@@ -70,6 +70,15 @@ TraitsFiles = Annotated[
     list[Path] | None,
     option("traits", "Also read this table, which has a row for each player. It may be repeated.", "FILE"),
 ]
+SpendTables = Annotated[
+    list[Path] | None,
+    option(
+        "spend",
+        "Read a table of what was spent to acquire players. It has a date and a cost, and may have columns that are "
+        "named after segments, such as channel. This option may repeat.",
+        "FILE",
+    ),
+]
 ChurnAfter = Annotated[
     str | None,
     option(

@@ -210,6 +210,22 @@ def history_of(events: Iterable[dict[str, Any]], game: Game, now: int) -> Iterat
         yield reader.history
 
 
+def tables_in(
+    file: TextFile | BinaryFile, settings_of: Callable[[str], Columns], note_on: Callable[[str, str], None]
+) -> Iterator[Table]:
+    """Split a file into its tables. Both functions take the name of the file, or of a sheet in it."""
+    settings, note = settings_of(file.name), partial(note_on, file.name)
+    tables: Iterable[Table]
+    if isinstance(file, TextFile):
+        text = partial(file.pieces, settings.encoding, note)
+        tables = [json_table(text, file.name, settings, note) or delimited_table(text, file.name, settings, note)]
+    elif file.format == "workbook":
+        tables = workbook_tables(file.path, file.name, settings_of, note_on)
+    else:
+        tables = [(delta_table if file.format == "delta" else parquet_table)(file.path, file.name, settings, note)]
+    return (table.in_partition(partition_of(table.name)) for table in tables)
+
+
 @contextmanager
 def _reading(game: Game, now: int, progress: Callable[[int], None] | None) -> Iterator["_Reader"]:
     folder = scratch_path()
@@ -240,18 +256,7 @@ class _Reader:
 
     def tables(self, paths: Sequence[Path]) -> Iterator[Table]:
         for file in open_files(paths, self.history.folder):
-            for table in self._split(file):
-                yield table.in_partition(partition_of(table.name))
-
-    def _split(self, file: TextFile | BinaryFile) -> Iterable[Table]:
-        game = self.history.game
-        settings, note = settings_for(file.name, game), partial(self._note, file.name)
-        if isinstance(file, TextFile):
-            text = partial(file.pieces, settings.encoding, note)
-            return [json_table(text, file.name, settings, note) or delimited_table(text, file.name, settings, note)]
-        if file.format == "workbook":
-            return workbook_tables(file.path, file.name, partial(settings_for, game=game), self._note)
-        return [(delta_table if file.format == "delta" else parquet_table)(file.path, file.name, settings, note)]
+            yield from tables_in(file, partial(settings_for, game=self.history.game), self._note)
 
     def read_events(self, table: Table, until: int | None) -> None:
         if not table.sample:

@@ -11,7 +11,7 @@ from schemas.network import QUIT_NODE, NetworkPart, RetentionPart, TypesPart
 from schemas.parts import Missing
 from schemas.snapshot import Snapshot
 from schemas.times import parse_span
-from service.rendering import gaps, headlines, uncounted, verdicts, words
+from service.rendering import gaps, headlines, revenue, uncounted, verdicts, words
 
 _NAMED = 4
 _FEWEST_SEEN = 10
@@ -32,6 +32,7 @@ def findings_by_topic(snapshot: Snapshot, *, with_counts: bool = True) -> dict[s
         "Retention": headlines.retention_sentences(snapshot.activity, snapshot.cohorts),
     }
     counts["Revenue"] = uncounted.money_sentences(snapshot.uncounted)
+    counts["Outlook"] = revenue.sentences(snapshot.weekly_ltv, snapshot.channel_ltv, snapshot.forecast)
     counts["Not play"] = uncounted.play_sentences(snapshot.uncounted)
     topics = (counts if with_counts else {}) | {
         "Players": [*_audience(snapshot), *_retention(snapshot.retention, snapshot.game.churn_after)],

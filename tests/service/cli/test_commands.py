@@ -34,7 +34,7 @@ def test_analyze_as_of_ignores_later_events_and_scores_at_that_moment(football, 
     assert players.query("state == 'active'").risk.between(0, 1, "neither").all()
     assert summary["import"]["skipped"] == (events.time > "2024-01-25").sum()
     assert 'churn_after = "3d"' in (tmp_path / "game.toml").read_text()
-    tables = ("players", "rejected", "activity", "cohorts", "progress", "comparisons", "alarms")
+    tables = ("players", "rejected", "activity", "cohorts", "progress", "comparisons", "alarms", "ltv", "forecast")
     written = {"game.toml", "report.html", "snapshot.json", *(f"{table}.csv" for table in tables)}
     assert {path.name for path in tmp_path.iterdir()} == written
 

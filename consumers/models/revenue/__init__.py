@@ -1,0 +1,1 @@
+"""What cohorts are worth, and how many players and how much revenue the next month will bring."""
