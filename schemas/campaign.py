@@ -49,7 +49,7 @@ Confirmation = Annotated[
 
 
 class CampaignPlan(Filters):
-    id: Annotated[str, Field(pattern=ID_PATTERN, examples=["winback-1"])]
+    id: Annotated[str, Field(pattern=ID_PATTERN, description="The campaign's name.", examples=["winback-1"])]
     holdout: Annotated[float, Field(gt=0, lt=1, description="The share who are not to be contacted.")] = 0.1
     window: Annotated[Span, Field(ge=SECOND, description="How long players have to return. Default: 7d.")] = Field(
         default_factory=lambda: 7 * DAY
@@ -232,6 +232,8 @@ class Member(Part):
     segments: dict[str, str] = Field(default_factory=dict)
     reasons: list[Reason] = Field(default_factory=list)
     variant: str | None = Field(None, description="The offer to send. Null in the holdout, and without variants.")
+    pay_probability: float | None = Field(None, description="The predicted chance of paying in the next 30 days.")
+    expected_value: float | None = Field(None, description="The predicted revenue of the next 30 days.")
 
 
 class Members(Part):

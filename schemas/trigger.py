@@ -76,7 +76,7 @@ class TriggerRules(Filters):
 
 
 class TriggerPlan(TriggerRules):
-    id: Annotated[str, Field(pattern=ID_PATTERN, examples=["winback"])]
+    id: Annotated[str, Field(pattern=ID_PATTERN, description="The trigger's name.", examples=["winback"])]
     destination: Annotated[str, Field(max_length=64, description="A name given to `--destination`.", examples=["crm"])]
 
 
@@ -91,14 +91,14 @@ class TriggerRequest(TriggerPlan):
 class TriggerDraft(TriggerRules):
     """A plan that need not be whole yet."""
 
-    id: str | None = None
-    destination: str | None = None
+    id: str | None = Field(None, description="A preview ignores it, so that a whole plan can be sent.")
+    destination: str | None = Field(None, description="A preview ignores it too.")
 
 
 class TriggerChange(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
-    paused: StrictBool
+    paused: StrictBool = Field(description="True pauses the trigger, and false resumes it.")
 
 
 class TriggerPreview(Part):

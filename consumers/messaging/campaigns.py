@@ -15,7 +15,16 @@ from consumers.messaging.enrolment import eligible, experiment_key, in_global_ho
 from consumers.messaging.ledger import Change, open_ledger
 from consumers.messaging.variants import assign_variant, describe_split
 from consumers.models.experiments.power import describe_power, detectable_lift, expected_return_rate
-from consumers.models.ranking import RankedRows, is_listed, matching, rows_of, scored, silences
+from consumers.models.ranking import (
+    RankedRows,
+    is_listed,
+    matching,
+    rows_of,
+    scored,
+    silences,
+    why_no_forecast,
+    with_forecasts,
+)
 from consumers.models.selection import CHUNK, Selection
 from consumers.runtime.wall_clock import now
 from consumers.store.experiments import (
@@ -171,14 +180,17 @@ def _displaced(store: Store) -> list[StoredCampaign]:
 
 
 def _candidates(store: Store, ranking: Ranking | None, plan: CampaignPlan) -> _Applicants:
+    rules, scoring = store.rules, ranking.scoring if ranking and plan.player_ids is None else latest_scoring(store)
+    if needs := why_no_forecast(scoring.model, plan, plan.sort):
+        raise BadInput(f"A campaign cannot choose players by predicted value yet. {needs}")
     if plan.player_ids is None:
         assert ranking
-        return _Applicants(select(store, ranking, plan, plan.sort), ranking.scoring)
-    rules, scoring = store.rules, latest_scoring(store)
+        return _Applicants(select(store, ranking, plan, plan.sort), scoring)
     places = [key_of(store, each) for each in dict.fromkeys(map(str, plan.player_ids))]
     found = [each for at in range(0, len(places), CHUNK) for each in read_accounts(store, places[at : at + CHUNK])]
     players = dict(filter(None, found))
     rows = rows_of(players.items(), rules, scoring.timeline.outages())
+    rows = with_forecasts(rows, scoring.model, scoring.timeline)
     playing = np.array([is_listed(each, rules) for each in players.values()], bool)
     rows[playing] = scored(rows[playing], scoring.model, scoring.timeline, plan.horizon or rules.churn_after)
     wanted = matching(rows, store.game, plan)

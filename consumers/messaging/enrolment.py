@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from consumers.messaging.ledger import Change, open_ledger
-from consumers.models.ranking import RankedRows, explain, keys_of
+from consumers.models.ranking import RankedRows, explain, keys_of, with_forecasts
 from consumers.players.player import Player, SentAs
 from consumers.store.experiments import Entrant, Experiment, member_digests, read_members
 from consumers.store.namespace import Store
@@ -42,20 +42,31 @@ def eligible(store: Store, scoring: Scoring, rows: RankedRows, horizon: int | No
     game = store.game
     young = bool(scoring.model and scoring.model.risk.young(horizon or game.churn_after))
     rows = rows[[not in_global_holdout(game, digest) for digest in rows["player"].tolist()]]
-    places, cells = keys_of(rows), rows[["risk", "value", "sessions", "erased"]].tolist()
+    rows = with_forecasts(rows, scoring.model, scoring.timeline)
+    places, cells = keys_of(rows), rows[["risk", "value", "sessions", "erased", "pay_probability", "expected_value"]]
+    explanations = explain(rows, scoring.model, game, scoring.timeline)
     found = []
-    for place, player, (risk, value, sessions, erased), reasons in zip(
-        places, read_players(store, places), cells, explain(rows, scoring.model, game, scoring.timeline), strict=True
+    for place, player, row, reasons in zip(
+        places, read_players(store, places), cells.tolist(), explanations, strict=True
     ):
-        if player and player.erased == erased:
-            segments = {name: text for name, (_, text) in zip(game.segments, player.segments, strict=True) if text}
-            known = None if math.isnan(risk) else risk, value if game.value else None
-            guest = player.sent_as == SentAs.GUEST and not player.id.startswith(TWIN_PREFIX)
-            entrant = Entrant(
-                *place, True, *known, sessions, segments, reasons, guest=guest, last_seen=player.last_seen
-            )
-            entrant.young = young and risk < 1
-            found.append((entrant, player))
+        risk, value, sessions, erased, pay_probability, expected_value = row
+        if player is None or player.erased != erased:
+            continue
+        entrant = Entrant(
+            *place,
+            treated=True,
+            risk=_if_known(risk),
+            value=value if game.value else None,
+            sessions=sessions,
+            segments={name: text for name, (_, text) in zip(game.segments, player.segments, strict=True) if text},
+            reasons=reasons,
+            guest=player.sent_as == SentAs.GUEST and not player.id.startswith(TWIN_PREFIX),
+            last_seen=player.last_seen,
+            young=young and risk < 1,
+            pay_probability=_if_known(pay_probability),
+            expected_value=_if_known(expected_value),
+        )
+        found.append((entrant, player))
     return found
 
 
@@ -84,3 +95,7 @@ def delete_experiment(store: Store, archive: "Archive", experiment: Experiment) 
     """Delete it with its members, its results and its waiting messages."""
     with open_ledger(store, archive) as ledger:
         ledger.commit(Change(deleted=[experiment]))
+
+
+def _if_known(score: float) -> float | None:
+    return None if math.isnan(score) else score

@@ -11,7 +11,16 @@ from consumers.messaging.triggers import why_too_young
 from consumers.messaging.variants import describe_split
 from consumers.models.arrays import Bools, Floats, Ints
 from consumers.models.experiments.power import describe_power, detectable_lift, expected_return_rate
-from consumers.models.ranking import RankedRows, keys_of, matching, rows_of, scored, short_digests, silences
+from consumers.models.ranking import (
+    RankedRows,
+    keys_of,
+    matching,
+    rows_of,
+    scored,
+    short_digests,
+    silences,
+    why_no_forecast,
+)
 from consumers.players.player import Player
 from consumers.players.timeline import GameTimeline
 from consumers.runtime.wall_clock import now
@@ -69,8 +78,8 @@ def preview_trigger(store: Store, ranking: Ranking, rules: TriggerRules, moment:
         message += " Its variants can still be compared with each other." if rules.variants else ""
     if game.value is None and rules.max_per_day and rules.sort == "value_at_risk":
         message += " Players have no value, so the highest risks enter first."
-    if young := why_too_young(game, rules, ranking.model):
-        message += f" Nobody would enter yet. {young}"
+    if unready := why_too_young(game, rules, ranking.model) or why_no_forecast(ranking.model, rules, rules.sort):
+        message += f" Nobody would enter yet. {unready}"
     return TriggerPreview(
         matching_now=matching_now,
         in_another=in_another,

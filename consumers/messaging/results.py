@@ -149,6 +149,7 @@ def _outcomes(history: "History", name: str, timeline: GameTimeline) -> Iterator
             variant=entrant.variant,
             value_before=entrant.value,
             silent_days=(opens - entrant.last_seen) / DAY if entrant.last_seen else None,
+            expected_value=entrant.expected_value,
         )
 
 

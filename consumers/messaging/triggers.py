@@ -11,7 +11,16 @@ from consumers.messaging.gate import FeedState, Gate
 from consumers.messaging.hours import check_zone_property, describe_hours, next_opening, next_sending_time
 from consumers.messaging.ledger import POLL_SECONDS, Change, Ledger, open_ledger
 from consumers.messaging.variants import assign_variant, kept_variants
-from consumers.models.ranking import RankedRows, is_listed, keys_of, matching, rows_of, scored, silences
+from consumers.models.ranking import (
+    RankedRows,
+    is_listed,
+    keys_of,
+    matching,
+    rows_of,
+    scored,
+    silences,
+    why_no_forecast,
+)
 from consumers.models.risk.learning import ServingModel
 from consumers.players.days import day_of
 from consumers.players.player import Player
@@ -184,7 +193,9 @@ def obstacle(store: Store, trigger: StoredTrigger, model: ServingModel | None, n
         check_rules(store.game, trigger.plan)
     except BadInput as error:
         return f"Its settings cannot be followed under the game's present definition. {error}"
-    if reason := why_too_young(store.game, trigger.plan, model):
+    if reason := why_too_young(store.game, trigger.plan, model) or why_no_forecast(
+        model, trigger.plan, trigger.plan.sort
+    ):
         return reason
     if (most := trigger.plan.max_per_day) and trigger.counts.on(day_of(now, store.rules.timezone)) >= most:
         return f"Today's {most:,} players have entered."
@@ -293,6 +304,8 @@ def _message(trigger: StoredTrigger, entrant: Entrant, player: Player, opens: in
         "young": entrant.young,
         "value": entrant.value,
         "value_at_risk": entrant.value_at_risk,
+        "pay_probability": entrant.pay_probability,
+        "expected_value": entrant.expected_value,
         "last_seen": format_time(player.last_seen),
         "reasons": entrant.reasons,
         "segments": entrant.segments,

@@ -139,6 +139,8 @@ class Entrant(Struct, array_like=True, gc=False):
     young: bool | None = None
     """Their risk came from a young model. It is None for an entry from before this was recorded."""
     variant: str | None = None
+    pay_probability: float | None = None
+    expected_value: float | None = None
 
     @property
     def member(self) -> bytes:

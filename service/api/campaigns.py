@@ -12,10 +12,10 @@ from consumers.messaging.results import measure
 from consumers.store.experiments import campaign_ids, list_campaigns, read_campaign
 from consumers.store.players import is_excluded, key_of, read_accounts
 from consumers.store.totals import read_totals
-from schemas.campaign import Campaign, CampaignPlan, CampaignPreview, CampaignRequest, Campaigns, Group, Members
+from schemas.campaign import Campaign, CampaignPlan, CampaignPreview, CampaignRequest, Campaigns, Members
 from schemas.problems import Unavailable
 from schemas.trigger import PlayerExperiments
-from service.api.members import ResultsFormat, VariantChoice, entry_rows, members_reply, results_reply
+from service.api.members import GroupChoice, ResultsFormat, VariantChoice, entry_rows, members_reply, results_reply
 from service.api.replies import CSV, PLAYERS, REPLAYED, Format, PlayersFormat, csv_reply, refuse_lookalike
 from service.queries.campaigns import find_campaign, player_experiments, ranking_for
 from service.queries.game_state import GameStateCache
@@ -30,14 +30,14 @@ def campaign_routes(states: GameStateCache) -> APIRouter:
 
     @router.get("/v1/campaigns")
     def all_campaigns() -> Campaigns:
+        """Lists all campaigns with their latest results, newest first."""
         return Campaigns(campaigns=list_campaigns(states.latest.store))
 
     @router.post("/v1/campaigns", responses=errors(400, 409, 413, 422))
     def make_campaign(request: CampaignRequest, response: Response) -> Campaign:
         """Freezes those who pass the filters, and holds out some. The same plan again gives the same campaign.
 
-        It needs the campaign key or the admin key. With the `confirmation` of a preview, it answers 409 unless the
-        campaign is still what that preview showed.
+        With the `confirmation` of a preview, it answers 409 unless the campaign is still what that preview showed.
         """
         game_state, plan = states.latest, request.plan()
         store = game_state.store
@@ -62,13 +62,13 @@ def campaign_routes(states: GameStateCache) -> APIRouter:
 
     @router.post("/v1/campaigns/preview", responses=errors(400, 409, 413, 422))
     def try_campaign(plan: CampaignPlan) -> CampaignPreview:
-        """The groups' sizes, the overlap and the lift that this plan could detect. Nothing is made."""
+        """Gives the groups' sizes, the overlap and the lift that this plan could detect. Nothing is made."""
         game_state = states.latest
         return preview_campaign(game_state.store, ranking_for(game_state, plan), plan)
 
     @router.get("/v1/campaigns/{campaign_id}", response_model=Campaign, responses=CSV | errors(404, 422))
     def one_campaign(campaign_id: str, format: ResultsFormat = "json") -> Campaign | Response:  # noqa: A002
-        """A campaign with its latest results, for the treated group as a whole and for each variant."""
+        """Gives a campaign with its latest results, for the treated group as a whole and for each variant."""
         store = states.latest.store
         stored = find_campaign(store, campaign_id)
         if stored.campaign.treated.players + stored.campaign.holdout.players <= _MEASURED_ON_REQUEST:
@@ -81,18 +81,18 @@ def campaign_routes(states: GameStateCache) -> APIRouter:
 
     @router.delete("/v1/campaigns/{campaign_id}", status_code=204, responses=errors(404, 422))
     def remove_campaign(campaign_id: str) -> None:
-        """With its groups and its result. Its players are free to enter others."""
+        """Deletes a campaign, with its groups and its result. Its players are free to enter others."""
         store = states.latest.store
         delete_experiment(store, states.system.archive, find_campaign(store, campaign_id))
 
     @router.get("/v1/campaigns/{campaign_id}/players", response_model=Members, responses=PLAYERS | errors(404, 422))
     def campaign_players(
         campaign_id: str,
-        group: Group = "treated",
+        group: GroupChoice = "treated",
         variant: VariantChoice = None,
         format: PlayersFormat = "json",  # noqa: A002
     ) -> Response:
-        """In the plan's order, each as they were at entry. Contact the treated group only."""
+        """Lists a group in the plan's order, each player as they were at entry. Contact the treated group only."""
         store = states.latest.store
         return members_reply(store, states.system.archive, find_campaign(store, campaign_id), group, variant, format)
 
@@ -101,7 +101,7 @@ def campaign_routes(states: GameStateCache) -> APIRouter:
         player_id: Annotated[str, Query(min_length=1, description="Any of the player's ids.")],
         format: Format = "json",  # noqa: A002
     ) -> PlayerExperiments | Response:
-        """The campaigns and triggers that one player has entered, with their group, variant and message in each."""
+        """Lists the campaigns and triggers that a player has entered, with their group, variant and message."""
         store = states.latest.store
         [found] = read_accounts(store, [key_of(store, player_id)])
         if found is None:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from consumers.archive import Archive
 
 MoreColumns = Callable[[list[Entrant]], Mapping[str, Sequence[object]]]
+GroupChoice = Annotated[Group, Query(description="The group to list.")]
 VariantChoice = Annotated[str | None, Query(max_length=64, description="Only the treated who have this variant.")]
 ResultsFormat = Annotated[Format, Query(description="CSV gives the results, a row for each group and each variant.")]
 
@@ -51,7 +52,8 @@ def members_reply(
     file = f"{experiment.plan.id}-{variant or group}"
     if form == "jsonl":
         return lines_reply(found, file)
-    return csv_reply(_rows(found, store.game.segments, [*extra([]), *["variant"] * bool(offered)]), file)
+    latest = [*(["variant"] if offered else []), *(["pay_probability", "expected_value"] if store.game.value else [])]
+    return csv_reply(_rows(found, store.game.segments, list(extra([])), latest), file)
 
 
 def results_reply(found: Campaign | Trigger) -> Response:
@@ -102,15 +104,30 @@ def _described(found: Iterator[tuple[Entrant, Player]], extra: MoreColumns) -> I
                 "segments": entrant.segments,
                 "reasons": entrant.reasons,
                 "variant": entrant.variant,
+                "pay_probability": entrant.pay_probability,
+                "expected_value": entrant.expected_value,
                 **{column: cells[at] for column, cells in more.items()},
             }
 
 
-def _rows(found: Iterator[dict[str, Any]], segments: Sequence[str], more: list[str]) -> CsvRows:
-    taken = {*_COLUMNS, "reasons", *more}
+def _rows(found: Iterator[dict[str, Any]], segments: Sequence[str], more: list[str], latest: list[str]) -> CsvRows:
+    """The `latest` columns come last, so that programs which read the others by position keep working."""
+    taken = {*_COLUMNS, "reasons", *more, *latest}
     # A segment that is named "young" had its column before the flag did, and keeps it.
     flag = "risk_young" if "young" in segments else "young"
-    yield *_COLUMNS, *(f"segment_{name}" if name in taken else name for name in segments), "reasons", *more, flag
+    yield (
+        *_COLUMNS,
+        *(f"segment_{name}" if name in taken else name for name in segments),
+        "reasons",
+        *more,
+        flag,
+        *latest,
+    )
     for each in found:
         values = (each["segments"].get(name) for name in segments)
-        yield *map(each.get, _COLUMNS), *values, reasons_cell(each["reasons"]), *map(each.get, more), each["young"]
+        yield (
+            *map(each.get, _COLUMNS),
+            *values,
+            reasons_cell(each["reasons"]),
+            *map(each.get, (*more, "young", *latest)),
+        )

@@ -14,7 +14,6 @@ from consumers.runtime.wall_clock import now
 from consumers.store.experiments import Entrant, list_triggers, read_trigger
 from consumers.store.outbox import Outbox
 from schemas import limits
-from schemas.campaign import Group
 from schemas.delivery import DestinationList, DestinationSummary, DestinationTest
 from schemas.problems import BadInput
 from schemas.trigger import (
@@ -26,7 +25,7 @@ from schemas.trigger import (
     TriggerRequest,
     Triggers,
 )
-from service.api.members import ResultsFormat, VariantChoice, members_reply, results_reply
+from service.api.members import GroupChoice, ResultsFormat, VariantChoice, members_reply, results_reply
 from service.api.replies import CSV, PLAYERS, REPLAYED, PlayersFormat, refuse_lookalike
 from service.queries import triggers
 from service.queries.game_state import GameStateCache
@@ -38,14 +37,14 @@ def trigger_routes(states: GameStateCache, destinations: DestinationSettings) ->
 
     @router.get("/v1/triggers")
     def all_triggers() -> Triggers:
+        """Lists all triggers with their states and latest results, newest first."""
         return Triggers(triggers=triggers.all_triggers(states.latest))
 
     @router.post("/v1/triggers", responses=errors(400, 409, 413, 422))
     def make_trigger(request: TriggerRequest, response: Response) -> Trigger:
         """Starts a trigger. Those who match already enter too. The same plan again gives the same trigger.
 
-        It needs the admin key. With the `confirmation` of a preview, it answers 409 unless the trigger is still what
-        that preview showed.
+        With the `confirmation` of a preview, it answers 409 unless the trigger is still what that preview showed.
         """
         store, plan = states.latest.store, request.plan()
         if trigger := read_trigger(store, plan.id):
@@ -68,25 +67,25 @@ def trigger_routes(states: GameStateCache, destinations: DestinationSettings) ->
 
     @router.post("/v1/triggers/preview", responses=errors(400, 409, 413, 422))
     def preview_trigger(draft: TriggerDraft) -> TriggerPreview:
-        """How many would enter, and what lift that could show. It changes nothing."""
+        """Estimates how many players would enter, and what lift that could show. It changes nothing."""
         return triggers.preview(states.latest, draft)
 
     @router.get("/v1/triggers/{trigger_id}", response_model=Trigger, responses=CSV | errors(404, 422))
     def one_trigger(trigger_id: str, format: ResultsFormat = "json") -> Trigger | Response:  # noqa: A002
-        """A trigger with its state, its messages and its latest results, as a whole and for each variant."""
+        """Gives a trigger with its state, its messages and its latest results, as a whole and for each variant."""
         trigger = triggers.describe_trigger(states.latest, triggers.find_trigger(states.latest.store, trigger_id))
         return results_reply(trigger) if format == "csv" else trigger
 
     @router.patch("/v1/triggers/{trigger_id}", responses=errors(400, 404, 413, 422))
     def change_trigger(trigger_id: str, change: TriggerChange) -> Trigger:
-        """Needs the admin key. While it is paused nobody enters, and its messages wait."""
+        """Pauses or resumes a trigger. While it is paused nobody enters, and its messages wait."""
         if trigger := pause_trigger(states.latest.store, states.system.archive, trigger_id, paused=change.paused):
             return triggers.describe_trigger(states.latest, trigger)
         raise triggers.unknown_trigger()
 
     @router.delete("/v1/triggers/{trigger_id}", status_code=204, responses=errors(404, 422))
     def remove_trigger(trigger_id: str) -> None:
-        """With its results and its waiting messages. Its players are free to enter others."""
+        """Deletes a trigger, with its results and its waiting messages. Its players are free to enter others."""
         store = states.latest.store
         delete_experiment(store, states.system.archive, triggers.find_trigger(store, trigger_id))
 
@@ -95,11 +94,11 @@ def trigger_routes(states: GameStateCache, destinations: DestinationSettings) ->
     )
     def trigger_players(
         trigger_id: str,
-        group: Group = "treated",
+        group: GroupChoice = "treated",
         variant: VariantChoice = None,
         format: PlayersFormat = "json",  # noqa: A002
     ) -> Response:
-        """In the order of entry, as they were at their first."""
+        """Lists a group in the order of entry, each player as they were at their first entry."""
         store = states.latest.store
         trigger = triggers.find_trigger(store, trigger_id)
 
@@ -110,6 +109,7 @@ def trigger_routes(states: GameStateCache, destinations: DestinationSettings) ->
 
     @router.get("/v1/destinations")
     def all_destinations() -> DestinationList:
+        """Lists the destinations that were named at start-up, and says why any of them is waiting."""
         return DestinationList(destinations=triggers.all_destinations(states.latest.store, destinations))
 
     def check_destination(name: str) -> None:
@@ -118,14 +118,14 @@ def trigger_routes(states: GameStateCache, destinations: DestinationSettings) ->
 
     @router.post("/v1/destinations/{name}/enable", responses=errors(404, 422))
     def enable_destination(name: str) -> DestinationSummary:
-        """Needs the admin key. Sends to a destination again after a 410, or before a Retry-After delay is over."""
+        """Sends to a destination again after a 410, or before a Retry-After delay is over."""
         check_destination(name)
         set_stoppage(states.latest.store, states.system.archive, name, None)
         return triggers.describe_destination(states.latest.store, destinations, name)
 
     @router.post("/v1/destinations/{name}/test", responses=errors(404, 422))
     async def test_destination(name: str) -> DestinationTest:
-        """Needs the admin key. Sends one `destination.test` message from this process, and says what came back."""
+        """Sends one `destination.test` message from this process, and says what came back."""
         check_destination(name)
         message = OutgoingMessage.of(f"msg_{secrets.token_hex(16)}", "destination.test", now(), {"destination": name})
         destination, began = destinations.open(name), time.monotonic()

@@ -36,6 +36,8 @@ class MemberOutcome(Struct, gc=False):
     """Their recent value at entry."""
     silent_days: float | None = None
     """The time from their last play to their entry."""
+    expected_value: float | None = None
+    """As predicted at entry."""
 
 
 def threshold(players: int, baseline: int, *, ongoing: bool, comparisons: int = 1) -> float:
@@ -94,8 +96,9 @@ class MemberColumns:
         spent = np.maximum(numbers("value_before"), 0)
         habits = [self.traits.risks, np.log1p(self.traits.sessions), np.log1p(np.maximum(numbers("silent_days"), 0))]
         self.return_covariates = np.column_stack([*habits, np.sign(spent)])
-        # Only those who return can spend, so the second term is recent value times the chance of staying.
-        self.value_covariates = np.column_stack([*habits, spent, spent * (1 - np.nan_to_num(self.traits.risks))])
+        # Only those who come back can spend, so recent value also enters times the chance of staying.
+        likely_spent = spent * (1 - np.nan_to_num(self.traits.risks))
+        self.value_covariates = np.column_stack([*habits, spent, likely_spent, numbers("expected_value")])
 
 
 class Arms:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from consumers.models.arrays import Bools, Floats
-from consumers.models.experiments.statistics import Z95
+from consumers.models.experiments.statistics import POWER, Z95
 from schemas.campaign import Breakdown, SubgroupLift
 
 FEWEST = 20
@@ -77,23 +77,23 @@ def describe_breakdowns(families: list[Breakdown], treated: Bools, returned: Boo
 
 def _detectable_difference(treated: Bools, returned: Bools, alpha: float) -> float:
     """By how much the lift of one third must differ from the rest's to be found four times in five."""
-    from scipy.optimize import brentq
-    from scipy.stats import chi2, ncx2
+    from scipy.special import chdtri, chndtrinc
 
-    needed = brentq(lambda shift: ncx2.sf(chi2.isf(alpha / _FAMILIES, 2), 2, shift) - 0.8, 1, 100)
+    # The noncentrality at which a χ² with two degrees of freedom passes its critical value with that chance.
+    needed = chndtrinc(chdtri(2, alpha / _FAMILIES), 2, 1 - POWER)
     variance = sum(_variance_of_mean(returned[group].astype(float)) for group in (treated, ~treated))
     return float(np.sqrt(needed * (3 + 3 / 2) * variance))
 
 
 def _compare(by: str, groups: Subgroups, level: float, treated: Bools, outcomes: Floats) -> Breakdown:
-    from scipy.stats import chi2  # takes a second to load
+    from scipy.special import chdtrc  # SciPy is slow to load.
 
     arms = [(outcomes[each & treated], outcomes[each & ~treated]) for each in groups.values()]
     lifts = np.array([one.mean() - other.mean() for one, other in arms])
     variances = np.array([_variance_of_mean(one) + _variance_of_mean(other) for one, other in arms])
     weights, freedom = 1 / variances, len(groups) - 1
     q = weights @ (lifts - np.average(lifts, weights=weights)) ** 2
-    p_value = float(chi2.sf(q, freedom))
+    p_value = float(chdtrc(freedom, q))
     if p_value >= level:
         return Breakdown(by=by, p_value=round(p_value, 6), differs=False, groups=[])
 
