@@ -33,7 +33,7 @@ class Risk(TypedDict):
     churn_after: str
     horizon: str
     as_of: Time
-    stale: Annotated[bool, Field(description="The clock has stopped: the feed is silent, or has a gap.")]
+    stale: Annotated[bool, Field(description="The watermark has stopped, because the feed is silent.")]
     last_seen: Time
     sessions: int
     model_version: int | None

@@ -303,7 +303,7 @@ def _checked(
     if event_id is not None:
         event_id = str(event_id) or None
         if event_id and len(event_id) > limits.ID_CHARACTERS:
-            raise Rejected("too_large", f"id: longer than {limits.ID_CHARACTERS} characters.")
+            raise Rejected("too_large", f"id: it is longer than {limits.ID_CHARACTERS} characters.")
     player, guest, role = ids
     instant = received if time is None else check_time(time, received)
     return Event(player, name, instant, time is not None, event_id, False, 0, properties or {}, None, guest, role)
@@ -348,7 +348,7 @@ def _check_id(field: str, value: object) -> str:
             raise _damaged(field, repr(value))
         value = str(int(value))
     if len(value) > limits.ID_CHARACTERS:
-        raise Rejected("too_large", f"{field}: longer than {limits.ID_CHARACTERS} characters.")
+        raise Rejected("too_large", f"{field}: it is longer than {limits.ID_CHARACTERS} characters.")
     if value.startswith(TWIN_PREFIX):
         raise Rejected(
             "invalid_field",

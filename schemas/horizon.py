@@ -18,7 +18,9 @@ def check_horizon(game: Game, horizon: int | None) -> int:
     """The horizon to score for. Raises BadInput."""
     longest = max(LONGEST_HORIZON, game.churn_after)
     if horizon is not None and not 0 < horizon <= longest:
-        raise BadInput(f"horizon: give a span above 0 and up to {format_span(longest)}, as far as waits are followed.")
+        raise BadInput(
+            f"horizon: give a span above 0 and up to {format_span(longest)}. The model does not follow longer silences."
+        )
     return horizon or game.churn_after
 
 

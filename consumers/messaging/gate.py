@@ -123,7 +123,7 @@ def _unseen(store: Store, totals: Totals, moment: int) -> str | None:
     if totals.played < moment - store.game.stale_after:
         return f"The feed is stale: nobody has played since {format_time(totals.played)}. Check what sends the events."
     if totals.timeline.clock < moment - store.game.stale_after:
-        return "The clock has not moved since play resumed, so a gap may not have been found yet."
+        return "The watermark has not moved since play resumed, so a gap may not have been found yet."
     if (since := totals.clock) < totals.timeline.clock:
         return f"The feed has had a gap since {format_time(since)}. Check what sends the events."
     return None

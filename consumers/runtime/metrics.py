@@ -11,7 +11,7 @@ from prometheus_client import Counter, Histogram
 logger = logging.getLogger("onemore")
 
 COMMIT_CONFLICTS = Counter(
-    "onemore_commit_conflicts", "Times that this process found the store not as it had left it.", ["role"]
+    "onemore_commit_conflicts", "Times that this process found the store changed by another.", ["role"]
 )
 OUTAGES = Counter("onemore_outages", "Times that this process had to wait for Redis, the log or the archive.", ["role"])
 ARCHIVE_FAILURES = Counter(
@@ -54,7 +54,8 @@ def timed(role: str, stage: str) -> Iterator[None]:
 def note_conflict(role: str) -> None:
     COMMIT_CONFLICTS.labels(role).inc()
     logger.warning(
-        "The %s found the store not as it had left it, and loads it again: another took over, or Redis lost writes.",
+        "The %s found that the store had changed since its last commit, and loads it again. "
+        "Either another process took over its work, or Redis lost writes.",
         role,
         extra={"event": "conflict", "role": role},
     )

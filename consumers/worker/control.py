@@ -113,7 +113,9 @@ def decode(kind: RecordKind, value: bytes) -> Control:
     try:
         return _DECODERS[kind](value)  # type: ignore[no-any-return]
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise Rejected("invalid_control", f"A record marked as {kind} is not one: {error}.") from None
+        raise Rejected(
+            "invalid_control", f"A record is marked as {kind}, but cannot be read as one: {error}."
+        ) from None
 
 
 def decode_record(record: Record, partition: int, shards: int) -> Control:

@@ -104,11 +104,15 @@ def decode_step(record: Record) -> LinkStep:
     """Decode a step of a link. Raise Rejected if its checksum is wrong, or if no worker wrote it."""
     body, checksum = record.value[:-8], record.value[-8:]
     if not (record.origin and record.origin.lineage and checksum == xxh3_64_digest(body)):
-        raise Rejected("invalid_control", 'Only workers write records marked as link. Send {"type": "link"} unmarked.')
+        raise Rejected(
+            "invalid_control",
+            "Only workers may mark a record as link. "
+            'To link a guest, send {"type": "link"} without the onemore-kind header.',
+        )
     try:
         return _decode(body)  # type: ignore[no-any-return]
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Rejected("invalid_control", f"A record marked as link is not one: {error}.") from None
+        raise Rejected("invalid_control", f"A record is marked as link, but cannot be read as one: {error}.") from None
 
 
 def request(account: Player, event: Event) -> LinkRequest | None:

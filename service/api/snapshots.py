@@ -31,7 +31,7 @@ def snapshot_routes(states: GameStateCache) -> APIRouter:
         find_segments(states.latest.store.game, scope.segment)
         if sum(each.status == "pending" for each in read_requests(archive)) >= limits.SNAPSHOT_REQUESTS:
             raise RequestError(
-                429, "too_many", f"{limits.SNAPSHOT_REQUESTS} snapshots are waiting. Is a trainer running?"
+                429, "too_many", f"{limits.SNAPSHOT_REQUESTS} snapshots are waiting. Check that a trainer is running."
             )
         save_request(archive, request := new_request(scope))
         note_activity()

@@ -124,7 +124,10 @@ def _create(system: System, game: Game, shards: int | None) -> Identity:
 
     partitions, written = len(system.log.offset_ranges()), logged_shards(system.log)
     if shards and written and shards != written:
-        raise BadInput(f"--shards is {shards}, but the log was written for {written}, for good. Leave it out.")
+        raise BadInput(
+            f"--shards is {shards}, but the log was written for {written}. "
+            "That number cannot be changed, so leave the option out."
+        )
     if shards and shards > partitions:
         raise BadInput(
             f"--shards is {shards}, but the log has {partitions} partitions. "
@@ -177,7 +180,10 @@ def _check_fit(identity: Identity, game: Game | None, log: Log, shards: int | No
 
 def check_shards(identity: Identity, shards: int | None) -> None:
     if shards and shards != identity.shards:
-        raise BadInput(f"--shards is {shards}, but this store has {identity.shards}, for good. Leave it out.")
+        raise BadInput(
+            f"--shards is {shards}, but this store has {identity.shards}. "
+            "That number cannot be changed, so leave the option out."
+        )
 
 
 def _is_whole(system: System) -> bool:

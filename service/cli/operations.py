@@ -71,11 +71,11 @@ def status(
             "Players": found.players,
             "Sessions": found.sessions,
             "Lag": f"{found.lag:,}" + ("" if found.worker_running else " (no worker is running)"),
-            "Clock": (found.clock or "not started")
+            "Watermark": (found.clock or "not started")
             + (f" (stale; the last play was at {found.last_play})" * found.stale),
             "Model": f"warming up. {model.needs}"
             if model.needs
-            else f"version {model.version}, from {model.lessons:,} lessons. {model.young or ''}".rstrip(". "),
+            else f"version {model.version}, from {model.lessons:,} sessions. {model.young or ''}".rstrip(". "),
         }
     )
 
@@ -176,7 +176,7 @@ def rebuild(
 
     settings = Settings(game, data, redis, kafka, shards, archive)
     if cut and not files:
-        raise BadInput("--cut says up to when files take the place of the archive's events. Name the files too.")
+        raise BadInput("--cut is the time up to which files replace the archive's events. Name the files too.")
     until = instant("cut", cut) if cut else 0
     with ExitStack() as stack:
         system, given = stack.enter_context(

@@ -250,7 +250,7 @@ def simulate(
     from schemas.times import DAY
 
     if follow and not send:
-        raise BadInput("--follow goes with --send.")
+        raise BadInput("--follow keeps sending events to a store, so it needs --send too.")
     end = instant("until", until) if until else now() if send else now() // DAY * DAY
     if show_definition:
         sys.stdout.write(definition(name).read_text(encoding="utf-8"))

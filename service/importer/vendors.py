@@ -437,7 +437,7 @@ def _convert_playfab(row: ExportRow, now: int) -> list[Call]:
     name = row.name or ""
     entity = fold(str(row.get("Entity.Type") or ""))
     if entity not in _PLAYFAB_PLAYERS and not entity.isalpha():
-        raise Rejected("invalid_field", f"EntityType: {entity[:60]!r} is no kind of entity.")
+        raise Rejected("invalid_field", f"EntityType: {entity[:60]!r} is not one of PlayFab's entity types.")
     if entity not in _PLAYFAB_PLAYERS:
         return []
     own = _PLAYFAB_OWN_NAMESPACE.match(

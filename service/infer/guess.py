@@ -63,7 +63,7 @@ def propose_from(history: History, paths: Sequence[Path], churn_after: int | Non
     if not history.events:
         first = next(history.rejections(), None)
         cause = f" The first was refused at {first.file}, line {first.line}: {first.message}" if first else ""
-        raise BadInput(f"None of the {history.rows:,} rows is an event, so there is nothing to go by.{cause}")
+        raise BadInput(f"None of the {history.rows:,} rows is an event, so no definition can be proposed.{cause}")
     return _DefinitionWriter(history, take_sample(history), paths).propose(churn_after)
 
 

@@ -83,7 +83,10 @@ class Ingestor:
             with self._parsing:
                 if time.monotonic() > deadline:
                     raise RequestError(
-                        503, "overloaded", f"The request waited {limits.QUEUE_SECONDS} seconds for its turn."
+                        503,
+                        "overloaded",
+                        f"The request waited {limits.QUEUE_SECONDS} seconds for its turn. "
+                        "The service is overloaded, so send it again later.",
                     )
                 result = IngestResult(self._states.latest)
                 read(_unpacked(sent, encoding), result)
@@ -126,7 +129,8 @@ def check_shared(value: Any, messages: int) -> None:
         raise RequestError(
             413,
             "too_large",
-            f"With what they share copied to each, the messages are over {limits.UNPACKED_REQUEST_BYTES:,} bytes.",
+            f"The messages are over {limits.UNPACKED_REQUEST_BYTES:,} bytes once the batch's context is copied to each. "
+            "Send fewer at a time.",
         )
     _check_values(text, messages)
 
@@ -145,7 +149,7 @@ def _unpacked(body: bytes, encoding: str) -> bytes:
     try:
         unpacked = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limits.UNPACKED_REQUEST_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
-        raise RequestError(400, "bad_request", f"The body is not whole gzip ({error}).") from None
+        raise RequestError(400, "bad_request", f"The body is cut short, or is not gzip ({error}).") from None
     if len(unpacked) > limits.UNPACKED_REQUEST_BYTES:
         raise RequestError(413, "too_large", f"The body unpacks to over {limits.UNPACKED_REQUEST_BYTES:,} bytes.")
     return unpacked

@@ -10,8 +10,9 @@ def upkeep_notes(store: Store, totals: Totals, now: int) -> list[str]:
     notes = []
     if (latest := max(totals.timeline.clock, totals.played)) > now + HOUR:
         notes.append(
-            f"The clock is at {format_time(latest)}, ahead of this machine's date. If the date is wrong now, correct "
-            "it. If it was wrong earlier, run `onemore rebuild --force`, which removes what was dated in the future."
+            f"The watermark is at {format_time(latest)}, ahead of this machine's date. "
+            "If the date is wrong now, correct it. "
+            "If it was wrong earlier, run `onemore rebuild --force`, which removes what was dated in the future."
         )
     if totals.archived.imports > store.identity.imports and not is_rebuilding(store.server, store.keys):
         notes.append(

@@ -10,7 +10,7 @@ def tls_context(cert: Path | None, key: Path | None) -> ssl.SSLContext | None:
     """None for plain HTTP. The certificate's file may hold the key too. Raises BadInput."""
     if not cert:
         if key:
-            raise BadInput("--tls-key goes with --tls-cert.")
+            raise BadInput("--tls-key goes with --tls-cert. Name the certificate too.")
         return None
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     files = f"{cert} and {key}" if key else str(cert)

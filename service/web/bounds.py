@@ -51,7 +51,7 @@ class Body:
                 message = await self._receive()
         except TimeoutError:
             raise RequestError(
-                400, "bad_request", f"The body took over {limits.BODY_SECONDS} seconds to come."
+                400, "bad_request", f"The body took over {limits.BODY_SECONDS} seconds to arrive. Send less at a time."
             ) from None
         if not message.get("more_body"):
             self._deadline = None

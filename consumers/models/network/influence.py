@@ -26,8 +26,8 @@ def study_network(game: Game, transitions: Transitions) -> NetworkPart | Missing
         return Missing(unavailable="The game has no activations. Add an [activations] table to game.toml.")
     if transitions.sessions < FEWEST_SESSIONS:
         return Missing(
-            unavailable=f"The network needs {FEWEST_SESSIONS} settled sessions, and this period has "
-            f"{transitions.sessions}. A session settles churn_after + lateness after it ends."
+            unavailable=f"The network needs {FEWEST_SESSIONS} sessions whose outcome is known, and this period has "
+            f"{transitions.sessions}. An outcome is known churn_after + lateness after its session ends."
         )
     # Tables are (K + 1, 1 + K): a row for each target, with quit last, and a column for the bias and each source.
     fitted, errors, exposed, hits = [], [], [], []

@@ -130,7 +130,7 @@ def test_the_study_reports_the_live_network():
 
 def test_without_activations_or_lessons_it_says_what_is_missing():
     assert "[activations]" in study_network(Game(), Transitions.empty()).unavailable
-    assert "settled sessions" in study_network(GAME, Transitions.empty()).unavailable
+    assert "sessions whose outcome is known" in study_network(GAME, Transitions.empty()).unavailable
 
 
 def test_more_than_24_nodes_are_refused_when_the_definition_is_read():
