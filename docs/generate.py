@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
 from pydantic import BaseModel
+from pydantic.json_schema import GenerateJsonSchema
 from typer.main import get_command
 
 from consumers.log.kafka.settings import KafkaSettings
@@ -98,8 +99,9 @@ def code(value: object) -> str:
 
 def entry_of(name: str, schema: Schema, meaning: str | None, *, required: bool) -> Entry:
     default = schema.get("default")
+    described = (each["description"] for each in (schema, *schema.get("anyOf", ())) if "description" in each)
     shown = code(default) if isinstance(default, str | int | float) and default != "" else ""
-    return Entry(name, ", ".join(kinds(schema)), "required" if required else shown, meaning or "")
+    return Entry(name, ", ".join(kinds(schema)), "required" if required else shown, meaning or next(described, ""))
 
 
 def field_docstrings(model: type[BaseModel]) -> dict[str, str]:
@@ -114,10 +116,17 @@ def field_docstrings(model: type[BaseModel]) -> dict[str, str]:
     return found
 
 
+class WithoutDefaults(GenerateJsonSchema):
+    """Leaves defaults out of a schema. A span's default is the text that a user writes, which cannot be serialised."""
+
+    def default_schema(self, schema: Any) -> Schema:
+        return self.generate_inner(schema["schema"])
+
+
 def fields_of(model: type[BaseModel]) -> dict[str, Entry]:
     """Return the fields that a user may set, by their Python names."""
-    properties, docstrings = model.model_json_schema(mode="serialization")["properties"], field_docstrings(model)
-    entries = {}
+    properties = model.model_json_schema(mode="serialization", schema_generator=WithoutDefaults)["properties"]
+    docstrings, entries = field_docstrings(model), {}
     for name, field in model.model_fields.items():
         if (key := field.alias or name) in properties:
             schema = properties[key] | {"default": field.default}
@@ -239,9 +248,9 @@ def routes_page() -> Iterator[str]:
     for tag, operations in sections.items():
         yield f"## {tag}"
         for route, operation in operations.items():
-            needs = "It needs no key." if keys[route] == "none" else f"It needs the {keys[route]} key."
             yield f"### {route}"
-            yield f"{paragraphs(operation.get('description'))} {needs}"
+            yield f"Key: {keys[route]}"
+            yield paragraphs(operation.get("description"))
             heading = "Field" if "requestBody" in operation else "Parameter"
             yield table(heading, [each for each in inputs[route] if each not in shared])
             if common := names(each for each in inputs[route] if each in shared):

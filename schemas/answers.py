@@ -62,7 +62,7 @@ class RiskQuery(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     player_ids: list[Annotated[str, Field(max_length=STORED_ID_CHARACTERS)] | int] = Field(
-        max_length=limits.PLAYERS_PER_QUERY, fail_fast=True
+        max_length=limits.PLAYERS_PER_QUERY, fail_fast=True, description="Answer for these players."
     )
     horizon: Horizon | None = None
 

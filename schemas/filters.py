@@ -52,7 +52,8 @@ Segments = Annotated[
     Choices,
     AfterValidator(_as_segments),
     Field(
-        description="NAME:VALUE, or several. Values of one name are alternatives, and different names must all hold.",
+        description="Take only players with this NAME:VALUE. It may be repeated: "
+        "values of one name are alternatives, and different names must all hold.",
         examples=["platform:ios"],
     ),
 ]
@@ -93,21 +94,25 @@ class BySegment(BaseModel):
 
 
 class Filters(BySegment):
-    min_risk: Probability | None = None
-    max_risk: Probability | None = None
-    min_sessions: SessionCount | None = None
-    max_sessions: SessionCount | None = None
-    min_value: FiniteFloat | None = None
-    min_lifetime_value: FiniteFloat | None = None
+    min_risk: Probability | None = Field(None, description="Take only players whose risk is at least this.")
+    max_risk: Probability | None = Field(None, description="Take only players whose risk is at most this.")
+    min_sessions: SessionCount | None = Field(None, description="Take only players with at least this many sessions.")
+    max_sessions: SessionCount | None = Field(None, description="Take only players with at most this many sessions.")
+    min_value: FiniteFloat | None = Field(
+        None, description="Take only players who paid at least this in their last `value.window`."
+    )
+    min_lifetime_value: FiniteFloat | None = Field(
+        None, description="Take only players who have paid at least this in all."
+    )
     min_expected_value: FiniteFloat | None = Field(
-        None, description="The least revenue that is expected from the player in the next 30 days."
+        None, description="Take only players who are expected to pay at least this in the next 30 days."
     )
     min_pay_probability: Probability | None = Field(
-        None, description="The least probability of a purchase in the next 30 days."
+        None, description="Take only players who are at least this likely to pay in the next 30 days."
     )
-    activated: Choices = Field(None, description="An activation, or several, that must all be on.")
-    not_activated: Choices = Field(None, description="An activation, or several, that must all be off.")
-    state: ListedState = "active"
+    activated: Choices = Field(None, description="Take only players who have reached all of these activations.")
+    not_activated: Choices = Field(None, description="Take only players who have reached none of these activations.")
+    state: ListedState = Field("active", description="Take players who are in this state.")
     horizon: Horizon | None = None
 
 

@@ -9,7 +9,7 @@ from schemas.problems import BadInput
 from schemas.times import DAY, Span, format_span, parse_span
 
 LONGEST_HORIZON = 45 * DAY
-ABOUT_HORIZON = "Risk is the probability that the present silence lasts this long. By default, `churn_after`."
+ABOUT_HORIZON = "Risk is the probability that the present silence lasts this long. The default is `churn_after`."
 
 Horizon = Annotated[Span, Field(description=ABOUT_HORIZON)]
 

@@ -22,7 +22,7 @@ def export_routes(states: GameStateCache) -> APIRouter:
 
     @router.get("/v1/export/players", response_model=PlayerExport, responses=CSV | errors(422))
     def export_players(format: Format = "json") -> Response:  # noqa: A002
-        """Every player, in no order. If Redis fails on the way, the connection is cut before the body's end."""
+        """Streams every player, in no order. If Redis fails meanwhile, the connection is cut before the body ends."""
         game_state = states.latest
         # Once the body has begun, it is too late to answer 503. This is no PING, which Redis refuses on a full disk.
         game_state.store.server.call("EXISTS", game_state.store.keys.identity)

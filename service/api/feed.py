@@ -13,7 +13,7 @@ def feed_routes(states: GameStateCache) -> APIRouter:
 
     @router.post("/v1/feed/release")
     def release_messages() -> FeedRelease:
-        """Needs the admin key. Accepts the present shortfalls as real, so that triggers send their messages again."""
+        """Accepts the present shortfalls as real, so that triggers send their messages again."""
         game_state = states.refresh()
         store, timeline = game_state.store, game_state.totals.timeline
         holding = unreleased(store, timeline)

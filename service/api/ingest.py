@@ -39,13 +39,17 @@ def ingest_routes(ingestor: Ingestor) -> APIRouter:
 
     @router.post("/v1/events", response_model=Receipt, responses=responses, openapi_extra={"requestBody": _BODY})
     async def publish_events(request: Request) -> JSONResponse:
-        """One event, an array or JSON Lines, gzipped or not. Each event is accepted or rejected by itself."""
+        """Takes one event, an array or JSON Lines, gzipped or not. Each event is accepted or rejected by itself.
+
+        An event needs a `name`, and a `player_id` or a `guest_id`. The status counts any other field in
+        `unknown_fields`.
+        """
         receipt = (await ingestor.take(request, _read)).receipt
         return JSONResponse(receipt, 200 if receipt["accepted"] else 422)
 
     @router.get("/v1/events/schema")
     async def event_schema() -> dict[str, Any]:
-        """The JSON Schema of an event, for producers."""
+        """Gives the JSON Schema of an event."""
         return SENT_EVENT.json_schema()
 
     return router

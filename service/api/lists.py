@@ -24,12 +24,12 @@ _GIVEN_ONCE = [
 
 
 class ListQuery(Filters):
-    sort: Sort = Field("risk", description="Highest first.")
+    sort: Sort = Field("risk", description="Sort by this field, with the highest first.")
     limit: Annotated[int, Field(ge=1, le=limits.PLAYERS_PER_PAGE)] | None = Field(
-        None, description=f"By default {_PAGE} as JSON, and everyone otherwise."
+        None, description=f"Give at most this many players. The default is {_PAGE} in JSON, and everyone otherwise."
     )
     cursor: Cursor | None = Field(
-        None, description="The `next_cursor` of the page before. Send the same filters and sort with it."
+        None, description="Go on from the `next_cursor` of the page before. Send the same filters and sort with it."
     )
     format: PlayersFormat = "json"
 
@@ -39,7 +39,7 @@ def list_routes(states: GameStateCache) -> APIRouter:
 
     @router.get("/v1/risk", response_model=RiskPage, responses=PLAYERS | errors(410, 422))
     def ranked_risks(query: Annotated[ListQuery, Query()], request: Request) -> Response:
-        """Active or churned players. All pages come from one ranking, which a cursor keeps for ten minutes."""
+        """Lists the players who pass the filters. All pages come from one ranking, which is kept for ten minutes."""
         for name in _GIVEN_ONCE:  # FastAPI would take the last, and say nothing.
             if len(set(request.query_params.getlist(name))) > 1:
                 raise BadInput(f"{name}: it takes one value, and several were given. Ask for each list by itself.")

@@ -22,13 +22,14 @@ def player_routes(states: GameStateCache) -> APIRouter:
 
     @router.get("/v1/players/{player_id:anything}", responses=errors(404, 422))
     def player_details(player_id: str) -> PlayerDetails:
+        """Gives all that is known of a player: their risk, activations, features, segments and type."""
         if found := find_player(states.latest, player_id):
             return found.details
         raise unknown_player(player_id, is_excluded(states.latest.store, player_id))
 
     @router.delete("/v1/players/{player_id:anything}", status_code=202, responses=errors(404, 422))
     def erase_player(player_id: str) -> Erased:
-        """Under all of their ids. Safe to repeat, and accepted for an unknown player, whose events may yet come."""
+        """Erases a player under all of their ids. It is safe to repeat, and is accepted for an unknown player."""
         store = states.latest.store
         erased_id, entries = _erasures(store, player_id)
         states.system.log.append(entries)

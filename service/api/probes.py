@@ -45,7 +45,7 @@ def probe_routes(states: GameStateCache, loops: Loops) -> APIRouter:
 
     @router.get("/metrics", response_class=PlainTextResponse)
     def metrics() -> Response:
-        """This process's own counters, and figures of the whole game, which are the same from every process."""
+        """Gives Prometheus metrics: this process's own counters, and figures of the whole game."""
         return Response(
             generate_latest(REGISTRY) + generate_latest(_GameMetrics(states)), media_type=CONTENT_TYPE_LATEST
         )

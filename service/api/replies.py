@@ -2,20 +2,23 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 from fastapi import Response
 from fastapi.responses import StreamingResponse
+from pydantic import Field
 from starlette.convertors import PathConvertor, register_url_convertor
 
 from service.reports.tables import as_csv
 from service.web.errors import RequestError
 
-Format = Literal["json", "csv"]
+Format = Annotated[Literal["json", "csv"], Field(description="Answer in this format.")]
 CSV: dict[int | str, dict[str, Any]] = {200: {"content": {"text/csv": {"schema": {"type": "string"}}}}}
-PlayersFormat = Literal["json", "csv", "jsonl"]
-"""JSON Lines has every id exactly, where CSV guards spreadsheets against those that look like formulas."""
+PlayersFormat = Annotated[
+    Literal["json", "csv", "jsonl"],
+    Field(description="Answer in this format. CSV escapes an id that looks like a formula, and `jsonl` does not."),
+]
 PLAYERS: dict[int | str, dict[str, Any]] = {
     200: {"content": {each: {"schema": {"type": "string"}} for each in ("text/csv", "application/jsonl")}}
 }

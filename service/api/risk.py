@@ -39,7 +39,7 @@ def risk_routes(states: GameStateCache) -> APIRouter:
     router = APIRouter(tags=["Risk"])
 
     async def player_risk(request: Request) -> Response:
-        """Computed now, as of the later of the clock and the player's last event."""
+        """Gives a player's risk with its reasons, as of the watermark or their last event, whichever is later."""
         game_state, player_id = states.latest, request.path_params["player_id"]
         asked = request.query_params.get("horizon") if request.scope["query_string"] else None
         horizon = 0 if asked is None else read_horizon(game_state.store.game, asked)
@@ -59,7 +59,7 @@ def risk_routes(states: GameStateCache) -> APIRouter:
 
     @router.post("/v1/risk", response_model=Risks, responses=errors(400, 413, 422))
     def many_risks(query: RiskQuery) -> Response:
-        """An answer for each id that is known, in order. That for a guest's id names their account."""
+        """Gives the risk of each known player, in the order asked. A guest's id is answered with their account."""
         game_state, ids = states.latest, list(dict.fromkeys(map(str, query.player_ids)))
         horizon = check_horizon(game_state.store.game, query.horizon)
         found = read_accounts(game_state.store, [key_of(game_state.store, each) for each in ids])

@@ -1,6 +1,8 @@
 """Impact snapshots: listing, fetching, asking for one, and comparing two."""
 
-from fastapi import APIRouter, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
 
 from consumers.jobs.snapshot_schedule import new_request
 from consumers.runtime.loops import note_activity
@@ -15,6 +17,8 @@ from service.queries.snapshots import compare, find_snapshot
 from service.reports.tables import SnapshotTable, snapshot_table
 from service.web.errors import RequestError, errors
 
+_Table = Annotated[SnapshotTable, Query(description="With `format=csv`, give this table.")]
+
 
 def snapshot_routes(states: GameStateCache) -> APIRouter:
     router = APIRouter(tags=["Snapshots"], responses=errors(503))
@@ -22,11 +26,12 @@ def snapshot_routes(states: GameStateCache) -> APIRouter:
 
     @router.get("/v1/snapshots")
     def all_snapshots() -> Snapshots:
+        """Lists the snapshots that are kept."""
         return Snapshots(snapshots=list_snapshots(states.system.archive))
 
     @router.post("/v1/snapshots", status_code=202, responses=errors(400, 413, 422, 429))
     def request_snapshot(response: Response, scope: Scope | None = None) -> SnapshotRequest:
-        """The trainer takes it, in seconds to a minute. Until then, its address answers 202."""
+        """Asks the trainer for a snapshot, which takes seconds to a minute. Until then, its address answers 202."""
         archive, scope = states.system.archive, scope or Scope()
         find_segments(states.latest.store.game, scope.segment)
         if sum(each.status == "pending" for each in read_requests(archive)) >= limits.SNAPSHOT_REQUESTS:
@@ -39,8 +44,8 @@ def snapshot_routes(states: GameStateCache) -> APIRouter:
         return request
 
     @router.get("/v1/snapshots/{snapshot_id}", response_model=Snapshot, responses=CSV | pending | errors(404, 409, 422))
-    def one_snapshot(snapshot_id: str, format: Format = "json", table: SnapshotTable = "impact") -> Response:  # noqa: A002
-        """The id may be `latest`: the newest that covers all players and all time. `table` goes with `format=csv`."""
+    def one_snapshot(snapshot_id: str, format: Format = "json", table: _Table = "impact") -> Response:  # noqa: A002
+        """Gives a snapshot, or one of its tables as CSV. The id `latest` is the newest of all players and all time."""
         if request := next((each for each in read_requests(states.system.archive) if each.id == snapshot_id), None):
             if request.status == "failed":
                 raise RequestError(409, "snapshot_failed", request.message)
@@ -55,7 +60,7 @@ def snapshot_routes(states: GameStateCache) -> APIRouter:
 
     @router.get("/v1/snapshots/{before}/compare/{after}", responses=errors(404, 422))
     def compare_snapshots(before: str, after: str) -> Comparison:
-        """What changed from one snapshot to another, such as those before and since a patch."""
+        """Gives what changed from one snapshot to another, such as those from before and since a patch."""
         return compare(find_snapshot(states.system, before), find_snapshot(states.system, after))
 
     return router

@@ -18,19 +18,27 @@ def status_routes(states: GameStateCache) -> APIRouter:
 
     @router.get("/v1/status")
     def service_status() -> Status:
-        """Once `lag` is 0, this process's answers about players reflect every event that was acknowledged before."""
+        """Gives the counts of events, the lag, the watermark, and the state of the feed and of the model.
+
+        Once `lag` is 0, this process's answers about players reflect every event that was acknowledged before.
+        """
         return status.status(states.refresh())
 
     @router.get("/v1/overview")
     def overview() -> Overview:
+        """Gives the totals of the dashboard's first page, such as players by state and the spread of risk."""
         return status.overview(states)
 
     @router.get("/v1/model")
     def models() -> Models:
+        """Gives the parameters of the served models, and their track record."""
         return status.models(states.latest)
 
     @router.get("/v1/rejections", responses=errors(422))
-    def rejections(limit: Annotated[int, Query(ge=1, le=10_000)] = 100) -> Rejections:
+    def rejections(
+        limit: Annotated[int, Query(ge=1, le=10_000, description="Give at most this many.")] = 100,
+    ) -> Rejections:
+        """Lists the latest rejected events, with the cause and the text of each."""
         return Rejections(
             rejections=[
                 Rejection(received=format_time(kept.received), code=kept.code, message=kept.message, text=kept.text)

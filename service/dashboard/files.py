@@ -28,7 +28,7 @@ def file_routes(states: GameStateCache) -> APIRouter:
         responses={200: text_of("text/html"), **errors(404, 422)},
     )
     def snapshot_report(snapshot_id: str) -> Response:
-        """report.html: the findings and charts in one file, which works offline. The id may be `latest`."""
+        """Gives a snapshot's findings and charts as one HTML file, which works offline. The id may be `latest`."""
         snapshot = find_snapshot(states.system, snapshot_id)
         name = {"Content-Disposition": f'inline; filename="report-{snapshot.id}.html"'}
         return HTMLResponse(report(snapshot), headers=headers(report_policy()) | name)

@@ -129,7 +129,7 @@ def check_shared(value: Any, messages: int) -> None:
         raise RequestError(
             413,
             "too_large",
-            f"The messages are over {limits.UNPACKED_REQUEST_BYTES:,} bytes once the batch's context is copied to each. "
+            f"The messages are over {limits.UNPACKED_REQUEST_BYTES:,} bytes once their shared context is added. "
             "Send fewer at a time.",
         )
     _check_values(text, messages)

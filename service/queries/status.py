@@ -78,7 +78,8 @@ def models(game_state: GameState) -> Models:
     store = game_state.store
     learned = read_trainer_state(store)
     network: NetworkParameters | Missing = Missing(
-        unavailable=f"The network needs {FEWEST_SESSIONS} sessions whose outcome is known, and has {learned.lessons:,}. "
+        unavailable=f"The network needs {FEWEST_SESSIONS} sessions whose outcome is known, "
+        f"and has {learned.lessons:,}. "
         f"An outcome is known {describe_span(store.game.horizon)} (churn_after + lateness) after its session ends."
     )
     risk: RiskParameters | Missing = Missing(unavailable=game_state.scorer.needs)
