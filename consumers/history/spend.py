@@ -34,7 +34,9 @@ def read_spend(history: History) -> list[Spend]:
     return _entries(history.db)
 
 
-def store_spend(archive: Archive, arriving: Sequence[Spend], is_stray: Callable[[Spend], bool]) -> Merged:
+def store_spend(
+    archive: Archive, arriving: Sequence[Spend], is_stray: Callable[[Spend], bool] = lambda _: False
+) -> Merged:
     """Merge entries into the table in one commit. Raises BadInput, and then changes nothing."""
     table = archive.table(_TABLE, _COLUMNS, order_by="day")
     while True:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from consumers.history.spend import store_spend
 from consumers.jobs.learning import OnProgress
 from consumers.jobs.system import System
 from consumers.log import Entry
@@ -33,6 +34,7 @@ class Sender:
     def __init__(self, game: Simulated, players: int, days: int, seed: int, end: int, *, follow: bool) -> None:
         future = FUTURE_DAYS * follow
         self._end, self._seed, self._dice = end, seed, random.Random(seed)
+        self._spend = showcase.spend(players, end - days * DAY, end, seed) if game == "showcase" else []
         self._answers: list[_Timed] = []
         self._due: list[Entry] = []
         stream = events(game, players * (days + future) // days, end - days * DAY, end + future * DAY, seed)
@@ -42,7 +44,9 @@ class Sender:
     def send_history(
         self, system: System, progress: OnProgress | None = None, until: int | None = None
     ) -> ImportReport:
-        """Import what is left of the history, or its part up to a moment."""
+        """Import what is left of the history, or its part up to a moment. The spend goes with the last part."""
+        if self._spend and until is None:
+            store_spend(system.archive, self._spend)
         events = (each.event for each in self._until(until or self._end))
         return load_events(system, events, progress=progress)
 

@@ -7,6 +7,8 @@ Its definition is showcase.toml. On top of the puzzle game's network and early e
 - **A wall.** Levels are won one after another. `WALL` is hard, and many who end a session stuck there give up.
 - **An A/B test.** A random 45%, `more_ads`, quit more readily and come back later than `control`.
 - **Purchases**, by a minority who pay in some of their sessions.
+- **Channels.** Players from `search` are the likeliest to pay, and repay what they cost. Those from `video` seldom
+  pay, and do not. `organic` players cost nothing. A channel has no bearing on play.
 - **Guests.** All begin as `guest-N`. Three in five log in as `pN`, in their first or second session.
 - **Messages work, and one offer works better.** Of those who get an offer, its share in `ANSWER_RATES` play an extra
   session, whether they had quit or not.
@@ -21,6 +23,7 @@ from typing import NamedTuple
 import numpy as np
 
 from schemas.events import Properties
+from schemas.revenue import Spend
 from schemas.times import DAY, MINUTE, SECOND, format_time
 from service.simulate import puzzle
 from service.simulate.schedule import Life, in_time_order, next_visit, sign_ups
@@ -32,6 +35,9 @@ ANSWER_RATES = {"free_hints": 0.7, "reminder": 0.15}
 _WALL_EASE, _WALL_GIVING_UP = 0.35, 0.2
 _ARM_RESTLESSNESS, _ARM_GAP = 0.6, 1.3
 _PAYERS, _PRICES = 0.15, {0.99: 6, 4.99: 3, 19.99: 1}
+_CHANNELS = ("search", "video", "organic")
+_PAYERS_BY_CHANNEL, _OTHERS_BY_CHANNEL = (0.55, 0.12, 0.33), (0.22, 0.42, 0.36)
+_INSTALL_COSTS = {"search": 2.7, "video": 1.3}
 _EXPLORER = np.where(np.arange(len(puzzle.NODES)) < puzzle.INTERFACE_NODES, 1.3, -0.7)
 """What an explorer adds to the log-odds of each node, and a climber takes away."""
 
@@ -69,6 +75,19 @@ def events(players: int, start: int, end: int, seed: int) -> Iterator[Properties
     return in_time_order(lives(), end)
 
 
+def spend(players: int, start: int, end: int, seed: int) -> list[Spend]:
+    """What the paid channels cost on each whole day from `start` to `end`, for so many sign-ups in all."""
+    dice, entries = random.Random(seed), []
+    for day in range(-(-start // DAY), end // DAY):
+        for channel, cost in _INSTALL_COSTS.items():
+            place = _CHANNELS.index(channel)
+            share = _PAYERS * _PAYERS_BY_CHANNEL[place] + (1 - _PAYERS) * _OTHERS_BY_CHANNEL[place]
+            installs = share * players * DAY / (end - start)
+            labels = (("channel", channel),)
+            entries.append(Spend(day, 1, labels, "USD", round(installs * cost * dice.uniform(0.85, 1.15), 2)))
+    return entries
+
+
 def answer(player_id: str, moment: int, offer: str | None, seed: int, dice: random.Random) -> Iterator[Properties]:
     """What a message at `moment` brings: nothing, or within minutes a session of puzzles that are no level.
 
@@ -96,7 +115,9 @@ def _profile(number: int, seed: int) -> _Profile:
     }
     buying = dice.uniform(0.1, 0.6) if dice.random() < _PAYERS else 0
     skill, slowness = dice.uniform(-1, 1), dice.uniform(-1, 1)
-    return _Profile(number, dice.random() < 0.5, skill, slowness, dice.uniform(10, 40), buying, device)
+    explorer, usual_moves = dice.random() < 0.5, dice.uniform(10, 40)
+    device["channel"] = dice.choices(_CHANNELS, _PAYERS_BY_CHANNEL if buying else _OTHERS_BY_CHANNEL)[0]
+    return _Profile(number, explorer, skill, slowness, usual_moves, buying, device)
 
 
 def _restlessness(profile: _Profile) -> float:
