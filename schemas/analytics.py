@@ -9,6 +9,8 @@ from schemas.parts import Part
 from schemas.times import Time
 
 Verdict = Literal["better", "worse", "unclear"]
+Period = Literal["day", "week", "month"]
+ActivityPeriod = Literal["day", "week", "month", "all"]
 
 
 class Counted(Part):
@@ -19,12 +21,25 @@ class Counted(Part):
     """Set where the log no longer reached further back when the store was upgraded. Earlier days are left out."""
 
 
+class Filtered(Counted):
+    """A table that takes the shared filters. `segment` has its segments and activations in words."""
+
+    since: date | None = None
+    until: date | None = None
+    split_by: str | None = None
+    """The property whose values are in each row's `split`. The rows of one day or step lie side by side."""
+
+
 class ActivityDay(Part):
+    """One day, or the shown days of a week, a month or the whole period."""
+
     day: date
+    """The day, the Monday of the week, or the first day of the month or period."""
     active: int
+    """Distinct players, so a week's is less than the sum of its days."""
     new: int
     weekly_active: int | None
-    """In the 7 days that end with this one. Like the next, null where those reach behind `counted_from`."""
+    """In the 7 days that end with the row's last. Like the next, null where those reach behind `counted_from`."""
     monthly_active: int | None
     sessions: int
     """By the day of their first event."""
@@ -38,10 +53,16 @@ class ActivityDay(Part):
     """The columns that a gap touches. `new` is among them just after one, since those who began in it look new then."""
     silent: bool = False
     """Hardly anybody played, though many did on the days around. It is no gap, but retention on it says nothing."""
+    days: int = 1
+    """The number of days that the row counts. The period or the history may cut a week or a month short."""
+    split: str | None = None
 
 
-class Activity(Counted):
+class Activity(Filtered):
+    by: ActivityPeriod = "day"
     days: list[ActivityDay]
+    totals: list[ActivityDay] = Field(default_factory=list)
+    """One row for the whole period, with its distinct players and its revenue, or one for each value of the split."""
     currency: str | None = None
     """The currency of `value`, if `[value]` names one."""
 
@@ -50,7 +71,7 @@ class Cohort(Part):
     """Each `d` is how many played on that day after their first, and is null until it is over for all of them."""
 
     cohort: date
-    """The first day played, or the Monday of its week."""
+    """The first day played, the Monday of its week, or the first day of its month."""
     players: int
     d1: int | None
     d3: int | None
@@ -59,10 +80,11 @@ class Cohort(Part):
     d30: int | None
     gaps: list[str]
     """The columns that a gap in the feed touches, or whose day is `silent`."""
+    split: str | None = None
 
 
-class Cohorts(Counted):
-    by: Literal["day", "week"]
+class Cohorts(Filtered):
+    by: Period
     history_from: date | None
     """The first day with play. In a game that was running already, veterans look new for some days from then."""
     cohorts: list[Cohort]
@@ -77,15 +99,16 @@ class FunnelStep(Part):
     stopped: int
     """Churned, with this their furthest step. Completing the last step is not stopping."""
     stop_rate: float | None
-    """Among the players whose fate is `known`."""
+    """The share of `known` who stopped."""
     expected_stop_rate: float | None
-    """That of the steps on both sides."""
+    """From a smooth curve through the nearby steps. The first step and the ending have none."""
     wall: bool
     known: int
-    """Those who stopped here, went further or finished. The others are still playing it."""
+    """Those who reached it at least `churn_after` ago, whatever they did next."""
+    split: str | None = None
 
 
-class Funnel(Counted):
+class Funnel(Filtered):
     steps: list[FunnelStep]
 
 
@@ -115,11 +138,3 @@ class Alarms(Part):
     judged_until: Time | None
     """Sessions that ended later have not been judged yet. Null while the alarm cannot be raised."""
     needs: str | None
-
-
-def __getattr__(name: str) -> object:
-    if name != "GroupComparisons":
-        raise AttributeError(name)
-    from schemas.comparisons import GroupComparisons
-
-    return GroupComparisons

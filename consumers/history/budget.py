@@ -14,15 +14,19 @@ _NARROWER = "Narrow it with fewer filters or steps, list its properties under `s
 _INTERRUPT_EVERY = 0.02
 
 
+def past_time_limit() -> TooCostly:
+    return TooCostly(f"This question was stopped at its time limit of {limits.QUESTION_SECONDS:g} seconds. {_NARROWER}")
+
+
 @contextmanager
-def within_limits(db: Connection, seconds: float = limits.QUESTION_SECONDS) -> Iterator[None]:
+def within_limits(db: Connection) -> Iterator[None]:
     """Raise TooCostly if the queries of the block take too long, or outgrow memory and the scratch folder."""
     db.execute(f"SET max_temp_directory_size = '{limits.QUESTION_SPILL_BYTES}B'")
     done = Event()
 
     def interrupt_when_late() -> None:
         # An interrupt that falls between two queries is lost, so it is repeated.
-        wait = seconds
+        wait: float = limits.QUESTION_SECONDS
         while not done.wait(wait):
             db.interrupt()
             wait = _INTERRUPT_EVERY
@@ -32,7 +36,7 @@ def within_limits(db: Connection, seconds: float = limits.QUESTION_SECONDS) -> I
     try:
         yield
     except duckdb.InterruptException:
-        raise TooCostly(f"This question was stopped at its time limit of {seconds:g} seconds. {_NARROWER}") from None
+        raise past_time_limit() from None
     except duckdb.OutOfMemoryException:
         scratch = f"{limits.QUESTION_SPILL_BYTES // 2**30} GiB"
         message = f"This question needs more than its limit of {MEMORY_LIMIT} of memory and {scratch} of scratch space."

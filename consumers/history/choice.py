@@ -79,8 +79,6 @@ class PlayerChoice:
             raise BadInput("segment: write NAME:VALUE, such as platform:ios.")
         if len(self.wanted) > limits.SEGMENTS:
             raise BadInput(f"segment: a question may filter by at most {limits.SEGMENTS} properties.")
-        if both := set(self.activated) & set(self.not_activated):
-            raise BadInput(f"not_activated: {min(both)!r} is also under activated, so no player could match.")
         if self.since and self.until and self.since > self.until:
             raise BadInput(f"until: {self.until} is before the start of the period, {self.since}.")
 
@@ -146,6 +144,7 @@ def choose_players(history: "History", choice: PlayerChoice) -> ChosenPlayers:
         value = f"segment_{game.segments.index(choice.split)}"
         aggregated = f", {history.builder.layout.merged_sql(value)}"
 
+    split = f", coalesce({value}, '{NOT_SET}') AS value" if choice.split else ""
     table = f"chosen_{next(_numbers)}"
     compiler.execute(
         history.db,
@@ -154,8 +153,8 @@ def choose_players(history: "History", choice: PlayerChoice) -> ChosenPlayers:
         WITH candidates AS (
             SELECT player {aggregated} FROM all_parts GROUP BY player HAVING {" AND ".join(having) or "true"}
         )
-        -- One row for each chosen player, with their value of the split.
-        SELECT player, coalesce({value}, '{NOT_SET}') AS value
+        -- One row for each chosen player, with their value if there is a split.
+        SELECT player {split}
         FROM candidates {f"LEFT JOIN {latest} USING (player)" if latest else ""}
         WHERE {" AND ".join(where) or "true"}
         """,

@@ -1,4 +1,4 @@
-"""The analysts' tables as queries over history: activity, cohorts, progress and comparisons.
+"""The analysts' tables as queries over history: activity, cohorts and progress.
 
 SQL counts the players, and `consumers.models.analytics` judges the counts. No table is sampled, and none keeps any
 state, so late events, links and erasures show in the next answer.
@@ -7,34 +7,45 @@ state, so late events, links and erasures show in the next answer.
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import date
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, get_args
 
 from consumers.archive import Reading
 from consumers.archive.engine import scalar
 from consumers.history import History
-from consumers.history.choice import EVERYONE, ChosenPlayers, PlayerChoice, choose_players
+from consumers.history.choice import EVERYONE, NOT_SET, OTHER, ChosenPlayers, PlayerChoice, choose_players
 from consumers.history.comparisons import read_comparisons
 from consumers.history.parts import names_not_play
+from consumers.history.steps import count_steps, last_step
 from consumers.history.views import session_starts_sql
-from consumers.models.analytics.activity import RETENTION_DAYS, CohortCounts, DayCounts, activity_days, cohorts
-from consumers.models.analytics.calendar import MONTH, WEEK, Calendar, as_date, churned_by, gap_days, silent_days
-from consumers.models.analytics.funnel import StepCounts, funnel_steps
+from consumers.models.analytics.activity import (
+    RETENTION_DAYS,
+    CohortCounts,
+    DayCounts,
+    activity_rows,
+    cohorts,
+    shown_days,
+)
+from consumers.models.analytics.calendar import MONTH, WEEK, Calendar, as_date, as_day, gap_days, silent_days
+from consumers.models.analytics.funnel import funnel_steps
 from consumers.players.days import day_of
-from consumers.players.timeline import WHOLE_GAME, GameTimeline
+from consumers.players.timeline import GameTimeline
 from schemas import limits
-from schemas.analytics import Activity, Cohorts, Funnel
+from schemas.analytics import Activity, ActivityDay, ActivityPeriod, Cohorts, Funnel, Period
 from schemas.comparisons import GroupComparisons
-from schemas.filters import find_segments
 from schemas.game import Game
 from schemas.parts import Missing
 from schemas.times import HOUR, format_time
+
+_LONGEST_MONTH = 31
 
 
 class Counts:
     """The tables of the chosen players, as of the timeline's watermark. Raises BadInput for a wrong choice.
 
-    `since` leaves out earlier days and cohorts, and does not limit the funnel.
+    The choice's dates are the days that activity shows. For cohorts and progress they choose the players who began
+    then. `since` is a further start of the period, as a time.
     """
 
     def __init__(
@@ -44,29 +55,52 @@ class Counts:
         choice: PlayerChoice = EVERYONE,
         since: int = 0,
     ) -> None:
-        self._history, self._game, self._timeline, self._choice = history, history.game, timeline, choice
-        self._since = since
-        self.as_of = timeline.game_clock() or last_play(history)
+        self._history, self._game, self._timeline = history, history.game, timeline
         zone = self._game.timezone
+        if since:
+            choice = replace(choice, since=max(choice.since or date.min, as_date(day_of(since, zone))))
+        self._choice, self._since = choice, since
+        self.as_of = timeline.game_clock() or last_play(history)
         counted_from = history.baseline.header.counted_from if history.baseline else 0
         whole_from = day_of(counted_from, zone) + 1 if counted_from else 0
         self._calendar = Calendar(
             today=day_of(self.as_of, zone),
-            first=max(whole_from, day_of(since, zone)),
+            first=max(whole_from, as_day(choice.since or date.min)),
+            last=as_day(choice.until or date.max),
             whole_from=whole_from,
-            gaps=gap_days(timeline, zone, find_segments(self._game, choice.segments)),
+        )
+        self._found: dict[PlayerChoice, ChosenPlayers] = {}
+
+    def activity(self, by: ActivityPeriod = "day") -> Activity:
+        groups, value = self._day_counts, self._game.value
+        history_from = min(self._visits, default=None) if self._choice.since else None
+        shown = shown_days(groups.values(), self._calendar, history_from)
+
+        def rows(period: ActivityPeriod) -> list[ActivityDay]:
+            return [
+                row
+                for split, counts in groups.items()
+                for row in activity_rows(
+                    counts, self._calendar_of(split), shown, period, has_value=bool(value), split=split
+                )
+            ]
+
+        return Activity(
+            **self.heading(),
+            by=by,
+            days=sorted(rows(by), key=lambda row: row.day),
+            totals=rows("all"),
+            currency=value.currency if value else None,
         )
 
-    def activity(self) -> Activity:
-        counts = count_days(self._history, self._chosen)
-        days = activity_days(counts, self._with_silent_days, has_value=bool(self._game.value))
-        return Activity(**self._heading(), days=days, currency=self._game.value.currency if self._game.value else None)
-
-    def cohorts(self, by: Literal["day", "week"] = "day") -> Cohorts:
-        counts = self._cohort_counts
-        first = as_date(min(counts)) if counts else None
+    def cohorts(self, by: Period = "day") -> Cohorts:
+        groups = self._cohort_counts.items()
+        rows = [row for split, counts in groups for row in cohorts(counts, self._calendar_of(split), by, split)]
         return Cohorts(
-            **self._heading(), by=by, history_from=first, cohorts=cohorts(counts, self._with_silent_days, by)
+            **self.heading(),
+            by=by,
+            history_from=as_date(min(self._visits)) if self._visits else None,
+            cohorts=sorted(rows, key=lambda row: row.cohort),
         )
 
     def funnel(self) -> Funnel | Missing:
@@ -75,39 +109,93 @@ class Counts:
                 unavailable="The definition has no `[progress]`. Add one, whose `property` holds the level or step, "
                 "and run `onemore rebuild`."
             )
-        counts = count_steps(self._history, self._chosen, self._timeline)
+        chosen = self._chosen(self._choice)
+        groups = count_steps(self._history, chosen, self._timeline)
         if progress.steps:
             last = len(progress.steps) - 1
         else:
-            last = _last_step(self._history) if self._chosen.table else max(counts, default=0)
-        return Funnel(**self._heading(), steps=funnel_steps(counts, progress, last))
+            last = last_step(self._history) if chosen.table else max(groups.get(0, ()), default=0)
+        has_finish = bool(self._game.finished)
+        rows = [
+            row
+            for place, (split, _) in enumerate(chosen.groups())
+            for row in funnel_steps(groups.get(place, {}), progress, last, has_finish=has_finish, split=split)
+        ]
+        order = {step: place for place, step in enumerate(progress.steps)}
+        return Funnel(**self.heading(), steps=sorted(rows, key=lambda row: order.get(row.step, row.step)))
 
     def comparisons(self, baselines: Sequence[str] = ()) -> GroupComparisons | Missing:
         """A baseline is NAME:VALUE, or a value alone for every property that has it."""
         return read_comparisons(self._history, self._timeline, self.as_of, baselines, self._since)
 
-    @cached_property
-    def _with_silent_days(self) -> Calendar:
-        """The calendar with the whole game's silent days, whichever players are chosen."""
-        visits = self._history.db.execute("SELECT day, count(*) FROM parts GROUP BY day").fetchall()
-        return replace(self._calendar, silent=silent_days(dict(visits)))
-
-    @cached_property
-    def _chosen(self) -> ChosenPlayers:
-        return choose_players(self._history, self._choice)
-
-    @cached_property
-    def _cohort_counts(self) -> dict[int, CohortCounts]:
-        return count_cohorts(self._history, self._chosen)
-
-    def _heading(self) -> dict[str, Any]:
+    def heading(self) -> dict[str, Any]:
+        """Return the fields of `Filtered`, which say what a table covers."""
         whole_from = self._calendar.whole_from
         return {
             "as_of": format_time(self.as_of) if self.as_of else None,
             "timezone": self._game.timezone,
             "segment": self._choice.label,
             "counted_from": as_date(whole_from) if whole_from else None,
+            "since": self._choice.since,
+            "until": self._choice.until,
+            "split_by": self._choice.split,
         }
+
+    def _calendar_of(self, split: str | None) -> Calendar:
+        """Return the calendar with the gaps that may cover a group, and with the whole game's silent days."""
+        segments = self._choice.declared_segments(self._game)
+        if split and split not in (OTHER, NOT_SET) and self._choice.split in self._game.segments:
+            segments[self._game.segments.index(self._choice.split)] = {split}
+        gaps = gap_days(self._timeline, self._game.timezone, segments)
+        return replace(self._calendar, gaps=gaps, silent=self._silent_days)
+
+    def _chosen(self, choice: PlayerChoice) -> ChosenPlayers:
+        if choice not in self._found:
+            self._found[choice] = choose_players(self._history, choice)
+        return self._found[choice]
+
+    @cached_property
+    def _visits(self) -> dict[int, int]:
+        """The number of parts on each day with play, whichever players are chosen."""
+        return dict(self._history.db.execute("SELECT day, count(*) FROM parts GROUP BY day").fetchall())
+
+    @cached_property
+    def _silent_days(self) -> frozenset[int]:
+        return silent_days(self._visits)
+
+    @cached_property
+    def _day_counts(self) -> dict[str | None, dict[int, DayCounts]]:
+        groups = self._chosen(self._choice.of_all_time()).groups()
+        return {split: count_days(self._history, players, self._calendar.first) for split, players in groups}
+
+    @cached_property
+    def _cohort_counts(self) -> dict[str | None, dict[int, CohortCounts]]:
+        # The calendar leaves out other days' cohorts at no cost. Only a split must rank its values within the period.
+        chosen = self._chosen(self._choice if self._choice.split else self._choice.of_all_time())
+        counts = count_cohorts(self._history, chosen)
+        return {split: counts.get(place, {}) for place, (split, _) in enumerate(chosen.groups())}
+
+
+def read_activity(history: History, timeline: GameTimeline, choice: PlayerChoice) -> dict[ActivityPeriod, Activity]:
+    """Return the table by each kind of period, since one query gives them all."""
+    counts = Counts(history, timeline, choice)
+    return {by: counts.activity(by) for by in get_args(ActivityPeriod)}
+
+
+def read_cohorts(history: History, timeline: GameTimeline, choice: PlayerChoice) -> dict[Period, Cohorts]:
+    """Return the table by each kind of period, since one query gives them all."""
+    counts = Counts(history, timeline, choice)
+    return {by: counts.cohorts(by) for by in get_args(Period)}
+
+
+def read_progress(history: History, timeline: GameTimeline, choice: PlayerChoice) -> Funnel | Missing:
+    return Counts(history, timeline, choice).funnel()
+
+
+def read_group_comparisons(
+    history: History, timeline: GameTimeline, baselines: Sequence[str]
+) -> GroupComparisons | Missing:
+    return Counts(history, timeline).comparisons(baselines)
 
 
 def last_play(history: History) -> int:
@@ -123,24 +211,30 @@ def count_players(history: History) -> tuple[int, int]:
     return players, sessions
 
 
-def count_days(history: History, chosen: ChosenPlayers) -> dict[int, DayCounts]:
+def count_days(history: History, chosen: ChosenPlayers, first_day: int) -> dict[int, DayCounts]:
     """Count each day's players, sessions and value.
 
     A day of play makes a player a weekly player for seven days. They enter that count on the first of those days that
     their previous day of play does not cover, and leave it after the last. So the count is a running sum of entries
-    and exits, and the same holds for a month.
+    and exits, and the same holds for a month. Distinct players of calendar periods are counted from `first_day` on.
     """
     db = history.db
-    db.execute(f"CREATE OR REPLACE TEMP TABLE visits AS {_visits_sql(chosen.rows_of('parts'), history.game)}")
+    db.execute(
+        f"CREATE OR REPLACE TEMP TABLE visits AS {_visits_sql(chosen.rows_of('parts'), history.game, first_day)}"
+    )
     changes = db.execute(f"""
         -- What each fact adds to the figures of one day.
         WITH returns AS (
             FROM visits WHERE away > 0
         ), changes AS (
-            SELECT day, parts AS active, if(is_new, parts, 0) AS new FROM returns
+            SELECT day, parts AS active, if(is_new, parts, 0) AS new,
+                if(is_first OR away >= isodow(DATE '1970-01-01' + day), parts, 0) AS first_of_week,
+                if(is_first OR away >= dayofmonth(DATE '1970-01-01' + day), parts, 0) AS first_of_month,
+                if(is_first, parts, 0) AS first_of_all
+            FROM returns
             UNION ALL BY NAME SELECT day + greatest({WEEK} - away, 0) AS day, parts AS weekly FROM returns
             UNION ALL BY NAME SELECT day + {WEEK} AS day, -parts AS weekly FROM returns
-            UNION ALL BY NAME SELECT day + {MONTH} - away AS day, parts AS monthly FROM returns
+            UNION ALL BY NAME SELECT day + greatest({MONTH} - away, 0) AS day, parts AS monthly FROM returns
             UNION ALL BY NAME SELECT day + {MONTH} AS day, -parts AS monthly FROM returns
             {_sessions_sql(history, chosen)}
             {_installs_sql(history, chosen)}
@@ -151,83 +245,40 @@ def count_days(history: History, chosen: ChosenPlayers) -> dict[int, DayCounts]:
     by_day = {day: row for day, *row in changes}
     counts, weekly, monthly = {}, 0, 0
     for day in range(min(by_day, default=0), max(by_day, default=-1) + 1):
-        active, new, more_weekly, more_monthly, sessions, millionths = by_day.get(day, DayCounts())
+        active, new, *firsts, more_weekly, more_monthly, sessions, millionths = by_day.get(day, DayCounts())
         weekly += more_weekly
         monthly += more_monthly
-        counts[day] = DayCounts(active, new, weekly, monthly, sessions, millionths)
+        counts[day] = DayCounts(active, new, weekly, monthly, sessions, millionths, *firsts)
     return counts
 
 
-def count_cohorts(history: History, chosen: ChosenPlayers) -> dict[int, CohortCounts]:
-    """Count the players of each first day, and their returns."""
-    parts = chosen.rows_of("parts")
-    first_days = f"SELECT player, min(day) AS first_day FROM {parts} GROUP BY player"
+def count_cohorts(history: History, chosen: ChosenPlayers) -> dict[int, dict[int, CohortCounts]]:
+    """Count the players of each first day and their returns, for the place of each group in the split."""
+    first_days = f"(SELECT player, min(day) AS first_day FROM {chosen.rows_of('parts')} GROUP BY player)"
     if history.has_install_dates:
-        first_days = f"SELECT player, first_day FROM {chosen.rows_of('beginnings')} WHERE NOT is_veteran"
+        first_days = "(SELECT player, first_day FROM beginnings WHERE NOT is_veteran)"
     query = f"""
         WITH first_days AS MATERIALIZED (
-            {first_days}
+            SELECT player, split, first_day FROM {chosen.split_rows_of(first_days)}
         ),
         -- One row for each player and each of their days of retention on which they played.
         returns AS (
-            SELECT DISTINCT player, first_day, day - first_day AS age FROM parts JOIN first_days USING (player)
+            SELECT DISTINCT player, split, first_day, day - first_day AS age FROM parts JOIN first_days USING (player)
             WHERE age IN {RETENTION_DAYS}
         )
-        SELECT first_day, age, count(*) FROM (SELECT first_day, 0 AS age FROM first_days UNION ALL BY NAME FROM returns)
-        GROUP BY first_day, age
+        SELECT split, first_day, age, count(*)
+        FROM (SELECT split, first_day, 0 AS age FROM first_days UNION ALL BY NAME FROM returns)
+        GROUP BY split, first_day, age
     """
-    ages: dict[int, Counter[int]] = defaultdict(Counter)
-    for day, age, players in history.db.execute(query).fetchall():
-        ages[day][age] = players
-    return {day: CohortCounts(players[0], players) for day, players in ages.items()}
+    ages: dict[int, dict[int, Counter[int]]] = defaultdict(lambda: defaultdict(Counter))
+    for split, day, age, players in history.db.execute(query).fetchall():
+        ages[split][day][age] = players
+    return {
+        split: {day: CohortCounts(players[0], players) for day, players in days.items()} for split, days in ages.items()
+    }
 
 
-def count_steps(history: History, chosen: ChosenPlayers, timeline: GameTimeline) -> dict[int, StepCounts]:
-    """Count the players and attempts at each step, and what became of those who got no further.
-
-    A row for each player and step would not fit in memory, so a player's steps are kept as bits.
-    """
-    steps = chosen.rows_of("steps")
-    query = f"""
-        -- One row for each player and block of 32 steps.
-        WITH blocks AS MATERIALIZED (
-            SELECT player, step >> 5 AS block, max(step) AS last_step, bit_or(1::BIGINT << (step & 31)) AS reached,
-                bit_or(completed::BIGINT << (step & 31)) AS won
-            FROM {steps} GROUP BY player, block
-        ),
-        patterns AS (
-            SELECT block, reached, won, count(*) AS players FROM blocks GROUP BY ALL
-        ),
-        visitors AS (
-            SELECT block * 32 + bit AS step, sum(players) AS reached, sum(players * (won >> bit & 1)) AS won
-            FROM patterns, range(32) AS bits(bit) WHERE patterns.reached >> bit & 1 = 1 GROUP BY step
-        ),
-        attempts AS (
-            SELECT step, sum(attempts) AS attempts FROM {steps} GROUP BY step
-        ),
-        -- One row for each player: their furthest step, and whether they completed it.
-        furthest AS (
-            SELECT player, max(last_step) AS step, arg_max(won >> (last_step & 31) & 1 = 1, last_step) AS won
-            FROM blocks GROUP BY player
-        ),
-        fates AS (
-            SELECT step, won, finished_at IS NOT NULL AS finished,
-                NOT finished AND coalesce(last_end <= {_churned_by_sql(history, timeline)}, false) AS stopped
-            FROM furthest JOIN players USING (player)
-        ),
-        ends AS (
-            SELECT step, count(*) AS furthest, count_if(finished) AS finished, count_if(stopped) AS stopped,
-                count_if(won AND stopped) AS won_and_stopped,
-                count_if(won AND NOT stopped AND NOT finished) AS won_and_playing
-            FROM fates GROUP BY step
-        )
-        SELECT step, {", ".join(f"coalesce({field}, 0)" for field in StepCounts._fields)}
-        FROM visitors JOIN attempts USING (step) LEFT JOIN ends USING (step)
-    """
-    return {step: StepCounts(*counts) for step, *counts in history.db.execute(query).fetchall()}
-
-
-def count_hours(history: History) -> dict[int, int]:
+def count_hours(history: History, _: GameTimeline | None = None) -> dict[int, int]:
     """Count the events of play in each of the latest `FLOW_HOURS` hours that have any, by hours since 1970."""
     latest = f"SELECT DISTINCT hour FROM hours ORDER BY hour DESC LIMIT {limits.FLOW_HOURS}"
     if (first := scalar(history.db, f"SELECT min(hour) FROM ({latest})")) is None:
@@ -253,21 +304,24 @@ def latest_ids(reading: Reading, since: int, most: int) -> list[str]:
     return [sender for (sender,) in reading.db.execute(query, {"most": most}).fetchall()]
 
 
-def _visits_sql(parts: str, game: Game) -> str:
+def _visits_sql(parts: str, game: Game, first_day: int = 0) -> str:
     """Return a query that counts the parts of each day, by the number of days since their player's previous part.
 
-    That number, `away`, is at most a month, and is a month for a new player. Sorting the parts is most of the cost of
-    the activity table, so the same sort counts sessions too: one begins where a gap follows the previous part. That is
-    exact unless one of a player's parts lies inside another, and `nested` names each player for whom one does. The
-    hash only breaks ties in the same way each time, and sorts faster than its two columns.
+    That number, `away`, is at most a month, and is a month for a new player. `is_first` marks a player's first part
+    from `first_day` on.
+
+    Sorting the parts is most of the cost of the activity table, so the same sort counts sessions too: one begins where
+    a gap follows the previous part. That is exact unless one of a player's parts lies inside another, and `nested`
+    names each player for whom one does. The hash only breaks ties in the same way each time, and sorts faster than its
+    two columns.
     """
     begins_session = f"coalesce(start_time - lag(last_time) OVER in_order > {game.sessions.gap}, true)"
     is_nested = "last_time < lag(last_time) OVER in_order OR start_time < lag(start_time) OVER in_order"
     return f"""
-        SELECT day, away IS NULL AS is_new, least(away, {MONTH}) AS away, nested, count(*) AS parts,
-            count_if(begins_session) AS sessions
+        SELECT day, gone IS NULL AS is_new, coalesce(day - gone < {first_day:d}, true) AS is_first,
+            least(gone, {_LONGEST_MONTH}) AS away, nested, count(*) AS parts, count_if(begins_session) AS sessions
         FROM (
-            SELECT day, day - lag(day) OVER in_order AS away,
+            SELECT day, day - lag(day) OVER in_order AS gone,
                 {"is_session" if game.by_summaries else begins_session} AS begins_session,
                 CASE WHEN {"false" if game.by_summaries else is_nested} THEN player END AS nested
             FROM {parts} WINDOW in_order AS (PARTITION BY player ORDER BY first_time, hash(start_time, last_time))
@@ -304,32 +358,3 @@ def _nested_sessions_sql(history: History) -> str:
     return f"""
         UNION ALL BY NAME SELECT day, -sessions AS sessions FROM ({_visits_sql(parts, history.game)})
         UNION ALL BY NAME SELECT day, 1 AS sessions FROM ({session_starts_sql(parts, history.game)})"""
-
-
-def _last_step(history: History) -> int:
-    return int(scalar(history.db, "SELECT coalesce(max(step), 0) FROM steps"))
-
-
-def _churned_by_sql(history: History, timeline: GameTimeline) -> str:
-    """Return SQL for the time by which a row of `players` must have stopped playing to have churned by now.
-
-    Silence does not count during a gap, and a gap may cover only one value of a segment. So that time is worked out for
-    each set of gaps that covers some player.
-    """
-    churn_after, db = history.game.churn_after, history.db
-    common = [gap for gap in timeline.gaps if gap.segment == WHOLE_GAME]
-    partial = [gap for gap in timeline.gaps if gap.segment != WHOLE_GAME]
-    if not partial:
-        return str(churned_by(timeline.clock, common, churn_after))
-    values = sorted({gap.value for gap in partial})
-    places = sorted({gap.segment for gap in partial})
-    db.execute("SET VARIABLE gap_values = $values", {"values": values})
-    # A profile has, for each of those segments, the place of the player's value among `values`, or -1.
-    positions = (f"coalesce(list_position(getvariable('gap_values'), segment_{place}) - 1, -1)" for place in places)
-    profile = f"[{', '.join(positions)}]"
-    cases = []
-    for (found,) in db.execute(f"SELECT DISTINCT {profile} FROM players").fetchall():
-        held = {(place, values[at]) for place, at in zip(places, found, strict=True) if at >= 0}
-        covering = [*common, *(gap for gap in partial if (gap.segment, gap.value) in held)]
-        cases.append(f"WHEN {found} THEN {churned_by(timeline.clock, covering, churn_after)}")
-    return f"CASE {profile} {' '.join(cases)} END" if cases else "0"

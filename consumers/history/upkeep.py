@@ -5,7 +5,7 @@ happened since is computed from `events`: for good by `update_parts`, and on the
 never stale, and the table only makes it fast.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from consumers.archive import Archive, Conflict, Progress, Reading, Table
@@ -33,8 +33,11 @@ FEWEST_FRAGMENTS = 2_000
 
 
 @contextmanager
-def open_history(archive: Archive, game: Game) -> Iterator[History]:
-    """Give the latest version of the archive as views under this definition. It writes nothing to the archive."""
+def open_history(archive: Archive, game: Game, *, only_keys: Sequence[int] = ()) -> Iterator[History]:
+    """Give the latest version of the archive as views under this definition. It writes nothing to the archive.
+
+    With `only_keys`, the views of parts hold only what was sent under those keys, which is far quicker to open.
+    """
     rules = Rules(game)
     builder = PartBuilder(rules)
     table = archive.find_table(_table_name(game, archive.progress()))
@@ -48,6 +51,8 @@ def open_history(archive: Archive, game: Game) -> Iterator[History]:
         if baseline := find_baseline(archive, parts.reading.progress, game):
             baseline.attach(parts.reading)
             sent_parts = f"({sent_parts}) UNION ALL BY NAME ({baseline.parts_sql(builder.schema)})"
+        if listed := ", ".join(f"{key:d}" for key in only_keys):
+            sent_parts = f"FROM ({sent_parts}) WHERE key IN ({listed}) OR twin_key IN ({listed})"
         yield History(parts.reading, rules, builder, sent_parts, baseline)
 
 

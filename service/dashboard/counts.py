@@ -1,19 +1,35 @@
 """The dashboard's pages of counts for analysts."""
 
-from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from collections.abc import Callable, Iterable
+from datetime import date
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 
+from consumers.history.choice import PlayerChoice
+from consumers.history.counts import read_activity, read_cohorts
+from consumers.models.analytics.calendar import as_date
+from consumers.players.days import day_of
+from consumers.runtime.wall_clock import now
 from consumers.store.alarms import read_alarm_status, read_alarms
-from consumers.store.ranking import read_ranking, value_at_risk
+from consumers.store.ranking import value_at_risk
+from schemas.analytics import Counted
+from schemas.parts import Missing
 from schemas.problems import Problem
+from schemas.times import parse_time
 from service.dashboard.comparisons import add_comparison_page
+from service.dashboard.funnels import add_funnel_page
+from service.dashboard.paging import page_of, usual_periods
 from service.dashboard.studies import SnapshotReader
-from service.queries.analytics import Segments, player_choice
 from service.queries.game_state import GameStateCache
+from service.queries.questions import ActivityBy, Choice, CohortsBy, Day
 
-Days = Annotated[int, Query(ge=0, le=10_000, description="How many of the latest days the charts show; 0 for all.")]
+Days = Annotated[
+    int, Query(ge=0, le=10_000, description="Without a period, how many of the latest days the charts show; 0 for all.")
+]
+Latest = Annotated[Day | None, Query(description="The newest date on this page of the table.")]
+_DATES, _SPLIT_DATES = 45, 14
+"""The dates on one page of a table."""
 
 
 def first_questions(states: GameStateCache, snapshots: SnapshotReader) -> dict[str, Any]:
@@ -34,27 +50,39 @@ def first_questions(states: GameStateCache, snapshots: SnapshotReader) -> dict[s
 
 
 def add_count_pages(router: APIRouter, states: GameStateCache, page: Callable[..., Response]) -> None:
-    def segments(chosen: list[str]) -> dict[str, Any]:
-        ranking = read_ranking(states.latest.store)
-        return {"segments": ranking.segments if ranking else {}, "chosen": chosen}
+    def filter_fields(choice: PlayerChoice, table: Counted | Missing) -> dict[str, Any]:
+        as_of = None if isinstance(table, Missing) else table.as_of
+        today = as_date(day_of(parse_time(as_of) if as_of else now(), states.latest.store.game.timezone))
+        return {"choice": choice, "known": states.analytics.known_names(), "periods": usual_periods(today)}
+
+    def paged(choice: PlayerChoice, dates: Iterable[date], latest: date | None, days: int) -> dict[str, Any]:
+        return {
+            "page": page_of(dates, latest, _SPLIT_DATES if choice.split else _DATES),
+            "days": 0 if choice.since or choice.until else days,
+        }
 
     @router.get("/activity")
-    def activity_page(segment: Segments, days: Days = 90) -> Response:
-        activity = states.analytics.activity(player_choice(segment))
-        return page("activity", activity=activity, days=days, **segments(segment))
+    def activity_page(choice: Choice, by: ActivityBy = "day", latest: Latest = None, days: Days = 90) -> Response:
+        tables = states.analytics.ask(read_activity, choice)
+        daily, shown = tables["day"], tables[by]
+        dates = paged(choice, (row.day for row in shown.days), latest, days)
+        return page("activity", daily=daily, shown=shown, **dates, **filter_fields(choice, daily))
 
     @router.get("/cohorts")
-    def cohorts_page(segment: Segments, by: Literal["day", "week"] = "day", days: Days = 90) -> Response:
-        choice = player_choice(segment)
-        daily, shown = states.analytics.cohorts(choice), states.analytics.cohorts(choice, by)
-        return page("cohorts", daily=daily, shown=shown, days=days, **segments(segment))
+    def cohorts_page(choice: Choice, by: CohortsBy = "day", latest: Latest = None, days: Days = 90) -> Response:
+        tables = states.analytics.ask(read_cohorts, choice)
+        daily, shown = tables["day"], tables[by]
+        dates = paged(choice, (row.cohort for row in shown.cohorts), latest, days)
+        return page("cohorts", daily=daily, shown=shown, **dates, **filter_fields(choice, daily))
 
     @router.get("/progress")
-    def progress_page(segment: Segments) -> Response:
-        return page("progress", funnel=states.analytics.funnel(player_choice(segment)), **segments(segment))
+    def progress_page(choice: Choice) -> Response:
+        funnel = states.analytics.funnel(choice)
+        return page("progress", funnel=funnel, **filter_fields(choice, funnel))
 
     @router.get("/alarms")
     def alarms_page() -> Response:
         return page("alarms", alarms=read_alarm_status(states.latest.store))
 
+    add_funnel_page(router, states, page)
     add_comparison_page(router, states, page)

@@ -7,13 +7,16 @@ from fastapi import APIRouter, Query, Response
 
 from consumers.store.players import read_linked_ids
 from consumers.store.ranking import read_ranking
+from schemas.player_events import PlayerEvents
 from schemas.problems import Problem
 from service.dashboard.listing import ListForm, PageQuery, read_listing
 from service.queries.campaigns import player_experiments
 from service.queries.game_state import GameStateCache
+from service.queries.player_events import Cursor, player_events
 from service.queries.players import find_player
 
 _EXAMPLES = 6
+_EVENTS = 50
 
 
 def add_player_pages(
@@ -32,7 +35,7 @@ def add_player_pages(
         return page("risk", query=query, ranking=listing and listing.ranking, listing=listing, refusal=None)
 
     @router.get("/player", responses=unknown)
-    def player_page(wanted: Annotated[str, Query(alias="id")] = "") -> Response:
+    def player_page(wanted: Annotated[str, Query(alias="id")] = "", cursor: Cursor = None) -> Response:
         """All that is known of one player. The id is not in the path, where a browser would rewrite `.` and `..`."""
         game_state = states.latest
         found = find_player(game_state, wanted) or find_player(game_state, wanted.strip())
@@ -44,8 +47,15 @@ def add_player_pages(
             entries, no_entries = player_experiments(states.system.archive, found.stored).entries, None
         except Problem as problem:  # The rest of the page comes from Redis, and is worth showing without the archive.
             entries, no_entries = [], str(problem)
+        timeline: PlayerEvents | str
+        try:
+            timeline = player_events(states.system, found.details.player_id, _EVENTS, cursor)
+        except Problem as problem:
+            timeline = str(problem)
         return page(
             "player",
+            timeline=timeline,
+            cursor=cursor,
             entries=entries,
             no_entries=no_entries,
             player=found.details,

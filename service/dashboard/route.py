@@ -44,7 +44,7 @@ class PageRoute(APIRoute):
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
-        known = query_parameters(self.dependant)
+        known = list(query_parameters(self.dependant))
 
         async def explained(request: Request) -> Response:
             path, given = request.scope["path"], request.query_params.multi_items()

@@ -10,6 +10,7 @@ from xxhash import xxh32_hexdigest
 
 from consumers.history.choice import PlayerChoice
 from schemas import limits
+from schemas.analytics import ActivityPeriod, Period
 from schemas.filters import Segment
 
 _LONGEST_FILE_NAME = 150
@@ -24,6 +25,11 @@ def _as_written(given: Any) -> Any:
 
 Day = Annotated[date, BeforeValidator(_as_written), Field(ge=date(1900, 1, 1), le=date(2999, 12, 31))]
 Name = Annotated[str, Field(min_length=1, max_length=400)]
+ActivityBy = Annotated[
+    ActivityPeriod,
+    Query(description="A row for each day, week or month, or one for `all` of the period. Weeks start on Monday."),
+]
+CohortsBy = Annotated[Period, Query(description="A cohort for each day, week or month. Weeks start on Monday.")]
 
 
 def _repeated(description: str) -> Any:

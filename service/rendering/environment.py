@@ -7,8 +7,9 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from schemas.filters import each_of
 from schemas.parts import Missing
 from schemas.times import parse_span
-from service.rendering import assets, gaps, headlines, uncounted, verdicts, words
+from service.rendering import assets, gaps, headlines, splits, uncounted, verdicts, words
 from service.rendering.charts import comparisons, counts, impact, live, network, record
+from service.rendering.charts import splits as split_charts
 
 
 def address(path: str, **query: object) -> str:
@@ -40,6 +41,7 @@ _templates.globals |= {
     "address": address,
     "asset": assets.asset,
     "charts": {
+        "splits": split_charts,
         "comparisons": comparisons,
         "counts": counts,
         "impact": impact,
@@ -49,6 +51,7 @@ _templates.globals |= {
     },
     "gaps": gaps,
     "headlines": headlines,
+    "splits": splits,
     "uncounted_notes": uncounted,
     "verdicts": verdicts,
     "REGRESSORS": words.REGRESSORS,

@@ -76,9 +76,17 @@ def reasons_cell(reasons: Iterable[Reason]) -> str:
 def count_rows(table: str, holder: Part) -> CsvRows:
     """One of `COUNT_TABLES`. A part that is missing gives the header alone."""
     row_type, field = COUNT_TABLES[table]
-    yield list(row_type.model_fields)
-    for row in () if isinstance(holder, Missing) else getattr(holder, field):
-        yield [" ".join(cell) if isinstance(cell, list) else cell for _, cell in row]
+    rows = () if isinstance(holder, Missing) else getattr(holder, field)
+    return model_rows(row_type, rows, split=bool(getattr(holder, "split_by", None)))
+
+
+def model_rows(row_type: type[Part], rows: Iterable[Part], *, split: bool) -> CsvRows:
+    """Give a column for each field. The column `split` comes first in a split table, and is otherwise absent."""
+    columns = ["split"] * split + [name for name in row_type.model_fields if name != "split"]
+    yield columns
+    for row in rows:
+        cells = (getattr(row, name) for name in columns)
+        yield [" ".join(cell) if isinstance(cell, list) else cell for cell in cells]
 
 
 def counts_in(snapshot: Snapshot, table: str) -> Part:

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import FastAPI
+from starlette.routing import BaseRoute
 
 from consumers.messaging.destinations.settings import NO_DESTINATIONS, DestinationSettings
 from consumers.runtime.loops import Loops
@@ -14,8 +15,10 @@ from service.api.campaigns import campaign_routes
 from service.api.comparisons import comparison_routes
 from service.api.export import export_routes
 from service.api.feed import feed_routes
+from service.api.funnel import funnel_routes
 from service.api.ingest import event_schemas, ingest_routes
 from service.api.lists import list_routes
+from service.api.player_events import player_event_routes
 from service.api.players import player_routes
 from service.api.probes import ingest_probe_routes, probe_routes
 from service.api.risk import risk_routes
@@ -32,6 +35,7 @@ from service.queries.game_state import GameStateCache
 from service.web.access import AccessControl, Keys
 from service.web.cors import IngestCors
 from service.web.errors import errors, install_errors
+from service.web.parameters import KnownParametersOnly
 from service.web.sessions import Sessions
 
 
@@ -60,6 +64,7 @@ def make_app(
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         yield
+        states.analytics.close()
         await states.system.namespace.server.close_async()
 
     app = _App(
@@ -77,24 +82,29 @@ def make_app(
     )
     install_errors(app)
     sessions = Sessions(keys.readers, lambda: states.system.namespace)
+    lenient: list[BaseRoute] = []
     if whole:
         ingestor, pages = Ingestor(states), page_routes(states, keys, destinations)
+        vendors = vendor_routes(ingestor, keys)
+        lenient = [*pages.routes, *vendors.routes]
         explain_unknown_addresses(app, pages)
         # Routes are tried in order, so the busiest come first.
         for router in (
             risk_routes(states),
             ingest_routes(ingestor),
             list_routes(states),
+            player_event_routes(states),
             player_routes(states),
             export_routes(states),
             status_routes(states),
             analytics_routes(states),
+            funnel_routes(states),
             comparison_routes(states),
             snapshot_routes(states),
             campaign_routes(states),
             trigger_routes(states, destinations),
             feed_routes(states),
-            vendor_routes(ingestor, keys),
+            vendors,
             pages,
             file_routes(states),
             sign_in_routes(keys, sessions),
@@ -102,6 +112,7 @@ def make_app(
         ):
             app.include_router(router)
     app.include_router(probe_routes(states, loops))
+    app.add_middleware(KnownParametersOnly, app.routes, lenient)
     app.add_middleware(AccessControl, keys, sessions, app.routes, refusal_page, cors_origins)
     if cors_origins:
         app.add_middleware(IngestCors, origins=cors_origins)

@@ -21,6 +21,7 @@ _READ_PATHS = """
 
 /metrics /openapi.json /v1/status /v1/overview /v1/model /v1/rejections
 /v1/risk /v1/risk/{player_id} /v1/players/{player_id} /v1/export/players
+/funnels /v1/funnel /v1/players/{player_id}/events
 /v1/activity /v1/cohorts /v1/progress /v1/comparisons /v1/alarms
 /v1/snapshots /v1/snapshots/{snapshot_id} /v1/snapshots/{snapshot_id}/report /v1/snapshots/{before}/compare/{after}
 /v1/campaigns /v1/campaigns/{campaign_id} /v1/campaigns/{campaign_id}/players /v1/entries

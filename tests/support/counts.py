@@ -3,10 +3,13 @@
 Its columns are `player` and `time`, and where the game has them `value`, `step`, `won` and its properties.
 """
 
+from datetime import date, timedelta
+
 import pandas as pd
 
-from schemas.times import DAY, MINUTE
-from service.queries.analytics import Analytics, player_choice
+from consumers.history.choice import PlayerChoice
+from schemas.times import DAY, MINUTE, SECOND
+from service.queries.analytics import Analytics
 
 
 def day_numbers(times, zone):
@@ -53,49 +56,88 @@ class PlainCounts:
             for day in range(events.day.min(), max(events.day.max(), self.today) + 1)
         ]
 
-    def cohorts(self, by="day"):
+    def cohorts(self, by="day", until=None):
         table = pd.DataFrame({f"d{after}": self.returned(after) for after in (1, 3, 7, 14, 30)}).assign(players=1)
-        start = self.first - (self.first + 3) % 7 if by == "week" else self.first  # 1970 began on a Thursday.
-        return [
-            {"cohort": as_date(day)}
-            | {
-                name: count if name == "players" or day + 6 * (by == "week") + int(name[1:]) < self.today else None
-                for name, count in row.items()
-            }
-            for day, row in table.groupby(start).sum().to_dict("index").items()
-        ]
+        rows = []
+        for start, row in table.groupby(self.first.map(lambda day: period_start(as_date(day), by))).sum().iterrows():
+            days = (start + timedelta(later) for later in range(31))
+            last = max(day for day in days if period_start(day, by) == start and day <= (until or date.max))
+            over = ["players", *(f"d{after}" for after in range((as_date(self.today) - last).days))]
+            rows.append({"cohort": start} | {name: count if name in over else None for name, count in row.items()})
+        return rows
 
     def returned(self, after):
         return pd.Series(self.first.index.isin(self.events.player[self.events.after == after]), self.first.index)
 
     def funnel(self, churn_after=7 * DAY, finished=()):
-        silent = self.events.groupby("player").time.max() <= self.clock - churn_after
+        cutoff = self.clock - churn_after
+        silent = self.events.groupby("player").time.max() <= cutoff
         attempts = self.events.dropna(subset="step")
         furthest = attempts.groupby("player").step.max()
         rows = []
         for step, at in attempts.groupby("step"):
-            players = set(at.player)
-            further = {player for player in players if furthest[player] > step}
-            completed = set(at.player[at.won == 1]) if "won" in at else further
-            through = further | (players & set(finished)) | (completed if step == self.last_step else set())
-            stopped = sum(silent[player] for player in players - through)
-            known = stopped + len(through)
-            rate = round(int(stopped) / int(known), 6) if known else None
+            players, is_last = set(at.player), step == self.last_step
+            passed = {player for player in players if furthest[player] > step} | (players & set(finished))
+            completed = set(at.player[at.won == 1]) if "won" in at else passed
+            known = at.player[at.time <= cutoff].nunique()
+            if is_last and "won" not in at and not len(finished):
+                completed, known = players, 0
+            stopped = int(sum(silent[player] for player in players - passed - (completed if is_last else set())))
             counts = {"players": len(players), "completed": len(completed), "attempts": len(at), "stopped": stopped}
-            rows.append({"step": step, **counts, "stop_rate": rate})
+            rows.append({"step": step, **counts, "stop_rate": round(stopped / known, 6) if known else None})
         return rows
 
-    def means(self, by, value_days):
-        """For each first value and measure: the players for whom it is known, and their mean."""
-        groups = self.events.groupby("player")[by].first()
-        measures = {f"d{after}": (self.returned(after), after) for after in (1, 7, 30)}
-        early = self.events.value.where(self.events.after < value_days, 0)
-        measures["value"] = early.groupby(self.events.player).sum(), value_days - 1
+    def periods(self, by, since, until):
+        """The distinct players, new players, sessions and value of each period that has any play."""
+        events = self.events.assign(begins=~(self.events.groupby("player").time.diff() <= 30 * MINUTE))
+        events["date"] = events.day.map(as_date)
+        events = events[events.date.between(since or date.min, until or date.max)]
         return {
-            (value, measure): (len(own), round(own.mean(), 6))
-            for measure, (outcomes, last) in measures.items()
-            for value, own in outcomes[self.first + last < self.today].groupby(groups)
+            start: (rows.player.nunique(), rows.player[rows.after == 0].nunique(), rows.begins.sum(), rows.value.sum())
+            for start, rows in events.groupby(events.date.map(lambda day: period_start(day, by)))
         }
+
+    def event_funnel(self, steps, within):
+        """For each step, the seconds from the step before for each player who reached it, by trying every start."""
+        gaps = [[] for _ in steps]
+        for _, own in self.events.groupby("player"):
+            done, best = list(zip(own.time, own.name, strict=True)), []
+            for start in (at for at, (_, name) in enumerate(done) if name == steps[0]):
+                path = []
+                for time, name in done[start:]:
+                    if len(path) < len(steps) and name == steps[len(path)] and time - done[start][0] <= within:
+                        path.append(time)
+                best = max(best, path, key=len)
+            for place, time in enumerate(best):
+                gaps[place].append((time - best[max(place - 1, 0)]) / SECOND)
+        return gaps
+
+
+def period_start(day, by):
+    return {"day": day, "week": day - timedelta(day.weekday()), "month": day.replace(day=1), "all": date.min}[by]
+
+
+def plain_groups(events, zone, choice, activations):
+    """The events of the chosen players, for each value of the split. `activations` gives each one's name and times."""
+    players = events.sort_values("time").groupby("player")
+    latest = players.last().astype(object).fillna("(not set)")
+    began = day_numbers(players.time.min(), zone).map(as_date)
+    keep = began.between(choice.since or date.min, choice.until or date.max)
+    for name in {each.split(":")[0] for each in choice.segments}:
+        keep &= (name + ":" + latest[name]).isin(choice.segments)
+    for names, wanted in ((choice.activated, True), (choice.not_activated, False)):
+        for name, times in map(activations.get, names):
+            keep &= ((events.name == name).groupby(events.player).sum() >= times) == wanted
+    events = events[events.player.map(keep)]
+    if not choice.split:
+        return {None: events} if len(events) else {}
+    values = latest[choice.split][keep]
+    largest = values.value_counts().sort_index().sort_values(ascending=False, kind="stable").index[:10]
+    return dict(list(events.groupby(events.player.map(values.where(values.isin(largest), "other")))))
+
+
+def player_choice(segments):
+    return PlayerChoice(tuple(segments))
 
 
 def analytics(pipeline):

@@ -76,7 +76,34 @@ def step_rows(table, today):
     last = table[table.day < today].drop_duplicates("player", keep="last")
     furthest = np.bincount(last.level, minlength=LEVELS + 1).tolist()
     stopped = np.bincount(last.level[last.day <= today - 7], minlength=LEVELS + 1).tolist()
+    settled = np.bincount(table[table.day <= today - 7].groupby("player")["level"].max(), minlength=LEVELS + 1).tolist()
     return {
-        level: StepCounts(reached=sum(furthest[level:]), furthest=furthest[level], stopped=stopped[level])
+        level: StepCounts(sum(furthest[level:]), sum(settled[level:]), furthest=furthest[level], stopped=stopped[level])
         for level in range(1, last.level.max() + 1)
     }
+
+
+SMOOTH_CURVES = {
+    "level": lambda step, steps: np.full(len(step), 0.07),
+    "falling as a power": lambda step, steps: 0.35 * step**-0.8,
+    "falling to a floor": lambda step, steps: 0.03 + 0.35 * np.exp(-(step - 1) / 1.2),
+    "rising": lambda step, steps: 0.02 * 8 ** (step / steps),
+    "an early hump": lambda step, steps: 0.04 + 0.16 * np.exp(-(np.log(step / 2.3) ** 2) / 0.5),
+    "easing towards the end": lambda step, steps: 0.1 / (1 + np.exp(2 * (step - steps + 2.5))),
+}
+"""The chance of stopping at each step of a game that has no wall."""
+
+
+def smooth_game(seed, curve, players, wall=None):
+    """The counts of a game with a hard first step and an easy ending. At step `wall`, a fifth more stop."""
+    dice = np.random.default_rng(seed)
+    steps = int(dice.integers(10, 40))
+    chances = SMOOTH_CURVES[curve](np.arange(1.0, steps + 1), steps)
+    chances[0] = max(chances[0], dice.uniform(0.2, 0.5))
+    chances[-1] *= dice.uniform(0, 0.3)
+    rows = {}
+    for step, chance in enumerate(chances, 1):
+        stopped = int(dice.binomial(players, 1 - (1 - chance) * (0.8 if step == wall else 1)))
+        rows[step] = StepCounts(players, players, furthest=stopped, stopped=stopped)
+        players -= stopped
+    return rows

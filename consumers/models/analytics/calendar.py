@@ -1,5 +1,6 @@
 """Which days the counts can speak of."""
 
+from calendar import monthrange
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -27,6 +28,18 @@ class Calendar:
     """The days that a gap in the feed touches."""
     silent: frozenset[int] = frozenset()
     """The days on which hardly anybody played, though many did on the days around."""
+    last: int = (date.max - _EPOCH).days
+    """Later days are left out."""
+
+    @staticmethod
+    def period_of(day: int, by: str) -> range:
+        """Return the days of the "week" or "month" of this day, or else the day alone. Weeks start on Monday."""
+        when = as_date(day)
+        if by == "week":
+            return range(day - when.weekday(), day - when.weekday() + WEEK)
+        if by == "month":
+            return range(day - when.day + 1, day - when.day + 1 + monthrange(when.year, when.month)[1])
+        return range(day, day + 1)
 
     @cached_property
     def after_gaps(self) -> frozenset[int]:

@@ -137,8 +137,8 @@ def stops(funnel: Funnel) -> Chart | None:
     texts = [f"Step {step.step}\n{step.stop_rate or 0:.1%} of {step.known:,} stopped" for step in steps]
     return Chart(
         "Where players stop",
-        "Of the players who reached a step and whose fate is known, the share who churned there. A wall stops clearly "
-        "more than the steps around it, and half as many again at least.",
+        "Of the players who reached a step long enough ago to have churned, the share who churned there. A wall stops "
+        "clearly more than the steps around it, and at least 1.5 times what they would suggest.",
         [
             Bars(list(rated), rates, [(wall if step.wall else other).colour for step in steps], texts),
             Line(expected, list(rated), usual, [f"Expected: {rate or 0:.1%}" for rate in usual]),

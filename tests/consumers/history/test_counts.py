@@ -2,6 +2,8 @@
 
 import random
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import date, timedelta
 from threading import Event
 
 import numpy as np
@@ -9,13 +11,24 @@ import pandas as pd
 import pytest
 
 from consumers.history import update_parts
+from consumers.history.choice import PlayerChoice
+from consumers.history.counts import Counts
+from consumers.history.funnels import read_funnel
 from consumers.players.timeline import Gap
 from schemas import limits
+from schemas.funnel import Step
 from schemas.parts import Missing
-from schemas.problems import BadInput, Unavailable
+from schemas.problems import Unavailable
 from schemas.times import DAY, HOUR, MINUTE, SECOND
-from service.queries.analytics import player_choice
-from tests.support.counts import PlainCounts, analytics, assert_days_and_cohorts, assert_rows
+from tests.support.counts import (
+    PlainCounts,
+    analytics,
+    assert_days_and_cohorts,
+    assert_rows,
+    period_start,
+    plain_groups,
+    player_choice,
+)
 from tests.support.needs import ROOT, eventually, real_data
 from tests.support.pipeline import START, at, event, guest_event, link
 
@@ -44,7 +57,7 @@ def deliver_badly(pipeline, events, every):
     sent = [
         {
             "id": number,
-            "name": "play",
+            "name": row.pop("name", "play"),
             "time": row.pop("time"),
             **({} if guest else {"player_id": row["player"]}),
             **({"guest_id": f"guest-{row['player']}"} if guest or login else {}),
@@ -91,13 +104,81 @@ def test_every_count_equals_pandas_after_disorder_links_and_erasures(make_pipeli
         assert_days_and_cohorts(counts, plain, *segments)
         assert_rows(counts.funnel(player_choice(segments)).steps, plain.funnel())
 
-    plain, rows = PlainCounts(events, ZONE, clock), analytics(pipeline).comparisons().comparisons
-    for by in ("arm", "version"):
-        found = {}
-        for row in (row for row in rows if row.by == by):
-            found[row.value, row.measure] = row.players, row.mean
-            found[row.baseline, row.measure] = row.baseline_players, row.baseline_mean
-        assert {key: cell for key, cell in found.items() if cell[0]} == plain.means(by, 10)
+
+ACTIVATIONS = {"shopped": ("shop", 1), "fought_thrice": ("fight", 3)}
+RULES = """
+exclude = { where = { tester = true } }
+activations = { shopped = { event = "shop" }, fought_thrice = { event = "fight", times = 3 } }
+"""
+
+
+def random_choice(dice):
+    """`version` and `arm` are declared segments, and `country` is not."""
+    values = ["version:1.0.0", "version:2.0.0", "arm:A", "arm:B", "arm:(not set)"]
+    values += [f"country:c{number}" for number in range(4)]
+    on, off = dice.sample(list(ACTIVATIONS), 2)
+    since = date(2024, 2, 20) + timedelta(dice.randrange(35))
+    return PlayerChoice(
+        tuple(dice.sample(values, dice.randrange(4))),
+        activated=(on,) * (dice.random() < 0.3),
+        not_activated=(off,) * (dice.random() < 0.2),
+        since=dice.choice([None, since]),
+        until=dice.choice([None, since + timedelta(dice.randrange(10, 45))]),
+        split=dice.choice([None, "arm", "country"]),
+    )
+
+
+@pytest.mark.parametrize("zone", ["America/St_Johns", "Pacific/Auckland"])
+def test_random_combinations_of_filters_equal_pandas_with_links_exclusions_and_time_zones(make_pipeline, zone):
+    dice, events = random.Random(zone), simulated_events()
+    events["name"] = dice.choices(["fight", "shop", "menu"], [4, 1, 3], k=len(events))
+    events["country"] = [f"c{int(dice.expovariate(0.2))}" if dice.random() < 0.2 else np.nan for _ in events.index]
+    events["tester"] = [True if dice.random() < 0.005 else np.nan for _ in events.index]
+    pipeline = make_pipeline(GAME.replace(ZONE, zone) + RULES, shards=2)
+    events, clock = deliver_badly(pipeline, events, 30 * DAY)
+    assert events.tester.any()
+    events = events[~events.player.isin(events.player[events.tester.notna()])].drop(columns="tester")
+    last_step, timeline, compared = events.step.max(), pipeline.totals().timeline, 0
+
+    def plain_tables(choice):
+        groups = plain_groups(events, zone, choice, ACTIVATIONS)
+        return {split: PlainCounts(own, zone, clock) for split, own in groups.items()}
+
+    for choice in (random_choice(dice) for _ in range(10)):
+        by, within = dice.choice(["day", "week", "month"]), dice.choice([None, HOUR, 2 * DAY])
+        steps = dice.choices(["fight", "shop", "menu"], k=dice.choice([2, 3, 4]))
+        with pipeline.history() as history:
+            counts = Counts(history, timeline, choice)
+            activity, cohorts, progress = counts.activity(by), counts.cohorts(by), counts.funnel()
+            funnel = read_funnel(history, timeline, choice, [Step(name) for name in steps], within)
+
+        of_all_time = plain_tables(replace(choice, since=None, until=None))
+        for period, rows in ((by, activity.days), ("all", activity.totals)):
+            assert {
+                (row.split, period_start(row.day, period)): (row.active, row.new, row.sessions, row.value)
+                for row in rows
+                if row.active
+            } == {
+                (split, start): pytest.approx(figures, abs=1e-6)
+                for split, plain in of_all_time.items()
+                for start, figures in plain.periods(period, choice.since, choice.until).items()
+            }, choice
+
+        began = plain_tables(choice)
+        assert {row.split for row in cohorts.cohorts} == set(began), choice
+        for split, plain in began.items():
+            own = [row for row in cohorts.cohorts if row.split == split]
+            assert_rows(own, plain.cohorts(by, choice.until))
+            plain.last_step = last_step
+            if expected := plain.funnel():
+                assert_rows([row for row in progress.steps if row.split == split], expected)
+            gaps = plain.event_funnel(steps, within or np.inf)
+            own = [row for row in funnel.steps if row.split == split]
+            assert [row.players for row in own] == [len(each) for each in gaps], (choice, steps, within)
+            medians = [pytest.approx(np.median(each), abs=1e-5) if each else None for each in gaps[1:]]
+            assert [row.median_seconds for row in own[1:]] == medians, (choice, steps, within)
+            compared += 1
+    assert compared > 15
 
 
 @pytest.mark.slow
@@ -125,7 +206,11 @@ def test_jo_wilders_funnel_equals_pandas_and_its_ending_is_no_wall(make_pipeline
 
     steps, finished = analytics(pipeline).funnel().steps, events.player[(events.step == 23) & knows_the_ending]
     assert_rows(steps, PlainCounts(events, "UTC", clock).funnel(DAY, finished))
-    assert (steps[-1].step, steps[-1].wall, steps[-1].stopped == 0) == (23, False, knows_the_ending)
+    assert (steps[-1].step, steps[-1].wall, steps[-1].stopped, steps[-1].completed) == (23, False, 0, 384)
+    assert {3, 11, 12, 18} <= {step.step for step in steps if step.wall}
+    # With a week to churn, a fifth of the players are too recent to have stopped.
+    steps = analytics(pipeline.rebuild('progress = { property = "level" }').work()).funnel().steps
+    assert steps[3].stop_rate == pytest.approx(0.28, abs=0.015)
 
 
 def test_a_kept_answer_gives_way_to_a_new_event_a_link_and_an_erasure(make_pipeline):
@@ -196,7 +281,7 @@ def test_events_by_hour_are_the_play_of_the_latest_hours(make_pipeline, monkeypa
 def test_questions_beyond_those_that_may_wait_are_refused_at_once(make_pipeline, monkeypatch):
     monkeypatch.setattr(limits, "WAITING_QUESTIONS", 1)
     counts, begun, finish = analytics(make_pipeline()), Event(), Event()
-    monkeypatch.setattr("service.queries.analytics.count_hours", lambda _: begun.set() or finish.wait(60))
+    monkeypatch.setattr("service.queries.analytics.count_hours", lambda *_: begun.set() or finish.wait(60))
     with ThreadPoolExecutor() as threads:
         threads.submit(counts.events_by_hour)
         eventually(begun.is_set, "the first question")
@@ -245,25 +330,19 @@ def test_named_steps_keep_their_order_and_rows_may_be_totals(make_pipeline):
     ]
 
 
+def test_a_period_limits_progress_to_the_players_who_began_in_it(make_pipeline):
+    pipeline = make_pipeline(GAME)
+    pipeline.send(event("early", 0, step=1), event("late", 9, step=1), event("late", 9.1, step=2)).tick(20).work()
+    with pipeline.history() as history:
+        whole, limited = (Counts(history, pipeline.totals().timeline, since=at).funnel() for at in (0, START + 5 * DAY))
+    assert (whole.steps[0].stop_rate, limited.steps[0].stop_rate, limited.since) == (0.5, 0, date(2024, 1, 6))
+
+
 def test_a_value_that_is_no_step_is_counted_as_missing(make_pipeline):
     pipeline = make_pipeline("[progress]")
     pipeline.send(*(event("p", 0, level=level) for level in ("3", 3.0, 2.5, -1, "boss", limits.STEPS + 1))).work()
     assert [(each.step, each.attempts) for each in analytics(pipeline).funnel().steps] == [(3, 2)]
     assert pipeline.totals().unusable == pipeline.rebuild().totals().unusable == {"level": 4}
-
-
-def test_small_groups_count_as_other_and_any_group_can_be_the_baseline(make_pipeline, monkeypatch):
-    monkeypatch.setattr(limits, "COMPARED_VALUES", 2)
-    pipeline = make_pipeline('compare = "arm"', shards=2)
-    pipeline.send(*(event(f"p{n}", 0, arm=arm) for n, arm in enumerate("AAAABBBCDE"))).work()
-
-    def groups(*baselines):
-        return [(each.value, each.players) for each in analytics(pipeline).comparisons(baselines).groups]
-
-    assert groups() == [("A", 4), ("B", 3), ("other", 3)]
-    assert groups("arm:D") == groups("D") == [("D", 1), ("A", 4), ("B", 3), ("other", 2)]
-    with pytest.raises(BadInput, match="no player's first value is 'Z'"):
-        groups("Z")
 
 
 def test_what_the_definition_lacks_is_named(make_pipeline):

@@ -1,12 +1,15 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from scipy.optimize import minimize
 from scipy.stats import fisher_exact
 
-from consumers.models.analytics.funnel import StepCounts, fisher_greater, funnel_steps
+from consumers.models.analytics.funnel import StepCounts, funnel_steps
+from consumers.models.analytics.walls import fisher_greater
 from schemas.game import Progress
-from tests.support.visits import LEVELS, WALL, step_rows, visits
+from tests.support.visits import LEVELS, SMOOTH_CURVES, WALL, smooth_game, step_rows, visits
 
 
 def walls(rows):
@@ -16,7 +19,7 @@ def walls(rows):
 def stopping(*stopped):
     """Everybody has churned: so many at each step, from step 1."""
     return {
-        step: StepCounts(reached=sum(stopped[step - 1 :]), furthest=here, stopped=here)
+        step: StepCounts(sum(stopped[step - 1 :]), sum(stopped[step - 1 :]), furthest=here, stopped=here)
         for step, here in enumerate(stopped, 1)
     }
 
@@ -26,10 +29,36 @@ def test_a_planted_wall_is_found_and_smooth_funnels_seldom_have_one():
     assert sum(bool(walls(step_rows(visits(seed, 30, 60), 60))) for seed in range(40)) <= 2
 
 
-def test_players_who_are_still_playing_a_step_are_in_no_rate():
-    steps = funnel_steps(step_rows(visits(1, 30, 6), 6), Progress(), LEVELS)
-    assert steps[0].players > steps[0].known == steps[1].players
-    assert {step.stop_rate for step in steps} == {0, None}
+@pytest.mark.parametrize("curve", SMOOTH_CURVES)
+def test_smooth_games_with_a_hard_first_step_and_an_easy_ending_seldom_have_a_wall(curve):
+    games = [smooth_game(seed, curve, players) for seed in range(20) for players in (1_000, 20_000, 500_000)]
+    assert sum(bool(walls(rows)) for rows in games) <= 0.05 * len(games)
+
+
+def with_rates(*percentages, players=100_000):
+    stopped = []
+    for each in percentages:
+        stopped.append((players - sum(stopped)) * each // 100)
+    return stopping(*stopped)
+
+
+@pytest.mark.parametrize(
+    ("percentages", "found"),
+    [
+        ((30, 30, 8, 8, 8, 8, 100), [2]),
+        ((30, 8, 8, 8, 8, 30, 100), [6]),
+        ((30, 5, 5, 5, 25, 25, 5, 5, 5, 100), [5, 6]),
+        ((5, 5, 5, 5, 5, 20, 20, 20, 20, 100), []),
+        ((4, 20, 15, 10, 8, 7, 6, 100), []),
+    ],
+    ids=["beside the first", "beside the last", "two together", "harder for good", "an easy first step"],
+)
+def test_a_wall_is_found_anywhere_between_the_first_step_and_the_ending(percentages, found):
+    assert walls(with_rates(*percentages)) == found
+
+
+def test_players_who_are_too_recent_to_have_stopped_are_in_no_rate():
+    assert {step.stop_rate for step in funnel_steps(step_rows(visits(1, 30, 6), 6), Progress(), LEVELS)} == {None}
 
 
 @pytest.mark.parametrize(
@@ -41,14 +70,17 @@ def test_what_is_no_wall(stopped):
     assert walls(stopping(*stopped)) == []
 
 
-def test_with_one_step_to_test_a_wall_is_what_fishers_test_finds():
-    for stopped in range(20, 50):
-        # Both neighbours stop a tenth, and the fates known at the third are held at 200.
-        rows = stopping(0, stopped, 20, 180)
-        rows[1] = StepCounts(reached=200, furthest=20, stopped=20)
-        del rows[4]
-        chance = fisher_exact([[stopped, 200], [40, 360]], "greater").pvalue
-        assert walls(rows) == [2] * bool(chance <= 0.05 and stopped / (stopped + 200) >= 0.15)
+def test_the_expected_rate_is_that_of_a_logistic_regression_on_the_nearby_steps():
+    steps = funnel_steps(with_rates(40, 20, 17, 13, 14, 9, 9, 7, 100), Progress(), 9)
+    near = [step for step in steps[1:-1] if step.step != 5]
+    distance, stopped, players = np.array([(np.log(each.step / 5), each.stopped, each.known) for each in near]).T
+
+    def loss(line):
+        log_odds = line[0] + line[1] * distance
+        return np.sum(players * np.logaddexp(0, log_odds) - stopped * log_odds) / players.sum()
+
+    level, _ = minimize(loss, [0, 0], tol=1e-9).x
+    assert steps[4].expected_stop_rate == pytest.approx(1 / (1 + np.exp(-level)), rel=1e-3)
 
 
 @pytest.mark.parametrize(
