@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 
 from schemas import limits
 from schemas.events import STORED_ID_CHARACTERS
-from schemas.horizon import Horizon
+from schemas.horizon import ABOUT_HORIZON, Horizon
 from schemas.network import NextActivation, Offsets, TypeOfPlayer
 from schemas.parts import Part
 from schemas.times import Time
@@ -64,7 +64,7 @@ class RiskQuery(BaseModel):
     player_ids: list[Annotated[str, Field(max_length=STORED_ID_CHARACTERS)] | int] = Field(
         max_length=limits.PLAYERS_PER_QUERY, fail_fast=True, description="Answer for these players."
     )
-    horizon: Horizon | None = None
+    horizon: Horizon | None = Field(None, description=ABOUT_HORIZON)
 
 
 class Risks(TypedDict):

@@ -15,7 +15,7 @@ from pydantic import (
 
 from schemas import limits
 from schemas.game import Game
-from schemas.horizon import Horizon, check_horizon
+from schemas.horizon import ABOUT_HORIZON, Horizon, check_horizon
 from schemas.problems import BadInput
 
 Segment = Annotated[str, Field(pattern=r"^[^:]+:.+$", max_length=400, examples=["platform:ios"])]
@@ -113,7 +113,7 @@ class Filters(BySegment):
     activated: Choices = Field(None, description="Take only players who have reached all of these activations.")
     not_activated: Choices = Field(None, description="Take only players who have reached none of these activations.")
     state: ListedState = Field("active", description="Take players who are in this state.")
-    horizon: Horizon | None = None
+    horizon: Horizon | None = Field(None, description=ABOUT_HORIZON)
 
 
 def check_filters(game: Game, filters: Filters, sort: Sort = "risk") -> None:

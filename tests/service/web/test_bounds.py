@@ -24,7 +24,7 @@ def test_a_body_that_trickles_in_is_given_up(monkeypatch):
         while True:
             await body.receive()
 
-    with pytest.raises(RequestError, match="seconds to come"):
+    with pytest.raises(RequestError, match="seconds to arrive"):
         asyncio.run(read())
 
 
