@@ -1,10 +1,13 @@
 """The demo's trigger, and one that is made, paused and deleted in Chromium."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
 from service.simulate.showcase import ANSWER_RATE
-from tests.service.dashboard.visitor import Visitor
+from tests.service.dashboard.visitor import WIDTHS, Visitor
+from tests.support.browser import drawn
 from tests.support.needs import eventually
 from tests.support.processes import Service
 from tests.support.receiver import SECRET, Receiver
@@ -32,63 +35,114 @@ def test_the_demos_trigger_measures_the_lift_that_its_players_were_given(visitor
         assert not visitor.overflows()
 
 
-def test_a_trigger_is_previewed_and_then_made_paused_and_deleted_with_the_admin_key(browser, demo):
+@pytest.fixture(scope="module")
+def keyed(demo):
+    """A second API on the demo's data, which asks for keys and whose destination refuses every message."""
     with (
         Receiver(lambda _: 500) as receiver,
         Service(
             *("serve", "--role", "api", "--data", demo.data, "--destination", f"crm={receiver.url}"),
+            *("--campaign-key", "campaign-key"),
             env=KEYS | {"ONEMORE_WEBHOOK_SECRET": SECRET},
-        ) as guarded,
-        browser.new_context() as context,
-        Visitor(context, guarded.url) as visitor,
+        ) as service,
     ):
-        page, visitor.expected_statuses = visitor.page, {401, 403}
-
-        def press(name, key="admin-key"):
-            button = page.get_by_role("button", name=name, exact=True)
-            page.locator("form", has=button).get_by_label("Admin key").fill(key)
-            button.click()
-
-        visitor.open("/triggers")
-        visitor.sign_in("read-key")
-        press("Send a test message")
-        visitor.sees("The receiver answered 500", "#destinations")
-
-        page.get_by_label("Players a day, at most").fill("2")
-        visitor.apply()
-        page.get_by_label("Name", exact=True).fill("few")
-        visitor.sees("players a day, of whom 2 a day would enter", "#reach")
-        press("Start sending", "read-key")
-        visitor.sees("That is not the admin key.", "#plan")
-        press("Start sending")
-        expect(page.locator("h1")).to_contain_text("few")
-        plan = demo.read("/v1/triggers/few")["plan"]
-        assert (plan["min_risk"], plan["max_per_day"], plan["holdout"]) == (0.6, 2, 0.1)
-
-        press("Pause")
-        visitor.sees("Paused", "h1")
-        assert demo.read("/v1/triggers/few")["paused"]
-        page.get_by_text("Delete this trigger").click()
-        press("Delete")
-        expect(page.locator("h1")).to_have_text("Triggers")
-        assert demo.get("/v1/triggers/few").status_code == 404
+        yield service
 
 
-def test_a_campaign_is_made_with_the_campaign_key_and_not_with_the_read_key(browser, demo):
-    with (
-        Service("serve", "--role", "api", "--data", demo.data, "--campaign-key", "campaign-key", env=KEYS) as guarded,
-        browser.new_context() as context,
-        Visitor(context, guarded.url) as visitor,
-    ):
-        page, visitor.expected_statuses = visitor.page, {401, 403}
-        visitor.open("/campaigns?limit=10&overlap=allowed")
-        visitor.sign_in("read-key")
-        page.get_by_label("Name", exact=True).fill("keyed")
-        page.get_by_label("Campaign or admin key").fill("read-key")
-        visitor.click("Freeze the list", "button")
-        visitor.sees("That is not the campaign or admin key.", "#plan")
-        page.get_by_label("Campaign or admin key").fill("campaign-key")
-        visitor.click("Freeze the list", "button")
-        expect(page.locator("h1")).to_contain_text("keyed")
-        assert not any("-key" in address for address in visitor.addresses)
+@pytest.fixture
+def operator(browser, keyed):
+    with browser.new_context() as context, Visitor(context, keyed.url) as visitor:
+        visitor.expected_statuses = {401, 403}
+        yield visitor
+
+
+def test_a_trigger_is_previewed_and_then_made_paused_and_deleted_with_the_admin_key(operator, demo):
+    visitor, page = operator, operator.page
+
+    def button(name, key="admin-key"):
+        found = page.get_by_role("button", name=name, exact=True)
+        page.locator("form", has=found).get_by_label("Admin key").fill(key)
+        return found
+
+    visitor.open("/triggers")
+    visitor.sign_in("read-key")
+    button("Send a test message").click()
+    visitor.sees("The receiver answered 500", "#destinations")
+
+    page.get_by_label("Players a day, at most").fill("2")
+    page.get_by_label("Variants").fill("gems: 3, discount: 1")
+    page.get_by_label("Time zone").select_option("platform")
+    visitor.apply()
+    visitor.sees("of whom 2 a day would enter", "#reach")
+    page.get_by_label("Name", exact=True).fill("few")
+    button("Start sending", "read-key").click()
+    visitor.sees("That is not the admin key.", "#refusal")
+    button("Start sending").click()
+    expect(page.locator("h1")).to_contain_text("few")
+    plan = demo.read("/v1/triggers/few")["plan"]
+    assert (plan["min_risk"], plan["max_per_day"], plan["holdout"]) == (0.6, 2, 0.1)
+    assert (plan["send_between"], plan["timezone_property"]) == (["09:00", "21:00"], "platform")
+    assert (plan["variants"], plan["sort"]) == ({"gems": 3, "discount": 1}, "value_at_risk")
+
+    drawn(page)
+    button("Pause").dblclick()
+    visitor.sees("Paused", "h1")
+    drawn(page)
+    # The second click of a slow double click lands on the next page.
+    button("Resume").dispatch_event("click", {"detail": 2})
+    drawn(page)
+    assert demo.read("/v1/triggers/few")["paused"]
+    assert visitor.addresses.count(f"{visitor.origin}/v1/triggers/few") == 1
+
+    page.get_by_text("Delete this trigger").click()
+    button("Delete").click()
+    expect(page.locator("h1")).to_have_text("Triggers")
+    assert demo.get("/v1/triggers/few").status_code == 404
+
+
+def test_a_campaign_is_made_with_the_campaign_key_and_not_with_the_read_key(operator, demo):
+    visitor, page = operator, operator.page
+    visitor.open("/campaigns?limit=10&overlap=allowed")
+    visitor.sign_in("read-key")
+    page.get_by_label("Name", exact=True).fill("keyed")
+    page.get_by_label("Campaign or admin key").fill("read-key")
+    visitor.click("Freeze the list", "button")
+    visitor.sees("That is not the campaign or admin key.", "#refusal")
+    page.get_by_label("Campaign or admin key").fill("campaign-key")
+    visitor.click("Freeze the list", "button")
+    expect(page.locator("h1")).to_contain_text("keyed")
+    assert not any("-key" in address for address in visitor.addresses)
     demo.delete("/v1/campaigns/keyed").raise_for_status()
+
+
+def test_a_list_that_has_grown_since_its_preview_is_not_frozen(visitor, demo):
+    def arrive(numbers):
+        demo.publish(*({"player_id": f"k{n}", "name": "attempt", "properties": {"platform": "kiosk"}} for n in numbers))
+        eventually(lambda: demo.read("/v1/overview")["segments"]["platform"].get("kiosk") == numbers.stop, "a ranking")
+
+    visitor.expected_statuses = {409}
+    arrive(range(12))
+    visitor.open("/campaigns?min_percent=0&segment=platform:kiosk")
+    visitor.page.get_by_label("Name", exact=True).fill("grown")
+    arrive(range(12, 30))
+    visitor.click("Freeze the list", "button")
+    visitor.sees("Nothing was started, because the preview counted", "#refusal")
+    assert demo.get("/v1/campaigns/grown").status_code == 404
+
+
+def test_a_players_page_has_their_value_at_risk_their_guest_ids_and_their_messages(visitor, demo):
+    members = demo.read("/v1/triggers/winback/players", group="treated")["players"]
+    member = next(each for each in members if each["message"] == "delivered" and each["player_id"].startswith("p"))
+    player = member["player_id"]
+    demo.publish({"player_id": player, "guest_id": "<old phone>", "name": "attempt"})
+    eventually(lambda: demo.get("/v1/players/<old phone>").is_success, "the link")
+    eventually(lambda: demo.read("/v1/entries", player_id=player)["entries"], "the archive")
+    for width in WIDTHS:
+        visitor.page.set_viewport_size({"width": width, "height": 800})
+        visitor.open(f"/player?id={player}")
+        assert not visitor.overflows()
+    visitor.sees("<old phone>", "#linked")
+    visitor.sees(re.compile(r"winback trigger\s+Treated.*Delivered", re.DOTALL), "#entries")
+    risk = demo.read(f"/v1/risk/{player}")
+    for label, field in (("Revenue at risk (USD)", "value_at_risk"), ("Lifetime value (USD)", "lifetime_value")):
+        assert float(visitor.tile(label).inner_text()) == pytest.approx(risk[field], rel=0.05, abs=0.01)
