@@ -41,6 +41,7 @@ class ListForm(BaseModel):
         return Filters(
             min_risk=self.min_percent / 100 if scored and self.min_percent else None,
             max_risk=self.max_percent / 100 if scored and self.max_percent < 100 else None,
+            min_pay_probability=None if self.min_pay_percent is None else round(self.min_pay_percent / 100, 12),
             **self.model_dump(include=set(Filters.model_fields)),
         )
 
@@ -123,5 +124,5 @@ def read_listing(game_state: GameState, query: ListForm, cursor: str | None = No
         expected=float(np.nansum(risks)),
         value=float(np.nansum(values)),
         value_at_risk=float(np.nansum(risks * values)),
-        value_unavailable=None,
+        value_unavailable=found.value_unavailable,
     )

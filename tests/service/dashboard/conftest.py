@@ -3,6 +3,8 @@
 They end with this package, since Playwright keeps an event loop running in the main thread.
 """
 
+from pathlib import Path
+
 import pytest
 
 from consumers.jobs.snapshots import take_snapshot
@@ -14,6 +16,15 @@ from tests.service.dashboard.old_game import serving
 from tests.service.dashboard.visitor import Visitor
 from tests.support.browser import chromium
 from tests.support.processes import Service
+
+
+def pytest_collection_modifyitems(items):
+    """The demo plays and learns for as long as it runs, so the files that do not need it go before it starts."""
+    places = [at for at, item in enumerate(items) if item.path.parent == Path(__file__).parent]
+    ours = [items[at] for at in places]
+    with_demo = {item.path for item in ours if "demo" in item.fixturenames}
+    for at, item in zip(places, sorted(ours, key=lambda item: item.path in with_demo), strict=True):
+        items[at] = item
 
 
 @pytest.fixture(scope="package")
@@ -30,6 +41,8 @@ def demo(tmp_path_factory):
             save_snapshot(system.archive, before_a_patch(take_snapshot(system, "now", Scope())))
         service.data = data
         yield service
+        assert service.stop() == 0
+    assert list(folder.iterdir()) == [], "the demo leaves nothing behind"
 
 
 def before_a_patch(snapshot):

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from service.simulate.showcase import ANSWER_RATE
+from service.simulate.showcase import ANSWER_RATES
 from tests.service.dashboard.visitor import WIDTHS, Visitor
 from tests.support.browser import drawn
 from tests.support.needs import eventually
@@ -19,9 +19,11 @@ KEYS = {f"ONEMORE_{name.upper()}_KEY": f"{name}-key" for name in ("ingest", "rea
 def test_the_demos_trigger_measures_the_lift_that_its_players_were_given(visitor, demo):
     eventually(lambda: demo.read("/v1/triggers/winback")["lift"], "the first result", every=0.3)
     trigger = demo.read("/v1/triggers/winback")
-    planted, lift = ANSWER_RATE * (1 - trigger["holdout"]["return_rate"]), trigger["lift"]
-    assert lift["low"] > 0
-    assert lift["value"] == pytest.approx(planted, abs=lift["high"] - lift["low"])  # four standard errors
+    assert trigger["lift"]["low"] > 0
+    for variant in trigger["variants"]:
+        planted, lift = ANSWER_RATES[variant["variant"]] * (1 - trigger["holdout"]["return_rate"]), variant["lift"]
+        assert lift["value"] == pytest.approx(planted, abs=1.25 * (lift["high"] - lift["low"]))  # five standard errors
+    assert trigger["best_variant"] == max(ANSWER_RATES, key=ANSWER_RATES.get)
     assert trigger["messages"]["delivered"] >= trigger["treated"]["measured"] > 100
 
     for width in (1366, 360):
@@ -30,6 +32,7 @@ def test_the_demos_trigger_measures_the_lift_that_its_players_were_given(visitor
         assert not visitor.overflows()
         visitor.click("winback")
         expect(visitor.tile("Lift")).to_contain_text("+")
+        visitor.sees("The best variant is free_hints", "#variants")
         visitor.sees("Delivered", "#deliveries table")
         assert visitor.charts()
         assert not visitor.overflows()
