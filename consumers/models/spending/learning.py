@@ -27,8 +27,10 @@ from consumers.models.spending.model import (
 )
 from consumers.models.spending.panel import Panel, Spending
 from consumers.models.spending.regression import Regression, Rows
-from consumers.models.spending.track import KEPT_PERIODS, ScoredPeriod, is_seen, score_period
+from consumers.models.spending.track import KEPT_PERIODS, ScoredPeriod, is_seen, report, score_period
 from schemas.game import Game
+from schemas.parts import Missing
+from schemas.player_value import SpendingRecord
 from schemas.times import DAY, SECOND, to_datetime
 
 PERIOD = 10 * DAY
@@ -92,6 +94,9 @@ class SpendingState(Struct):
 
     def is_due(self, until: int) -> bool:
         return until // PERIOD * PERIOD > self.position
+
+    def track_record(self) -> SpendingRecord | Missing:
+        return report(self.record) if self.served else Missing(unavailable=self.needs())
 
     def needs(self) -> str:
         """Say what is lacking, for the players who have no prediction."""

@@ -14,11 +14,13 @@ predicted from their own purchases, and never by extrapolating a regression.
 """
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from consumers.models.arrays import Bools, Floats, Ints
 from consumers.models.spending.bgnbd import BgNbd
@@ -26,13 +28,14 @@ from consumers.models.spending.maths import ARRAYS, FLOATS, Maths
 from consumers.players.days import STEP, day_of
 from consumers.players.player import SessionStats
 from consumers.players.valuation import Purchases
-from schemas.times import DAY
+from schemas.player_value import SpendingParameters
+from schemas.times import DAY, format_time
 
 HORIZON_DAYS = 30
 PLAY_FIELDS = ("sessions", "start", "end", "days", "events", "length", "fast", "medium", "slow")
 """The fields of `SessionStats` that the terms read."""
 PLAY_TERMS = (
-    *("bias", "silence", "tenure", "sessions", "days", "events", "minutes"),
+    *("bias", "silence", "long_silence", "tenure", "sessions", "days", "events", "minutes"),
     *("recent_fast", "recent_medium", "recent_slow"),
 )
 PURCHASE_TERMS = (
@@ -42,7 +45,7 @@ PURCHASE_TERMS = (
 FIRST_PURCHASE_LOG_ODDS = -4.0
 """The offset for players who have not paid. It only centres the prior."""
 
-_SILENCE = PLAY_TERMS.index("silence")
+_SILENCES = PLAY_TERMS.index("silence"), PLAY_TERMS.index("long_silence")
 _LOG_TWO = math.log(2)
 _LEAST = 1e-9
 _DIGITS = 6
@@ -99,6 +102,7 @@ class Terms(Struct, frozen=True):
         return [
             1 + 0 * slow,
             log1p(player.silence / DAY),
+            log1p((2 * player.silence / self.churn_after) ** 2),
             log1p((past.end - past.start) / DAY),
             log1p(past.sessions),
             log1p(past.days),
@@ -159,8 +163,9 @@ class Fit(Struct, frozen=True, dict=True):
     @cached_property
     def _arrays(self) -> tuple[Floats, Floats, Floats]:
         highs = np.array(self.highs)
-        if self.weights[0][_SILENCE] < 0:
-            highs[_SILENCE] = np.inf  # A silence longer than any in training goes on lowering the chance of paying.
+        for term in _SILENCES:
+            if self.weights[0][term] < 0:
+                highs[term] = np.inf  # A silence longer than any in training goes on lowering the chance of paying.
         return np.array(self.weights).T, np.array(self.lows), highs
 
 
@@ -174,6 +179,22 @@ class SpendingModel(Struct, frozen=True):
     """It is None while too few players who had not paid have been followed."""
     first_value: float
     """The mean that a new payer spends in the 30 days that include their first purchase."""
+
+    def parameters(self, activations: Sequence[str]) -> SpendingParameters:
+        nodes = [f"activation_{name}" for name in activations]
+        weights = {
+            name: dict(zip([*PLAY_TERMS, *PURCHASE_TERMS, *nodes], row, strict=True))
+            for name, row in zip(("pays", "further_days", "amount"), self.payers.weights, strict=True)
+        }
+        if self.non_payers:
+            weights["first_pays"] = dict(zip([*PLAY_TERMS, *nodes], self.non_payers.weights[0], strict=True))
+        return SpendingParameters(
+            fitted_at=format_time(self.time),
+            bgnbd=asdict(self.terms.repeats),
+            typical_amount=self.terms.typical_amount,
+            first_value=self.first_value,
+            weights=weights,
+        )
 
     def forecast(self, player: Situation) -> tuple[float, float] | None:
         """Return one player's probability of paying and expected value, if there is a model for such a player."""

@@ -66,7 +66,7 @@ def score_period(model: SpendingModel, panel: Panel) -> ScoredPeriod | None:
 
     # It is no skill to tell that a player who left long ago will not begin to pay, so only the active are ranked here.
     free = (situations.purchases.days == 0) & (situations.silence < model.terms.churn_after)
-    newness = (situations.past.start + 0 * players)[free] * 1.0
+    newness = np.asarray(situations.past.start, np.float64)[free]
     first = _ranked(paid[free] * 1.0, weights[free], chances[free], newness)
     return ScoredPeriod(
         start=model.time,
@@ -80,10 +80,7 @@ def score_period(model: SpendingModel, panel: Panel) -> ScoredPeriod | None:
     )
 
 
-def report(periods: list[ScoredPeriod], model: SpendingModel | None, needs: str) -> SpendingRecord | Missing:
-    """`needs` says why there is no model, if there is none."""
-    if model is None:
-        return Missing(unavailable=needs)
+def report(periods: list[ScoredPeriod]) -> SpendingRecord | Missing:
     if not periods:
         return Missing(
             unavailable=f"A model is scored once the {HORIZON_DAYS} days that it predicted are over, if the feed "
