@@ -3,6 +3,7 @@
 Neither follows BG/NBD, so that the models are judged on data that they were not made for.
 """
 
+import json
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ import pandas as pd
 
 from consumers.archive import Archive
 from consumers.history import open_history
+from schemas.events import parse_event
 from schemas.times import SECOND, parse_time
 from service.importer.history import read_history
 from service.importer.importing import archive_history
@@ -93,6 +95,12 @@ def wholesale_shop(customers, days, seed):
         goes_on = time < np.minimum(leaves[who], days)
         who, time = who[goes_on], time[goes_on]
     return _until(pd.concat(events), days)
+
+
+def parsed(player_id, name, time, **properties):
+    """Return an event as the worker applies it."""
+    sent = {"player_id": player_id, "name": name, "time": time, "properties": properties}
+    return parse_event(json.dumps(sent).encode(), time)
 
 
 @contextmanager

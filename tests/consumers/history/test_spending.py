@@ -20,7 +20,6 @@ from consumers.players.rules import Rules
 from consumers.players.timeline import Gap, GameTimeline
 from consumers.players.valuation import purchases_of
 from schemas import limits
-from schemas.events import Event
 from schemas.game import parse_game
 from schemas.times import DAY, HOUR, SECOND
 from tests.support import spenders
@@ -46,7 +45,7 @@ def purchases():
             name = random.choices(["buy", "refund", "subscription_renewed", "play"], [8, 1, 1, 1])[0]
             money = {"usd": random.choice([0.99, 5, 99]), "receipt": f"r{random.randrange(900)}"}
             properties = {"platform": "ios" if player % 2 else "pc"} | (money if name != "play" else {})
-            events.append(Event(player_id=f"p{player}", name=name, time=at(0) + hours * HOUR, properties=properties))
+            events.append(spenders.parsed(f"p{player}", name, at(0) + hours * HOUR, **properties))
     return sorted(events, key=lambda event: event.time)
 
 

@@ -15,7 +15,6 @@ from consumers.runtime.wall_clock import now
 from consumers.store.models import read_trainer_state
 from consumers.store.players import all_players
 from schemas.campaign import CampaignPlan
-from schemas.events import Event
 from schemas.filters import Filters
 from schemas.problems import BadInput
 from schemas.times import DAY, SECOND
@@ -118,9 +117,9 @@ def test_a_purchase_raises_a_prediction_at_once_and_a_silence_takes_it_towards_z
         return answer["pay_probability"], answer["expected_value"]
 
     for days in (DAYS - 2, DAYS - 1, DAYS):
-        apply(player, Event(player_id="newcomer", name="open", time=at(days), properties={}), rules, {})
+        apply(player, spenders.parsed("newcomer", "open", at(days)), rules, {})
     free = predicted(DAYS)
-    apply(player, Event(player_id="newcomer", name="purchase", time=at(DAYS), properties={"price": 99}), rules, {})
+    apply(player, spenders.parsed("newcomer", "purchase", at(DAYS), price=99), rules, {})
     fading = [predicted(DAYS + days) for days in (0, 2, 7, 30, 400)]
     assert fading[0][0] > free[0]
     assert fading[0][1] > 5 * free[1]
