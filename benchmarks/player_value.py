@@ -7,6 +7,7 @@ measures come from pandas and scikit-learn. Give a CSV with `player_id`, `time` 
 import argparse
 import warnings
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -53,7 +54,9 @@ def peer(purchases: pd.DataFrame, cut: int) -> pd.DataFrame:
     first, repeats = by_payer["day"].min(), by_payer.size() - 1
     history = repeats, by_payer["day"].max() - first, cut // DAY_SECONDS - 1 - first
     amount = days[by_payer.cumcount() > 0].groupby("player_id")["price"].mean().reindex(first.index, fill_value=0)
-    counts, sizes = _fitted(BetaGeoFitter, *history), _fitted(GammaGammaFitter, repeats[amount > 0], amount[amount > 0])
+    counts = _fitted(BetaGeoFitter, *history)
+    # Without this constraint, whales give a population whose mean amount is infinite, and negative predictions.
+    sizes = _fitted(GammaGammaFitter, repeats[amount > 0], amount[amount > 0], q_constraint=True)
     count = counts.conditional_expected_number_of_purchases_up_to_time(HORIZON_DAYS, *history).fillna(0)
     r, alpha = counts.params_["r"], counts.params_["alpha"]
     buys = 1 - (1 + HORIZON_DAYS / (alpha + history[2])) ** -(r + repeats)
@@ -61,14 +64,15 @@ def peer(purchases: pd.DataFrame, cut: int) -> pd.DataFrame:
     return pd.DataFrame({"chance": chance, "value": count * sizes.conditional_expected_average_profit(repeats, amount)})
 
 
-def _fitted(fitter: type, *columns: pd.Series) -> BetaGeoFitter | GammaGammaFitter:
+def _fitted(fitter: type, *columns: pd.Series, **options: bool) -> BetaGeoFitter | GammaGammaFitter:
     """Fit with the least penalty at which the peer converges."""
     for penalty in (0.0, 1e-4, 1e-3, 1e-2):
         try:
-            return fitter(penalizer_coef=penalty).fit(*columns)
+            with redirect_stdout(None):  # It prints each failure.
+                return fitter(penalizer_coef=penalty).fit(*columns, **options)
         except ConvergenceError:
             continue
-    return fitter(penalizer_coef=0.1).fit(*columns)
+    return fitter(penalizer_coef=0.1).fit(*columns, **options)
 
 
 def gini(value: pd.Series, scores: pd.Series) -> float:
@@ -99,15 +103,18 @@ def judge(game: Game, events: pd.DataFrame, cut_days: list[int]) -> pd.DataFrame
             "peer auc": roc_auc_score(payers["paid"], theirs["chance"]),
             "gini": gini(payers["spent"], payers["value"]),
             "peer gini": gini(payers["spent"], theirs["value"]),
-            "total": payers["value"].sum() / payers["spent"].sum(),
-            "peer total": theirs["value"].sum() / payers["spent"].sum(),
+            "total": payers["value"].sum(),
+            "peer total": theirs["value"].sum(),
+            "true total": payers["spent"].sum(),
         }
         if free["paid"].sum() >= 3:
             by_tenure = roc_auc_score(free["paid"], free["tenure"])
             row["first auc"] = roc_auc_score(free["paid"], free["chance"])
             row["tenure auc"] = max(by_tenure, 1 - by_tenure)
-            row["all payers"] = own["chance"].sum() / own["paid"].sum()
-            row["all total"] = own["value"].sum() / own["spent"].sum()
+            row["all payers"] = own["chance"].sum()
+            row["true payers"] = own["paid"].sum()
+            row["all total"] = own["value"].sum()
+            row["true all total"] = own["spent"].sum()
         rows.append(row)
     return pd.DataFrame(rows, pd.Index(cut_days, name="day"))
 
@@ -120,8 +127,13 @@ def read_orders(path: Path) -> pd.DataFrame:
 
 
 def show(title: str, results: list[pd.DataFrame]) -> None:
+    """Totals are summed over the games before they are divided, since one whale can make or break a single month."""
     table = pd.concat(results).groupby("day").mean()
-    table.loc["mean"] = table.mean()
+    table.loc["all"] = table.mean()
+    truths = {"total": "true total", "peer total": "true total", "all payers": "true payers", "all total": "true all total"}
+    for column in table.columns.intersection(truths):
+        table[column] /= table[truths[column]]
+    table = table.drop(columns=list(truths.values()), errors="ignore")
     print(f"\n{title}\n{table.round(3).to_string()}", flush=True)
 
 

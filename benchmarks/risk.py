@@ -16,7 +16,7 @@ from tests.support.needs import eventually
 from tests.support.processes import Service
 
 PLAYERS, ASKED, CONNECTIONS, ROUNDS, SECONDS = 50_000, 5_000, 16, 3, 5
-_SCRIPT = """local paths, at = {%s}, 0
+SCRIPT = """local paths, at = {%s}, 0
 request = function() at = at %% #paths + 1; return wrk.format("GET", paths[at]) end
 done = function(summary, latency) print("p99 " .. latency:percentile(99)) end"""
 
@@ -51,7 +51,7 @@ def main() -> None:
             recent = streams.START + streams.DAYS * streams.DAY - store.game.churn_after
             active = [player.id for _, player in all_players(store) if player.last_seen > recent][:ASKED]
         script = Path(folder, "risk.lua")
-        script.write_text(_SCRIPT % ",".join(f'"/v1/risk/{player_id}"' for player_id in active))
+        script.write_text(SCRIPT % ",".join(f'"/v1/risk/{player_id}"' for player_id in active))
         serve = ["serve", "--kafka", servers, "--redis", redis.url, "--archive", folder, "--role"]
         bare_route = (sys.executable, "-m", "benchmarks.bare_route")
         with Service(*serve, "api", cwd=folder) as api, Service(redis.url, program=bare_route) as bare:

@@ -159,19 +159,13 @@ def test_a_refit_knows_nothing_later_and_refits_add_up_however_they_are_batched(
     assert learned(panel, at(140), learned(panel, at(101), early)) == learned(panel, at(140))
 
 
-def test_an_outage_is_not_learned_as_a_time_in_which_nobody_paid(events):
-    seconds = events["time"] - spenders.FIRST_SECOND
-    gap = Gap(at(100), at(135))
-    with spenders.history_of_table(FREE_TO_PLAY, events[seconds < 100 * spenders.DAY_SECONDS]) as broken:
-        aware, blind = (read_panel(broken, GameTimeline(gaps=gaps)) for gaps in ((gap,), ()))
-    players = np.flatnonzero(aware.have_begun(np.arange(len(aware.keys)), at(99)))
-    before, after, misled = (
-        learned(each, until).served.forecasts(aware.situations(players, at(99))).pay_probability.sum()
-        for each, until in ((aware, at(100)), (aware, at(135)), (blind, at(135)))
-    )
-    assert after == pytest.approx(before, rel=0.1)
-    assert misled < 0.85 * before
-    assert max(each.start for each in learned(aware, at(135)).record) + 27 * DAY <= gap.start
+def test_days_that_an_outage_hides_are_neither_learned_nor_scored(history, panel):
+    broken = read_panel(history, GameTimeline(gaps=(Gap(at(100), at(135)),)))
+    # The refits of days 117 and 127 learn only moments whose 30 days reach well into the outage.
+    for each, learns in ((panel, True), (broken, False)):
+        before, after = learned(each, at(110)), learned(each, at(130))
+        assert (after.pays.weights != pytest.approx(before.pays.weights, abs=0.03)) == learns
+        assert (after.record[-1].start + 27 * DAY > at(100)) == learns
 
 
 def test_a_sample_of_a_large_game_stands_for_all_of_its_players(history, panel, monkeypatch):
