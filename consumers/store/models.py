@@ -1,5 +1,7 @@
 """What the trainer commits to Redis, and what everyone else reads of it."""
 
+from functools import lru_cache
+
 import msgspec
 
 from consumers.models.learned import Learned
@@ -74,7 +76,13 @@ def read_trainer_state(store: Store) -> TrainerState:
 
 def read_model(store: Store) -> ServingModel | None:
     stored = store.server.call("GET", store.model_keys.model)
-    return msgspec.json.decode(stored, type=ServingModel) if stored else None
+    return _decode_model(stored) if stored else None
+
+
+@lru_cache(maxsize=1)
+def _decode_model(stored: bytes) -> ServingModel:
+    """An API process reads the model ten times a second. The same object keeps the arrays that it has prepared."""
+    return msgspec.json.decode(stored, type=ServingModel)
 
 
 def read_learned(store: Store) -> Learned:

@@ -8,7 +8,6 @@ A refit at time t does three things, and reads nothing that happened at t or lat
 """
 
 from collections.abc import Iterator
-from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -126,6 +125,10 @@ class _Lessons(NamedTuple):
     spent: Spending
     weights: Floats
 
+    def distinct_players(self) -> int:
+        """A player's moments are side by side."""
+        return int(np.count_nonzero(np.diff(self.players, prepend=-1)))
+
     def of(self, *, payers: bool) -> "_Lessons":
         rows = np.flatnonzero((self.situations.purchases.days > 0) == payers)
         spent = Spending(self.spent.days[rows], self.spent.value[rows])
@@ -171,14 +174,14 @@ def _refit(state: SpendingState, panel: Panel, time: int, game: Game, *, scores:
 def _refit_terms(state: SpendingState, panel: Panel, now: int, game: Game) -> Terms:
     """Count the payers, and refit BG/NBD and the typical amount to them."""
     terms = state.terms or Terms(game.churn_after, game.timezone, len(game.activations))
-    players = np.flatnonzero(panel.amounts_between(0, now))
-    players = players[panel.have_begun(players, now) & (panel.purchases(players, now).days > 0)]
+    players = np.flatnonzero((panel.began <= now) & (panel.first_bought <= now))
     state.payers = round(panel.weights[players].sum())
-    if not len(players):
-        return terms
-    # Keys are hashes, so the first players are a random sample.
+    # Keys are hashes, so the first players are a random sample. Refunds may have left some with no purchase day.
     payers = panel.situations(players[:_BGNBD_PAYERS], now)
+    payers = payers.take(payers.purchases.days > 0)
     days, first_day, last_day, _, total = payers.purchases
+    if not len(days):
+        return terms
     age = np.maximum(terms.today(payers, ARRAYS), last_day) - first_day
     amounts = np.sort(np.maximum(total, 0) / days)
     # The largest amounts are capped, or one giant order would raise what is expected of every new payer.
@@ -207,15 +210,14 @@ def _draws(panel: Panel, start: int, time: int) -> Iterator[tuple[Ints, Ints, Fl
     inverse of its chance of being drawn, so the strata bias nothing.
     """
     end = start + PERIOD - SECOND
-    has_begun = panel.sessions_between(0, end) > 0
-    traits = panel.amounts_between(0, start), panel.amounts_between(start, time - SECOND)
-    has_paid, will_pay = (count > 0 for count in traits)
+    has_paid, will_pay = panel.first_bought <= start, panel.amounts_between(start, time - SECOND) > 0
     plays = panel.sessions_between(start - PERIOD, end) > 0
+    strata = np.where(panel.began <= end, 4 * has_paid + 2 * will_pay + plays, -1)
     # Each refit has its own order of the players, which depends on nothing but their keys.
     with np.errstate(over="ignore"):
         mixed = (panel.keys.astype(np.uint64) ^ np.uint64(time // PERIOD) * _GOLDEN) * _GOLDEN
-    for wanted in product((False, True), repeat=3):
-        players = np.flatnonzero(has_begun & (has_paid == wanted[0]) & (will_pay == wanted[1]) & (plays == wanted[2]))
+    for stratum in range(8):
+        players = np.flatnonzero(strata == stratum)
         size = len(players)
         if size > _STRATUM_ROWS:
             players = np.sort(players[np.argpartition(mixed[players], _STRATUM_ROWS)[:_STRATUM_ROWS]])
@@ -228,7 +230,7 @@ def _draws(panel: Panel, start: int, time: int) -> Iterator[tuple[Ints, Ints, Fl
 
 
 def _learn_payers(state: SpendingState, terms: Terms, lessons: _Lessons) -> None:
-    state.followed_payers = max(state.followed_payers, len(np.unique(lessons.players)))
+    state.followed_payers = max(state.followed_payers, lessons.distinct_players())
     prior, (days, value), weights = terms.of_payer(lessons.situations, ARRAYS), lessons.spent, lessons.weights
     inputs, paid = state.payer_ranges.widen_and_clip(prior.terms, terms.nodes), days > 0
     state.pays.learn(Rows(inputs, prior.log_odds, paid * 1.0, weights), "logistic", _CHANCE_PRECISION, _FADING)
@@ -242,7 +244,7 @@ def _learn_payers(state: SpendingState, terms: Terms, lessons: _Lessons) -> None
 
 
 def _learn_non_payers(state: SpendingState, terms: Terms, lessons: _Lessons) -> None:
-    state.followed_non_payers = max(state.followed_non_payers, len(np.unique(lessons.players)))
+    state.followed_non_payers = max(state.followed_non_payers, lessons.distinct_players())
     inputs = state.non_payer_ranges.widen_and_clip(terms.of_non_payer(lessons.situations, ARRAYS), terms.nodes)
     paid, weights = lessons.spent.days > 0, lessons.weights
     rows = Rows(inputs, np.full(len(paid), FIRST_PURCHASE_LOG_ODDS), paid * 1.0, weights)

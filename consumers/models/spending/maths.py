@@ -5,12 +5,13 @@ The risk route scores one player at a time, and numpy would spend ten times as l
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 
-class Maths(NamedTuple):
+class Maths(Struct, frozen=True):
     log: Callable[[Any], Any]
     log1p: Callable[[Any], Any]
     exp: Callable[[Any], Any]
@@ -18,5 +19,6 @@ class Maths(NamedTuple):
     minimum: Callable[[Any, Any], Any]
 
 
-FLOATS = Maths(math.log, math.log1p, math.exp, max, min)
+# The built-in max and min take twice as long as these.
+FLOATS = Maths(math.log, math.log1p, math.exp, lambda a, b: a if a > b else b, lambda a, b: a if a < b else b)
 ARRAYS = Maths(np.log, np.log1p, np.exp, np.maximum, np.minimum)

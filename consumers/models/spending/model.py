@@ -27,7 +27,7 @@ from consumers.models.spending.bgnbd import BgNbd
 from consumers.models.spending.maths import ARRAYS, FLOATS, Maths
 from consumers.players.days import STEP, day_of
 from consumers.players.player import SessionStats
-from consumers.players.valuation import Purchases
+from consumers.players.valuation import MILLION, Purchases
 from schemas.player_value import SpendingParameters
 from schemas.times import DAY, format_time
 
@@ -48,10 +48,9 @@ FIRST_PURCHASE_LOG_ODDS = -4.0
 _SILENCES = PLAY_TERMS.index("silence"), PLAY_TERMS.index("long_silence")
 _LOG_TWO = math.log(2)
 _LEAST = 1e-9
-_DIGITS = 6
 
 
-class Situation(NamedTuple):
+class Situation(Struct, gc=False):
     """All that the model sees of one player at one moment. For many players, every number in it is an array."""
 
     past: SessionStats
@@ -74,7 +73,7 @@ class Forecasts(NamedTuple):
     expected_value: Floats
 
 
-class PayerPrior(NamedTuple):
+class PayerPrior(Struct, gc=False):
     """What is expected of a payer before the corrections, and the terms that those are computed from."""
 
     log_odds: Any
@@ -97,12 +96,13 @@ class Terms(Struct, frozen=True):
     def of_play(self, player: Situation, maths: Maths) -> list[Any]:
         """Return PLAY_TERMS. They are finite even for a player without a session."""
         past, log1p = player.past, maths.log1p
-        slow = maths.exp(-player.silence / (4 * self.churn_after))
+        away = player.silence / self.churn_after
+        slow = maths.exp(-away / 4)
         medium = slow**4
         return [
             1 + 0 * slow,
             log1p(player.silence / DAY),
-            log1p((2 * player.silence / self.churn_after) ** 2),
+            log1p(4 * away * away),
             log1p((past.end - past.start) / DAY),
             log1p(past.sessions),
             log1p(past.days),
@@ -156,9 +156,13 @@ class Fit(Struct, frozen=True, dict=True):
     highs: list[float]
 
     def linear(self, terms: list[Any]) -> Any:
-        """Return the K linear predictors, each a number or an array as the terms are."""
+        """Return the (K, N) linear predictors of N players."""
         weights, lows, highs = self._arrays
-        return np.minimum(np.maximum(np.array(terms).T, lows), highs).dot(weights).T
+        return weights @ np.array(terms).clip(lows[:, None], highs[:, None])
+
+    def linear_of_one(self, terms: list[float]) -> Any:
+        weights, lows, highs = self._arrays
+        return weights.dot(np.minimum(np.maximum(np.fromiter(terms, np.float64), lows), highs)).tolist()
 
     @cached_property
     def _arrays(self) -> tuple[Floats, Floats, Floats]:
@@ -166,7 +170,7 @@ class Fit(Struct, frozen=True, dict=True):
         for term in _SILENCES:
             if self.weights[0][term] < 0:
                 highs[term] = np.inf  # A silence longer than any in training goes on lowering the chance of paying.
-        return np.array(self.weights).T, np.array(self.lows), highs
+        return np.array(self.weights), np.array(self.lows), highs
 
 
 class SpendingModel(Struct, frozen=True):
@@ -200,14 +204,14 @@ class SpendingModel(Struct, frozen=True):
         """Return one player's probability of paying and expected value, if there is a model for such a player."""
         if player.purchases.days:
             prior = self.terms.of_payer(player, FLOATS)
-            chance, value = _of_payer(prior, self.payers.linear(prior.terms).tolist(), FLOATS)
+            chance, value = _of_payer(prior, self.payers.linear_of_one(prior.terms), FLOATS)
         elif self.non_payers:
-            linear = self.non_payers.linear(self.terms.of_non_payer(player, FLOATS)).item()
+            [linear] = self.non_payers.linear_of_one(self.terms.of_non_payer(player, FLOATS))
             chance = _chance(FIRST_PURCHASE_LOG_ODDS + linear, FLOATS)
             value = chance * self.first_value
         else:
             return None
-        return round(chance * 10**_DIGITS) / 10**_DIGITS, round(value * 10**_DIGITS) / 10**_DIGITS
+        return round(chance * MILLION) / MILLION, round(value * MILLION) / MILLION
 
     def forecasts(self, players: Situation) -> Forecasts:
         """Do as `forecast` for a situation of arrays."""
@@ -220,7 +224,7 @@ class SpendingModel(Struct, frozen=True):
             [linear] = self.non_payers.linear(self.terms.of_non_payer(players.take(~has_paid), ARRAYS))
             chances[~has_paid] = chance = _chance(FIRST_PURCHASE_LOG_ODDS + linear, ARRAYS)
             values[~has_paid] = chance * self.first_value
-        return Forecasts(chances.round(_DIGITS), values.round(_DIGITS))
+        return Forecasts(np.rint(chances * MILLION) / MILLION, np.rint(values * MILLION) / MILLION)
 
 
 def _of_payer(prior: PayerPrior, corrections: Any, maths: Maths) -> tuple[Any, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 from consumers.models.arrays import Bools, Floats, Ints
 from consumers.models.spending.model import PLAY_FIELDS, Situation
 from consumers.players.player import SessionStats
-from consumers.players.timeline import Gap
+from consumers.players.timeline import NEVER, Gap
 from consumers.players.valuation import MILLION, RECENT_DAYS, Purchases
 from schemas import limits
 from schemas.times import SECOND
@@ -72,12 +72,16 @@ class Panel:
         self.since = max(int(self._ends.min()), since) if len(self._ends) else None
         """The first moment at which a situation is known, if there is any."""
         self._by_session = _Index(keys.searchsorted(sessions.player), self._ends, len(keys))
+        self.began = _earliest(keys.searchsorted(sessions.player), self._ends, len(keys))
+        """When each player's first session ended, or NEVER."""
 
         payer = keys.searchsorted(amounts.player)
         self._by_amount = _Index(payer, amounts.time, len(keys))
         self._sums = _running(amounts.millionths)
         self._purchases = _purchases_after_each(payer, amounts.day, self._sums)
         buying = np.flatnonzero(amounts.millionths > 0)
+        self.first_bought = _earliest(payer[buying], amounts.time[buying], len(keys))
+        """When each player made their first purchase, or NEVER."""
         opens_day = np.zeros(len(payer), np.int64)
         opens_day[buying] = _changes(payer[buying], amounts.day[buying])
         self._purchase_counts, self._day_counts = _running(amounts.millionths > 0), _running(opens_day)
@@ -91,11 +95,11 @@ class Panel:
 
     def have_begun(self, players: Ints, times: Ints | int) -> Bools:
         """Say who had ended a session by then. Only they have a situation."""
-        return np.asarray(self._by_session.after(players, times) > self._by_session.starts[players])
+        return np.asarray(self.began[players] <= times)
 
     def situations(self, players: Ints, times: Ints | int) -> Situation:
         session = self._by_session.after(players, times) - 1
-        past = SessionStats(**dict(zip(PLAY_FIELDS, self._sessions.past[session].T, strict=True)))
+        past = SessionStats(**dict(zip(PLAY_FIELDS, self._sessions.past.take(session, 0).T.copy(), strict=True)))
         silence = times - past.end - self._in_gaps(session, self._ends[session], times)
         return Situation(past, self._sessions.state[session], silence, self.purchases(players, times))
 
@@ -113,11 +117,13 @@ class Panel:
 
     def unseen(self, players: Ints, start: Ints | int, end: Ints | int) -> Ints:
         """Return how much of each period lay in gaps of the feed, for players who had begun by its start."""
+        if not self._gaps:
+            return np.zeros(len(players), np.int64)
         return self._in_gaps(self._by_session.after(players, start) - 1, start + 0 * players, end)
 
     def _in_gaps(self, session: Ints, start: Ints, end: Ints | int) -> Ints:
         hidden, reached = np.zeros(len(session), np.int64), start
-        earliest, latest = start.min(initial=2**62), np.max(end, initial=0)
+        earliest, latest = start.min(initial=NEVER), np.max(end, initial=0)
         for place, gap in enumerate(self._gaps):
             if gap.end > earliest and gap.start < latest:
                 covered = self._sessions.covered[session, place]
@@ -164,6 +170,12 @@ def _purchases_after_each(payer: Ints, day: Ints, sums: Ints) -> list[Ints | Flo
 
     days = before_today + today
     return [np.append(0, column * (days > 0)) for column in (days, first_day, last_day, recent_days, total)]
+
+
+def _earliest(players: Ints, times: Ints, size: int) -> Ints:
+    earliest = np.full(size, NEVER)
+    np.minimum.at(earliest, players, times)
+    return earliest
 
 
 def _changes(payer: Ints, day: Ints) -> Bools:

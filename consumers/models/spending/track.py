@@ -106,9 +106,13 @@ def report(periods: list[ScoredPeriod]) -> SpendingRecord | Missing:
 
 def concentration(scores: Floats, outcomes: Floats, weights: Floats) -> float:
     """Return the Gini coefficient of the outcomes, when players are put in order of score. Ties share their rank."""
-    _, ranks = np.unique(scores, return_inverse=True)
-    players, gains = np.bincount(ranks, weights), np.bincount(ranks, weights * outcomes)
-    return float(2 * gains @ (players.cumsum() - players / 2) / players.sum() / gains.sum() - 1)
+    paying = np.flatnonzero(outcomes)
+    gains, own, ranks = weights[paying] * outcomes[paying], scores[paying], np.zeros(len(paying))
+    # Only payers need a rank, and a panel has only two weights. Sorting values is far faster than sorting places.
+    for weight in np.unique(weights):
+        ordered = np.sort(scores[weights == weight])
+        ranks += weight * (ordered.searchsorted(own, "left") + ordered.searchsorted(own, "right")) / 2
+    return float(2 * gains @ ranks / weights.sum() / gains.sum() - 1)
 
 
 def _ranked(outcomes: Floats, weights: Floats, model: Floats, naive: Floats) -> Ranked:
