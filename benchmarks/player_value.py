@@ -130,7 +130,12 @@ def show(title: str, results: list[pd.DataFrame]) -> None:
     """Totals are summed over the games before they are divided, since one whale can make or break a single month."""
     table = pd.concat(results).groupby("day").mean()
     table.loc["all"] = table.mean()
-    truths = {"total": "true total", "peer total": "true total", "all payers": "true payers", "all total": "true all total"}
+    truths = {
+        "total": "true total",
+        "peer total": "true total",
+        "all payers": "true payers",
+        "all total": "true all total",
+    }
     for column in table.columns.intersection(truths):
         table[column] /= table[truths[column]]
     table = table.drop(columns=list(truths.values()), errors="ignore")

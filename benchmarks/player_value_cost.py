@@ -49,7 +49,10 @@ def import_ratio(pipeline: Pipeline, path: Path) -> float:
         return call
 
     steps = {name: timed(getattr(PanelBuilder, name)) for name in ("__init__", "add", "finish")}
-    with patch.multiple(PanelBuilder, **steps), patch.object(learning, "learn_spending", timed(learning.learn_spending)):
+    with (
+        patch.multiple(PanelBuilder, **steps),
+        patch.object(learning, "learn_spending", timed(learning.learn_spending)),
+    ):
         began = time.process_time()
         with read_history([path], pipeline.game, now()) as history:
             import_history(pipeline.system, history)
