@@ -3,13 +3,12 @@
 from itertools import islice
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Query, Response
 from pydantic import Field
 
 from schemas import limits
 from schemas.answers import RiskPage
 from schemas.filters import Filters, Sort
-from schemas.problems import BadInput
 from schemas.times import format_time
 from service.api.replies import PLAYERS, PlayersFormat, csv_reply, json_reply, lines_reply
 from service.queries.game_state import GameStateCache
@@ -18,9 +17,6 @@ from service.reports.tables import risk_rows
 from service.web.errors import RequestError, errors
 
 _PAGE = 100
-_GIVEN_ONCE = [
-    name for name in (*Filters.model_fields, "sort") if name not in ("segment", "activated", "not_activated")
-]
 
 
 class ListQuery(Filters):
@@ -38,11 +34,8 @@ def list_routes(states: GameStateCache) -> APIRouter:
     router = APIRouter(tags=["Risk"])
 
     @router.get("/v1/risk", response_model=RiskPage, responses=PLAYERS | errors(410, 422))
-    def ranked_risks(query: Annotated[ListQuery, Query()], request: Request) -> Response:
+    def ranked_risks(query: Annotated[ListQuery, Query()]) -> Response:
         """Lists the players who pass the filters. All pages come from one ranking, which is kept for ten minutes."""
-        for name in _GIVEN_ONCE:  # FastAPI would take the last, and say nothing.
-            if len(set(request.query_params.getlist(name))) > 1:
-                raise BadInput(f"{name}: it takes one value, and several were given. Ask for each list by itself.")
         found = list_players(states.latest, query, query.sort, query.cursor)
         if query.cursor and found is None:
             raise RequestError(

@@ -11,6 +11,7 @@ from schemas.problems import BadInput
 from service.api.replies import CSV, csv_reply
 from service.queries.game_state import GameStateCache
 from service.queries.player_value import player_value
+from service.reports.tables import model_rows
 from service.web.errors import errors
 
 
@@ -25,14 +26,13 @@ def player_value_routes(states: GameStateCache) -> APIRouter:
 
     @router.get("/v1/value", response_model=PlayerValue, responses=CSV | errors(422))
     def predicted_value(query: Annotated[ValueQuery, Query()]) -> PlayerValue | Response:
-        """What the present players are expected to spend in the next 30 days, and how earlier predictions came true."""
+        """Gives what the present players should spend in the next 30 days, and how earlier predictions came true."""
         found = player_value(states.latest)
         if found is None:
             raise BadInput("Players have no value. Add [value] to game.toml, and run `onemore rebuild`.")
         if query.format == "json":
             return found
         periods = [] if isinstance(found.track_record, Missing) else found.track_record.periods
-        rows = [list(SpendingPeriod.model_fields), *([cell for _, cell in each] for each in periods)]
-        return csv_reply(iter(rows), "value-track-record")
+        return csv_reply(model_rows(SpendingPeriod, periods, split=False), "value-track-record")
 
     return router

@@ -107,7 +107,7 @@ class SpendingState(Struct):
             )
         wanted = (
             f"Predicted value needs {FEWEST_PAYERS} payers, of whom {FEWEST_FOLLOWED} have been followed for "
-            f"{HORIZON_DAYS} days after a purchase, which takes about six weeks of history."
+            f"{HORIZON_DAYS} days after a purchase, which takes about six weeks of history without a long gap."
         )
         if self.payers:
             wanted += (

@@ -25,8 +25,8 @@ def totals(record: SpendingRecord, currency: str | None) -> Chart:
     ]
     return Chart(
         "Predicted and actual revenue",
-        "What the players of each date were expected to spend in the next 30 days, and what they did spend. A few large "
-        "payers can move the second a long way.",
+        "What the players of each date were expected to spend in the next 30 days, and what they did spend. A few "
+        "large payers can move the second a long way.",
         [Line(key, places, amounts, texts) for key, amounts in curves.items()],
         axes.days("First of the 30 days", periods[0].day, periods[-1].day),
         axes.from_zero(in_currency("Revenue", currency), [amount for each in curves.values() for amount in each]),

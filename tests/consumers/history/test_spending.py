@@ -17,7 +17,7 @@ from consumers.models.spending.learning import SpendingState, learn_spending
 from consumers.models.spending.model import PLAY_FIELDS
 from consumers.players.apply import apply
 from consumers.players.rules import Rules
-from consumers.players.timeline import Gap, GameTimeline
+from consumers.players.timeline import GameTimeline, Gap
 from consumers.players.valuation import purchases_of
 from schemas import limits
 from schemas.game import parse_game

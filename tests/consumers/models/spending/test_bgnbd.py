@@ -11,7 +11,7 @@ PLANTED = BgNbd(r=0.8, alpha=12.0, a=0.7, b=2.5)
 
 
 def simulate(rng, ages):
-    """Follow the model's own story. Return each payer's repeats and the latest one by their age, and the next 30 days."""
+    """Return each payer's repeats, the time of the latest, and the purchases of the next 30 days."""
     rate = rng.gamma(PLANTED.r, 1 / PLANTED.alpha, len(ages))
     lasts = rng.geometric(rng.beta(PLANTED.a, PLANTED.b, len(ages)).clip(1e-9))
     times = np.cumsum(rng.exponential(size=(len(ages), 120)), 1) / rate[:, None]
