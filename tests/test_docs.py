@@ -97,6 +97,10 @@ def test_the_tutorial_leads_from_a_real_export_to_a_triggers_messages(tmp_path):
                 return treated and messaged == {each["player_id"] for each in treated}
 
             eventually(delivered, "a message for each treated player", timeout=300, every=0.5)
+
+            # The demo takes any key, so only this service shows that the guides name the right ones.
+            for guide in ("send-events", "message-players", "handle-an-outage", "erase-a-player"):
+                ask("".join(text for _, text in blocks(DOCS / f"guides/{guide}.md", "sh") if ADDRESS in text))
     assert tutorial.left == []
 
 
@@ -119,7 +123,8 @@ def test_the_guides_import_an_export_rebuild_it_back_it_up_and_restore_it(tmp_pa
         for language, script in blocks(DOCS / f"guides/{guide}.md", "sh"):
             run(language, script, tmp_path)
     with Service("serve", cwd=tmp_path) as service:
-        assert service.read("/v1/status")["counts"]["applied"] == len(plays)
+        assert service.read("/v1/status")["players"] == plays.player_id.nunique()
+        assert len(service.read("/v1/players/p1/events", limit=1000)["events"]) == (plays.player_id == "p1").sum()
         assert eventually(lambda: service.read("/v1/risk")["players"], "the ranking")[0]["reasons"]
 
 
