@@ -25,6 +25,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from schemas import limits
 from schemas.columns import Columns
+from schemas.experiment import BUILT_IN_MEASURES, MONEY_MEASURES, ExperimentPlan, activation_measure
 from schemas.feed import FeedSettings, with_local_dates
 from schemas.money import currency_in_name
 from schemas.play import is_listed
@@ -337,6 +338,10 @@ class Game(Table):
     """This table says which amounts are revenue."""
     campaigns: CampaignSettings = CampaignSettings()
     """This table holds the global holdout."""
+    experiments: dict[Text, ExperimentPlan] = Field(default_factory=dict)
+    """Each table is the plan of one A/B test, under the name of the property that holds its arms. That property is
+    compared whether or not `compare` lists it.
+    """
     feed: FeedSettings = FeedSettings()
     """This table declares outages, and periods that were none."""
 
@@ -414,6 +419,28 @@ class Game(Table):
             if modes.won is not None:
                 features[f"win_{mode}"] = Feature(event=modes.event, where=played, share=modes.won)
         return features
+
+    @model_validator(mode="before")
+    @classmethod
+    def _compares_its_experiments(cls, written: Any) -> Any:
+        if not isinstance(written, dict) or not isinstance(tests := written.get("experiments"), dict) or not tests:
+            return written
+        listed = written.get("compare", ())
+        listed = [listed] if isinstance(listed, str) else listed
+        if not isinstance(listed, list | tuple):
+            return written
+        return written | {"compare": [*listed, *(name for name in tests if name not in listed)]}
+
+    @model_validator(mode="after")
+    def _has_its_primary_measures(self) -> Self:
+        measures = [each for each in BUILT_IN_MEASURES if self.value or each not in MONEY_MEASURES]
+        measures += map(activation_measure, self.activations)
+        for name, plan in self.experiments.items():
+            if plan.primary in MONEY_MEASURES and not self.value:
+                raise ValueError(f"experiments.{name}.primary: {plan.primary} needs [value], which says what was paid")
+            if plan.primary and plan.primary not in measures:
+                raise ValueError(f"experiments.{name}.primary: {plan.primary!r} is not one of {', '.join(measures)}")
+        return self
 
     @field_validator("feed", mode="before")
     @classmethod

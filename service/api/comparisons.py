@@ -16,7 +16,10 @@ def comparison_routes(states: GameStateCache) -> APIRouter:
 
     @router.get("/v1/comparisons", response_model=GroupComparisons | Missing)
     def comparisons(baseline: Baselines, format: Format = "json") -> Response:  # noqa: A002
-        """Players by the first value that they had of each property in `compare`, against a baseline."""
+        """Compares the arms of each A/B test, or versions, with a baseline, from each player's first exposure.
+
+        `comparisons` has a row for each group and measure, and `groups` says in words what was found.
+        """
         found = states.analytics.comparisons(baseline)
         if format == "json":
             return Response(found.model_dump_json(), media_type="application/json")

@@ -131,12 +131,14 @@ def wall_sentences(funnel: Funnel | Missing) -> list[str]:
 
 
 def comparison_sentences(comparisons: GroupComparisons | Missing) -> list[str]:
-    """Of the groups that clearly differ from their baseline, the worse first."""
+    """Name each test whose split is faulty, and then the groups that clearly differ, the worse first."""
     if isinstance(comparisons, Missing):
         return []
+    faulty = {each.by: each.finding for each in comparisons.groups if each.problem and each.value != each.baseline}
     clear = {(each.by, each.value) for each in comparisons.comparisons if each.verdict != "unclear"}
     groups = [each for each in comparisons.groups if (each.by, each.value) in clear]
-    return _few([each.message for each in sorted(groups, key=lambda each: each.verdict == "better")], "differences")
+    findings = [each.finding for each in sorted(groups, key=lambda each: each.verdict == "better")]
+    return [*faulty.values(), *_few(findings, "differences")]
 
 
 def _few(sentences: list[str], what: str) -> list[str]:

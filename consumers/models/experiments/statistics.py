@@ -10,6 +10,7 @@ is read once takes `fixed_threshold`, and one that is read again and again takes
 """
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import NormalDist
@@ -31,7 +32,7 @@ _POOLED_WEIGHT = 50
 """The degrees of freedom at which an arm's own variance counts as much as that of both arms together."""
 _LARGEST_SKEW = 3.0
 _SHORT_SIDE_SKEW, _SHORTEST_SIDE = 0.6, 0.7
-_MOST_GROWTH = 100
+_GROWTHS: list[float] = np.geomspace(1, 100, 500).tolist()
 _SPLIT_PRIOR = 100
 """The weight, in players, of the prior for a faulty split. It expects shares to be off by about five points."""
 
@@ -122,16 +123,16 @@ class Difference:
 
         It is None if a hundredfold would not do.
         """
-        lift = fixed_threshold(2 * (1 - POWER))
-        sampling = replace(self, extra_variance=0.0).standard_error
-        growth = 1.0
-        while growth <= _MOST_GROWTH:
+        power = NormalDist().inv_cdf(POWER)
+        sampling = replace(self, extra_variance=0.0).standard_error ** 2
+
+        def is_enough(growth: float) -> bool:
             sizes = self.arm.players * growth, self.baseline.players * growth
             threshold = sequential_threshold(*sizes, alpha) if sequential else fixed_threshold(alpha)
-            if abs(self.value) >= (threshold + lift) * math.sqrt(sampling**2 / growth + self.extra_variance):
-                return growth
-            growth *= 1.02
-        return None
+            return abs(self.value) >= (threshold + power) * math.sqrt(sampling / growth + self.extra_variance)
+
+        place = bisect_left(_GROWTHS, True, key=is_enough)
+        return _GROWTHS[place] if place < len(_GROWTHS) else None
 
     def _pooled(self, moment: str) -> float:
         one, other = self.arm, self.baseline
