@@ -8,12 +8,10 @@ import numpy as np
 import pandas as pd
 
 from consumers.models.analytics.funnel import StepCounts
-from consumers.models.analytics.groups import GroupCohort
-from consumers.players.valuation import MILLION
 from schemas.times import DAY
 from tests.support.pipeline import START
 
-LEVELS, WALL, VALUE_DAYS = 30, 7, 7
+LEVELS, WALL = 30, 7
 DEFINITION = """
 segments = ["platform", "version"]
 compare = ["arm", "version"]
@@ -54,21 +52,6 @@ def as_events(table):
     for row in table.to_dict("records"):
         player, time = f"p{row.pop('player')}", START + round(row.pop("day") * DAY)
         yield {"player_id": player, "name": "play", "time": time, "properties": row}
-
-
-def group_rows(table, by):
-    """The cohorts of each first value of a compared property, largest group first."""
-    day = table.day.to_numpy(int)
-    _, first, player = np.unique(table.player, return_index=True, return_inverse=True)
-    after = day - day[first][player]
-    value = np.bincount(player, table.value * (after < VALUE_DAYS)) * MILLION
-    returned = {f"d{later}": np.bincount(player, after == later) > 0 for later in (1, 7, 30)}
-    players = pd.DataFrame({"players": 1, **returned, "millionths": value, "squares": value**2})
-    values = table[by].iloc[first].astype(str).to_numpy()
-    groups = {}
-    for (text, began), sums in players.groupby([values, day[first]]).sum().to_dict("index").items():
-        groups.setdefault(text, {})[began] = GroupCohort(**sums)
-    return dict(sorted(groups.items(), key=lambda group: -sum(row.players for row in group[1].values())))
 
 
 def step_rows(table, today):

@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
+from consumers.log import Entry
 from consumers.players.timeline import Gap
+from consumers.worker import control
 from schemas import limits
 from schemas.game import parse_game
 from schemas.problems import BadInput
@@ -71,9 +73,8 @@ def test_an_arm_that_lost_players_is_flagged_until_its_assignments_are_known(mak
     assert "500 in A, 350 in B" in groups["B"].message
 
     pipeline.send(*(event(f"B-{n}", 0.4, "experiment_assigned", arm="B") for n in range(350, 425)))
-    pipeline.send(
-        *({"type": "traits", "player_id": f"B-{n}", "time": at(0.4), "properties": {"arm": "B"}} for n in range(425, 500))
-    )
+    traits = (control.Traits(f"B-{n}", at(0.4), {"arm": "B"}) for n in range(425, 500))
+    pipeline.log.append([Entry(0, control.encode(each), each.player_id, "traits") for each in traits])
     rows, groups = read(pipeline.work())
     assert (rows["d1"].mean, rows["d1"].baseline_mean, groups["B"].never_seen) == (0.4, 0.4, 150)
     assert {(row.problem, row.verdict) for row in rows.values()} == {(None, "unclear")}
