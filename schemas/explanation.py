@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from schemas.analytics import Alarm, Alarms
 from schemas.parts import Part
 from schemas.times import Time
 
@@ -47,6 +48,9 @@ class Cause(ValueChange):
     sentence: str
     split: str | None = None
 
+    def __str__(self) -> str:
+        return self.sentence
+
 
 class Change(Part):
     before: float | None
@@ -84,3 +88,21 @@ class Explanation(Change):
     """Every value of every property that was examined, whether or not its part is more than chance."""
     notes: list[str] = Field(default_factory=list)
     """What was left out, and what may bias the comparison."""
+
+
+class ExplainedAlarm(Alarm):
+    """An alarm with what is known of its reasons. The further fields are empty once it has ended."""
+
+    feed_sound: bool | None = None
+    """Whether the feed has been free of gaps and shortfalls since the fall began."""
+    feed: str | None = None
+    why: str | None = None
+    """How D1 of new players has changed since the fall began, or why that is not known."""
+    causes: list[Cause] = Field(default_factory=list)
+    next_step: str | None = None
+    """The address of the dashboard's page to open next."""
+
+
+class ExplainedAlarms(Alarms):
+    alarms: list[ExplainedAlarm]  # type: ignore[assignment]
+    """Newest first."""

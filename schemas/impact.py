@@ -47,6 +47,7 @@ class FeatureImpact(Part):
     standard_error: float
     """Roughly how far the impact would move with another sample. Large where features can stand in for each other."""
     direction: Direction
+    """`mixed` if the curve turns, or if the regressors' curves disagree."""
     correlation: float
     """Of the feature alone with the number of sessions, among the players who have it."""
     above_noise: bool

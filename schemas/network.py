@@ -159,7 +159,8 @@ class PlayerType(Part):
 
 class TypesPart(Part):
     distinct: bool
-    """Whether players cluster more than those simulated from one network. If not, `types` only divides a continuum."""
+    """Whether players cluster more than those simulated from one network, and differ in kind and not only in pace.
+    If not, `types` only divides a continuum."""
     summary: str
     players: int
     min_sessions: int

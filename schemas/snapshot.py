@@ -1,11 +1,12 @@
 """A snapshot: every study, as of one moment. It never changes."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from schemas.analytics import Activity, Alarm, Cohorts, Funnel, ValueAtRisk
+from schemas.analytics import Activity, Cohorts, Funnel, ValueAtRisk
 from schemas.comparisons import GroupComparisons
+from schemas.explanation import ExplainedAlarm
 from schemas.feed import FeedGap
 from schemas.filters import BySegment
 from schemas.impact import ImpactStudy, ModePart, StudyComparison
@@ -42,6 +43,17 @@ class Scope(BySegment):
         return self
 
 
+OF_THE_WHOLE_GAME = ("counts", "uncounted", "track_record", "value_record")
+
+
+def beyond(scope: Scope) -> dict[str, list[str]]:
+    """Return the fields `all_time` and `all_players` of a snapshot with this scope."""
+    return {
+        "all_time": [*OF_THE_WHOLE_GAME, "value"] if scope.since or scope.days else [],
+        "all_players": [*OF_THE_WHOLE_GAME, "network", "comparisons", "gaps", "alarms"] if scope.segment else [],
+    }
+
+
 class SnapshotCounts(Counts):
     players: int
     sessions: int
@@ -50,6 +62,9 @@ class SnapshotCounts(Counts):
 class Impacts(Part):
     early: ImpactStudy | Missing
     lifetime: ImpactStudy | Missing
+
+
+NOT_DRAWN = "were not drawn for the sample"
 
 
 class Omission(Part):
@@ -64,6 +79,11 @@ class Population(Part):
     unit: Literal["player", "session"] = "player"
     studied: int
     left_out: list[Omission]
+
+    @property
+    def is_sample(self) -> bool:
+        """Whether more would have qualified than the study takes."""
+        return any(each.reason == NOT_DRAWN for each in self.left_out)
 
 
 class SnapshotSummary(Part):
@@ -98,11 +118,26 @@ class Snapshot(SnapshotSummary):
     """The same by month, split as the spend is. It is null without spend that is divided by a property."""
     forecast: Forecast | Missing = _NOT_PROJECTED
     gaps: list[FeedGap] = Field(default_factory=list)
-    alarms: list[Alarm] = Field(default_factory=list)
+    alarms: list[ExplainedAlarm] = Field(default_factory=list)
     value: ValueAtRisk | None = None
     uncounted: Uncounted = Uncounted()
     populations: dict[str, Population] = Field(default_factory=dict)
     """For `early` (which win ratios share), `lifetime`, `network`, `retention` and `player_types`."""
+    all_time: list[str] = Field(default_factory=list)
+    """In a snapshot that is limited to a period, the parts that cannot be, and cover all time."""
+    all_players: list[str] = Field(default_factory=list)
+    """In a snapshot that is limited to a segment, the parts that cannot be, and cover all players."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _marks_an_older_snapshot(cls, stored: Any) -> Any:
+        """A snapshot without these lists is from a release whose progress, gaps and alarms also covered all time."""
+        if not isinstance(stored, dict) or "all_time" in stored or "scope" not in stored:
+            return stored
+        marks = beyond(Scope.model_validate(stored["scope"]))
+        if marks["all_time"]:
+            marks["all_time"] += ["progress", "gaps", "alarms"]
+        return stored | marks
 
 
 class Snapshots(Part):

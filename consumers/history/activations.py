@@ -24,7 +24,7 @@ from consumers.models.discovery.candidates import list_candidates, named_apart, 
 from consumers.models.discovery.sample import MOST_ROWS, build_sample
 from consumers.models.discovery.search import Reached, Trials, search
 from consumers.models.discovery.sessions import Events, Sessions
-from consumers.models.discovery.verdicts import describe_trial, too_few_sessions
+from consumers.models.discovery.verdicts import describe_trial, name_for, too_few_sessions
 from consumers.models.network.transitions import CENSORED, QUIT, RETURNED
 from consumers.players.timeline import GameTimeline
 from schemas.activations import Suggestion, Suggestions, Trial
@@ -58,11 +58,7 @@ class _Drawn(NamedTuple):
 def try_activation(history: History, timeline: GameTimeline, written: str) -> Trial:
     """Try a rule, which is given as JSON so that it can be the key of a cache."""
     rule = Activation.model_validate_json(written)
-    conditions = [f"{key} {value}" if isinstance(value, str) else key for key, value in rule.where.items()]
-    description = rule.label or " ".join(
-        [*rule.event[:1], *conditions[:1], *[f"{rule.times} times"] * (rule.times > 1)]
-    )
-    [trial] = _try_rules(history, timeline, [description], [rule])
+    [trial] = _try_rules(history, timeline, [name_for(rule)], [rule])
     if not trial.reached and rule.event and not set(rule.event) & set(known := event_names(history)):
         return trial.model_copy(update={"message": f"{trial.message} {suggestion(rule.event[0], known)}".strip()})
     return trial

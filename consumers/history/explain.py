@@ -157,7 +157,7 @@ def _read_properties(history: History, outcome: Floats) -> Iterator[Property]:
         CREATE OR REPLACE TEMP VIEW first_events AS
         SELECT player, time, name, properties,
             type = 'traits' OR NOT play OR list_contains(getvariable('not_play'), name) AS is_passive,
-            is_passive OR time <= started + {MINUTE} AS is_opening
+            time = started AS is_first, is_passive OR time <= started + {MINUTE} AS is_early
         FROM player_events JOIN entrants USING (player)
         WHERE type <> 'link' AND (time <= ended OR is_passive AND {history.day_sql("time")} <= first_day)
     """)
@@ -203,19 +203,21 @@ def _read_property(history: History, name: str, value: str) -> Property:
 def _undeclared_properties(history: History, declared: list[str]) -> list[str]:
     """Return the other properties that say who a player is: they are there from the start, and keep one value."""
     query = f"""
-        SELECT player, is_opening, properties FROM first_events
+        SELECT player, is_first, is_early, properties FROM first_events
         SEMI JOIN (SELECT player FROM entrants ORDER BY player LIMIT {_SURVEYED_PLAYERS}) USING (player)
         QUALIFY row_number() OVER (PARTITION BY player ORDER BY time, properties) <= {_SURVEYED_EVENTS}
     """
     seen: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
     opening: dict[str, set[int]] = defaultdict(set)
-    for player, is_opening, properties in history.db.execute(query).fetchall():
-        for name, value in _flattened(json.loads(properties or "{}")):
+    money = history.game.value
+    for player, is_first, is_early, written in history.db.execute(query).fetchall():
+        properties = dict(_flattened(json.loads(written or "{}")))
+        is_payment = money and money.property in properties
+        for name, value in properties.items():
             seen[name][player].append(value)
-            if is_opening:
+            if is_first or (is_early and not is_payment):
                 opening[name].add(player)
 
-    money = history.game.value
     barred = {JOINED, *declared, *((money.property, money.currency_key(), money.transaction) if money else ())}
     surveyed = min(scalar(history.db, "SELECT count(*) FROM entrants"), _SURVEYED_PLAYERS)
     found = []

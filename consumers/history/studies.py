@@ -16,17 +16,18 @@ from consumers.history.baseline import veteran_keys
 from consumers.history.choice import ChosenPlayers, PlayerChoice, choose_players
 from consumers.history.features import PlayerFeatures, early_features, lifetime_features
 from consumers.history.sessions import SessionColumns, player_chunks, player_groups, players_ending_in, read_sessions
+from consumers.models.analytics.calendar import as_date
 from consumers.models.arrays import Bools, FeatureRows, Floats, Ints, Journeys
+from consumers.players.days import day_of
 from consumers.players.timeline import NEVER, WHOLE_GAME, GameTimeline
 from schemas.game import Game
-from schemas.snapshot import Omission, Population
-from schemas.times import describe_time, format_time
+from schemas.snapshot import NOT_DRAWN, Omission, Population
+from schemas.times import describe_time
 
 SAMPLED = 50_000
 """The most players that one study is given."""
 _SCANNED = 1_000_000
 """The search for them ends after this many players, even if few have qualified."""
-_NOT_DRAWN = "were not drawn for the sample"
 _HELD = "are held back until a gap in the feed is over"
 
 Scalar = TypeVar("Scalar", bound=np.generic)
@@ -54,10 +55,10 @@ class StudyRows:
             self.omitted[reason] += int((players & looked_at).sum())
             looked_at &= ~players
 
-    def population(self, players: int, studied: int, otherwise: str = _NOT_DRAWN) -> Population:
+    def population(self, players: int, studied: int, otherwise: str = NOT_DRAWN) -> Population:
         """Account for all of the game's `players`. `otherwise` is why the study passed over some of these rows."""
         omitted = self.omitted + Counter({otherwise: len(self) - studied})
-        omitted += Counter({_NOT_DRAWN: players - studied - omitted.total()})
+        omitted += Counter({NOT_DRAWN: players - studied - omitted.total()})
         return Population(studied=studied, left_out=[Omission(count=n, reason=why) for why, n in omitted.most_common()])
 
     def features(self) -> FeatureRows:
@@ -153,7 +154,7 @@ def draw_sample(history: History, timeline: GameTimeline, choice: PlayerChoice, 
         players = everyone[inside]
         outside = {
             f"are not in {choice.label}": ~is_chosen[inside],
-            f"began before {format_time(since)[:10]}": first_seen[inside] < since,
+            f"began before {as_date(day_of(since, game.timezone))}": first_seen[inside] < since,
             "began before the archive did, so their first sessions are not known": np.isin(players, veterans),
             "have no session yet": ~np.isin(players, played.players),
         }

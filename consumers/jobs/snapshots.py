@@ -4,6 +4,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 
 from consumers.history import History, open_history
+from consumers.history.alarms import explain_alarms
 from consumers.history.choice import EVERYONE, PlayerChoice
 from consumers.history.counts import Counts, count_players, last_play
 from consumers.history.revenue import Revenue
@@ -15,7 +16,7 @@ from consumers.models.analytics.calendar import as_date
 from consumers.models.feed.report import report_gaps
 from consumers.models.learned import OLDER_DAYS, Learned
 from consumers.models.network.sdbn import Transitions
-from consumers.players.days import day_of
+from consumers.players.days import day_of, day_start
 from consumers.players.timeline import GameTimeline
 from consumers.runtime.wall_clock import now
 from consumers.store.alarms import describe_alarms
@@ -25,12 +26,13 @@ from consumers.store.ranking import value_at_risk
 from consumers.store.snapshots import publish_player_studies, save_snapshot
 from consumers.store.totals import counts_of, read_totals, summarise
 from schemas import limits
+from schemas.advice import for_limits
 from schemas.analytics import ValueAtRisk
 from schemas.filters import each_of
 from schemas.parts import Missing
 from schemas.problems import Unavailable
 from schemas.revenue import DEFAULT_DAYS
-from schemas.snapshot import Omission, Population, Scope, Snapshot, SnapshotCounts
+from schemas.snapshot import Omission, Population, Scope, Snapshot, SnapshotCounts, beyond
 from schemas.times import DAY, format_time, parse_time
 
 
@@ -64,7 +66,11 @@ class SnapshotDraft:
         self._history, self._game, self._timeline = history, history.game, timeline
         self._scope, self._executor = scope, executor
         self._as_of = timeline.game_clock() or last_play(history)
-        self._choice, self._since = PlayerChoice(each_of(scope.segment)), _since(scope, self._as_of)
+        self._choice, self._since = (
+            PlayerChoice(each_of(scope.segment)),
+            _since(scope, self._as_of, self._game.timezone),
+        )
+        self._first_day = day_of(self._since, self._game.timezone) if self._since else 0
         sample = self._sample = draw_sample(history, timeline, self._choice, self._since)
         self._features = executor.submit(
             study_features, self._game, sample.early.features(), sample.lifetime.features()
@@ -73,7 +79,7 @@ class SnapshotDraft:
     def study_models(self, learned: Learned) -> None:
         """Start the studies of the network. `learned` must have the draft's timeline."""
         self._learned = learned
-        transitions = Transitions.total(each for day, each in learned.days.items() if day >= self._since // DAY)
+        transitions = Transitions.total(each for day, each in learned.days.items() if day >= self._first_day)
         self._journeys = self._executor.submit(study_journeys, self._game, transitions, self._sample.paths.journeys())
 
     def finish(self, snapshot_id: str, value: ValueAtRisk | None) -> Snapshot:
@@ -86,6 +92,7 @@ class SnapshotDraft:
             replace(self._choice, since=as_date(day_of(self._since, game.timezone))) if self._since else self._choice
         )
         weekly_ltv, channel_ltv, forecast = revenue.overview(began)
+        alarms = describe_alarms(learned.watch, learned.timeline, game).alarms
         snapshot = Snapshot(
             id=snapshot_id,
             as_of=format_time(self._as_of or now()),
@@ -104,19 +111,23 @@ class SnapshotDraft:
             weekly_ltv=weekly_ltv,
             channel_ltv=channel_ltv,
             forecast=forecast,
-            gaps=report_gaps(timeline, game),
-            alarms=describe_alarms(learned.watch, learned.timeline, game).alarms,
+            gaps=[gap for gap in report_gaps(timeline, game) if self._reaches_period(gap.end)],
+            alarms=explain_alarms(history, timeline, [each for each in alarms if self._reaches_period(each.ended)]),
             value=value,
             uncounted=find_uncounted(history),
+            **beyond(self._scope),
             **self._features.result()._asdict(),
             **self._network_studies()._asdict(),
         )
         populations = _populations(snapshot, self._sample, timeline.cutoff - game.churn_after)
-        return snapshot.model_copy(update={"populations": populations})
+        return for_limits(snapshot.model_copy(update={"populations": populations}))
+
+    def _reaches_period(self, end: str | None) -> bool:
+        return end is None or parse_time(end) > self._since
 
     def _network_studies(self) -> NetworkStudies:
         studies, days = self._journeys.result(), self._learned.days
-        if self._since and OLDER_DAYS in days and self._since // DAY <= max(days) - limits.COUNTED_DAYS:
+        if self._since and OLDER_DAYS in days and self._first_day <= max(days) - limits.COUNTED_DAYS:
             why = f"Counts are kept by day for the last {limits.COUNTED_DAYS} days only. Choose a later start."
             return studies._replace(network=Missing(unavailable=why))
         return studies
@@ -163,7 +174,10 @@ def _populations(snapshot: Snapshot, sample: StudySample, last_known: int) -> di
     return found
 
 
-def _since(scope: Scope, as_of: int) -> int:
+def _since(scope: Scope, as_of: int, zone: str) -> int:
+    """Return when the period begins, or 0 without one."""
     if scope.days:
         return max(as_of - scope.days * DAY, 0)
-    return max(parse_time(scope.since), 0) if scope.since else 0
+    start = max(parse_time(scope.since), 0) if scope.since else 0
+    # A scope keeps a date as its midnight in UTC, which in the game's zone may fall on the day before.
+    return start if start % DAY or not start else day_start(start // DAY, zone)

@@ -1,10 +1,9 @@
-"""Counts for analysts: activity, cohorts, progress and the retention alarms."""
+"""Counts for analysts: activity, cohorts and progress."""
 
 from fastapi import APIRouter, Response
 
-from consumers.history.choice import EVERYONE, PlayerChoice
-from consumers.store.alarms import read_alarm_status
-from schemas.analytics import Activity, Alarms, Cohorts, Funnel
+from consumers.history.choice import PlayerChoice
+from schemas.analytics import Activity, Cohorts, Funnel
 from schemas.parts import Missing, Part
 from service.api.replies import CSV, Format, csv_reply
 from service.queries.game_state import GameStateCache
@@ -32,15 +31,10 @@ def analytics_routes(states: GameStateCache) -> APIRouter:
         """The players at each level or step of `[progress]`: their attempts, where they stop, and the walls."""
         return _reply(states.analytics.funnel(choice), "progress", format, choice)
 
-    @router.get("/v1/alarms", response_model=Alarms)
-    def alarms(format: Format = "json") -> Response:  # noqa: A002
-        """Falls in next-day returns, for the game and its large segments."""
-        return _reply(read_alarm_status(states.latest.store), "alarms", format)
-
     return router
 
 
-def _reply(part: Part, name: str, form: Format, choice: PlayerChoice = EVERYONE, by: str = "day") -> Response:
+def _reply(part: Part, name: str, form: Format, choice: PlayerChoice, by: str = "day") -> Response:
     if form == "json":
         return Response(part.model_dump_json(), media_type="application/json")
     if isinstance(part, Missing):

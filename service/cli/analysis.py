@@ -31,6 +31,7 @@ from consumers.players.rules import Rules
 from consumers.players.timeline import GameTimeline
 from consumers.runtime.collector import collect_seldom
 from consumers.runtime.wall_clock import now
+from schemas.advice import for_files, without_a_store
 from schemas.analytics import ValueAtRisk
 from schemas.answers import Risk
 from schemas.game import Game
@@ -71,8 +72,9 @@ def analyze(
             risks = _score(players, learned, history.rules)
             write_csv(out / "players.csv", risk_rows(risks))
             value = _value_at_risk(risks) if game.value and publish(learned.state) else None
-            snapshot = draft.finish(new_request(Scope()).id, value)
+            snapshot = for_files(draft.finish(new_request(Scope()).id, value))
     note_outcome(imported, snapshot.counts.players, snapshot.counts.sessions, learned.timeline, game)
+    imported.notes[:] = map(without_a_store, imported.notes)
     imported.uncounted = snapshot.uncounted
     write_snapshot(out, snapshot)
     if spend:

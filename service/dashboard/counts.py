@@ -11,13 +11,14 @@ from consumers.history.counts import read_activity, read_cohorts
 from consumers.models.analytics.calendar import as_date
 from consumers.players.days import day_of
 from consumers.runtime.wall_clock import now
-from consumers.store.alarms import read_alarm_status, read_alarms
+from consumers.store.alarms import read_alarms
 from consumers.store.ranking import value_at_risk
 from schemas.analytics import Counted
 from schemas.parts import Missing
 from schemas.problems import Problem
 from schemas.times import parse_time
 from service.dashboard.comparisons import add_comparison_page
+from service.dashboard.explanations import add_explanation_pages
 from service.dashboard.funnels import add_funnel_page
 from service.dashboard.paging import page_of, usual_periods
 from service.dashboard.studies import SnapshotReader
@@ -80,9 +81,6 @@ def add_count_pages(router: APIRouter, states: GameStateCache, page: Callable[..
         funnel = states.analytics.funnel(choice)
         return page("progress", funnel=funnel, **filter_fields(choice, funnel))
 
-    @router.get("/alarms")
-    def alarms_page() -> Response:
-        return page("alarms", alarms=read_alarm_status(states.latest.store))
-
+    add_explanation_pages(router, states, page)
     add_funnel_page(router, states, page)
     add_comparison_page(router, states, page)

@@ -10,8 +10,9 @@ from fastapi import APIRouter, Response
 from consumers.store.ranking import read_ranking
 from consumers.store.snapshots import latest_summary, list_snapshots, read_requests
 from schemas.impact import Study
-from schemas.snapshot import Snapshot, SnapshotSummary
+from schemas.snapshot import Snapshot, SnapshotRequest, SnapshotSummary
 from schemas.times import HOUR, parse_time, to_datetime
+from service.dashboard.activations import NetworkAddress, trial_section
 from service.queries import status
 from service.queries.game_state import GameStateCache
 from service.queries.snapshots import compare, find_snapshot
@@ -34,14 +35,25 @@ class SnapshotReader:
     def choice(self, asked: str | None) -> dict[str, Any]:
         """What a page with the picker needs."""
         archive, ranking = self._states.system.archive, read_ranking(self._states.latest.store)
-        request = next((each for each in read_requests(archive) if each.id == asked), None)
+        requests = {each.id: each for each in read_requests(archive)}
+        request = requests.get(asked or "")
         return {
             "snapshot": None if request else self.find(asked),
             "request": request,
             "asked": asked,
             "labels": snapshot_labels(list_snapshots(archive)),
+            "requested": {
+                name: _request_label(each)
+                for name, each in requests.items()
+                if each.status == "pending" or name == asked
+            },
             "segments": ranking.segments if ranking else {},
         }
+
+
+def _request_label(request: SnapshotRequest) -> str:
+    state = "Being taken" if request.status == "pending" else "Could not be taken"
+    return f"{state} ({words.scope(request.scope) or 'all players, all time'})"
 
 
 def snapshot_labels(summaries: list[SnapshotSummary]) -> dict[str, str]:
@@ -69,13 +81,19 @@ def add_study_pages(
     @router.get("/impact", responses=unknown)
     def impact_page(snapshot: str | None = None, study: Study = "early", against: str | None = None) -> Response:
         choice = snapshots.choice(snapshot)
-        shown, other = choice["snapshot"], snapshots.find(against) if against else None
-        comparison = compare(other, shown) if shown and other and other.id != shown.id else None
-        return page("impact", study=study, comparison=comparison, **choice)
+        shown, comparison, remark = choice["snapshot"], None, None
+        if against in choice["requested"]:
+            remark = "The snapshot to compare with is still being taken."
+        elif shown and against and (other := snapshots.find(against)):
+            if other.id == shown.id:
+                remark = "You are now looking at the snapshot that you were comparing with. Choose another below."
+            else:
+                comparison = compare(other, shown)
+        return page("impact", study=study, comparison=comparison, remark=remark, **choice)
 
     @router.get("/network", responses=unknown)
-    def network_page(snapshot: str | None = None) -> Response:
-        return page("network", **snapshots.choice(snapshot))
+    def network_page(query: NetworkAddress) -> Response:
+        return page("network", **snapshots.choice(query.snapshot), **trial_section(states, query))
 
     @router.get("/record")
     def track_record_page() -> Response:

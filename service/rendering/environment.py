@@ -1,5 +1,6 @@
 """What every template can use. Every value is escaped, so users' text stays text."""
 
+from collections.abc import Callable, Mapping
 from urllib.parse import urlencode
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
@@ -59,8 +60,11 @@ _templates.globals |= {
 }
 
 
-def templates_of(package: str, **shared: object) -> Environment:
-    """The templates in that package, which may import those here. Each sees `shared`."""
+def templates_of(
+    package: str, filters: Mapping[str, Callable[..., object]] | None = None, **shared: object
+) -> Environment:
+    """The templates in that package, which may import those here. Each sees `shared`, and these further filters."""
     templates = _templates.overlay(loader=ChoiceLoader([PackageLoader(package), PackageLoader("service.rendering")]))
     templates.globals = _templates.globals | shared
+    templates.filters = {**_templates.filters, **(filters or {})}
     return templates

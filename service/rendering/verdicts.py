@@ -147,6 +147,12 @@ def absent(snapshot: Snapshot) -> dict[str, str]:
     return found
 
 
+def beyond_scope(snapshot: Snapshot, part: str) -> str:
+    """Return the mark of a part that covers more than the snapshot is limited to, or else nothing."""
+    covered = ["all players"] * (part in snapshot.all_players) + ["all time"] * (part in snapshot.all_time)
+    return ", ".join(covered).capitalize()
+
+
 def why_no_curves(part: ModePart | Missing) -> str | None:
     if isinstance(part, Missing):
         return part.unavailable

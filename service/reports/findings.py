@@ -7,7 +7,7 @@ from statistics import fmean
 from schemas.filters import each_of
 from schemas.impact import FeatureImpact, ImpactStudy, ModePart
 from schemas.model import TrackRecord
-from schemas.network import QUIT_NODE, NetworkPart, RetentionPart, TypesPart
+from schemas.network import QUIT_NODE, NetworkPart, TypesPart
 from schemas.parts import Missing
 from schemas.snapshot import Snapshot
 from schemas.times import parse_span
@@ -16,6 +16,16 @@ from service.rendering import gaps, headlines, revenue, uncounted, verdicts, wor
 _NAMED = 4
 _FEWEST_SEEN = 10
 """Players behind a quoted point of the retention curve."""
+_PARTS = {
+    "Feed": "gaps",
+    "Alarms": "alarms",
+    "Walls": "progress",
+    "Comparisons": "comparisons",
+    "Revenue": "uncounted",
+    "Not play": "uncounted",
+    "Churn risk": "track_record",
+}
+"""The topics that may cover more than a snapshot is limited to, each with its part."""
 
 
 def findings(snapshot: Snapshot) -> list[str]:
@@ -35,13 +45,16 @@ def findings_by_topic(snapshot: Snapshot, *, with_counts: bool = True) -> dict[s
     counts["Outlook"] = revenue.sentences(snapshot.weekly_ltv, snapshot.channel_ltv, snapshot.forecast)
     counts["Not play"] = uncounted.play_sentences(snapshot.uncounted)
     topics = (counts if with_counts else {}) | {
-        "Players": [*_audience(snapshot), *_retention(snapshot.retention, snapshot.game.churn_after)],
+        "Players": [*_audience(snapshot), *_retention(snapshot)],
         "Early play": _impact(snapshot.impact.early),
         "Winning": _win_ratios(snapshot.win_ratio),
         "Activations": _network(snapshot.network, in_segment=bool(snapshot.scope.segment)),
-        "Player types": _types(snapshot.player_types),
+        "Player types": _types(snapshot.player_types, is_sample=_is_sample(snapshot, "player_types")),
         "Churn risk": _track_record(snapshot.track_record, parse_span(snapshot.game.churn_after)),
     }
+    for topic, part in _PARTS.items():
+        if topics.get(topic) and (mark := verdicts.beyond_scope(snapshot, part)):
+            topics[topic] = [f"{mark}: {topics[topic][0]}", *topics[topic][1:]]
     return {topic: sentences for topic, sentences in topics.items() if sentences}
 
 
@@ -52,9 +65,10 @@ def _audience(snapshot: Snapshot) -> list[str]:
     if scope.since or scope.days:
         days = words.counted(scope.days or 0, "day")
         period = f"the time since {scope.since[:10]}" if scope.since else f"the last {days}"
+        found[0] = f"Over all time, {found[0]}"
         found.append(f"The studies cover only {period}.")
     if scope.segment:
-        found[0] = f"In the whole game, {found[0]}"
+        found[0] = f"In the whole game, {found[0][0].lower()}{found[0][1:]}"
         found.append(
             f"The findings are for {', '.join(each_of(scope.segment))} only, other than those on alarms, comparisons, "
             "activations and churn risk."
@@ -62,7 +76,12 @@ def _audience(snapshot: Snapshot) -> list[str]:
     return found
 
 
-def _retention(part: RetentionPart | Missing, churn_after: str) -> list[str]:
+def _is_sample(snapshot: Snapshot, study: str) -> bool:
+    return study in snapshot.populations and snapshot.populations[study].is_sample
+
+
+def _retention(snapshot: Snapshot) -> list[str]:
+    part, churn_after = snapshot.retention, snapshot.game.churn_after
     if isinstance(part, Missing):
         return []
     shares = [
@@ -71,7 +90,10 @@ def _retention(part: RetentionPart | Missing, churn_after: str) -> list[str]:
         if number in (2, 5, 20) and seen >= _FEWEST_SEEN and (share := left / part.observed[0]) >= 0.001
     ]
     unbroken = f"with no silence of {words.span(churn_after)}"
-    return [f"Of the {part.players:,} who began early enough to tell, {_listed(shares)} {unbroken}."] if shares else []
+    who = f"Of the {part.players:,}"
+    if _is_sample(snapshot, "retention"):
+        who = f"In a random sample of {part.players:,} of the players"
+    return [f"{who} who began early enough to tell, {_listed(shares)} {unbroken}."] if shares else []
 
 
 def _impact(study: ImpactStudy | Missing) -> list[str]:
@@ -86,7 +108,7 @@ def _impact(study: ImpactStudy | Missing) -> list[str]:
             start = "Higher" if found else "In early play, higher"
             found.append(f"{start} {_listed(names)} {_verb(names)} associated with {link} sessions later.")
     if names := [each.name for each in clear if each.direction == "mixed"]:
-        found.append(f"Later play also varies with {_listed(names)}, but not in one direction.")
+        found.append(f"Later play also varies with {_listed(names)}, but not clearly in one direction.")
     if size := _size(clear[0]):
         found.append(size)
     return found
@@ -144,10 +166,10 @@ def _network(network: NetworkPart | Missing, *, in_segment: bool) -> list[str]:
     return [f"Among all players, {found[0][0].lower()}{found[0][1:]}", *found[1:]] if in_segment else found
 
 
-def _types(part: TypesPart | Missing) -> list[str]:
+def _types(part: TypesPart | Missing, *, is_sample: bool) -> list[str]:
     if isinstance(part, Missing):
         return []
-    who = f"The {part.players:,} players with {part.min_sessions} sessions or more"
+    who = f"The {part.players:,} {'sampled ' * is_sample}players with {part.min_sessions} sessions or more"
     if not part.distinct:
         return [f"{who} show no distinct types: they differ by degree."]
     types = "; ".join(f"{each.name.lower()} ({each.share:.0%})" for each in part.types)

@@ -10,6 +10,7 @@ from typing import Literal
 from schemas import analytics
 from schemas.answers import Reason, Risk
 from schemas.comparisons import GroupComparison
+from schemas.explanation import ExplainedAlarm
 from schemas.impact import ImpactStudy, ModeCurves, ModePart
 from schemas.network import NetworkPart, RetentionPart, TypesPart
 from schemas.parts import Missing, Part
@@ -27,7 +28,7 @@ COUNT_TABLES: dict[str, tuple[type[Part], str]] = {
     "cohorts": (analytics.Cohort, "cohorts"),
     "progress": (analytics.FunnelStep, "steps"),
     "comparisons": (GroupComparison, "comparisons"),
-    "alarms": (analytics.Alarm, "alarms"),
+    "alarms": (ExplainedAlarm, "alarms"),
 }
 """The type of each one's rows, and the field that holds them."""
 
@@ -86,7 +87,7 @@ def model_rows(row_type: type[Part], rows: Iterable[Part], *, split: bool) -> Cs
     yield columns
     for row in rows:
         cells = (getattr(row, name) for name in columns)
-        yield [" ".join(cell) if isinstance(cell, list) else cell for cell in cells]
+        yield [" ".join(map(str, cell)) if isinstance(cell, list) else cell for cell in cells]
 
 
 def counts_in(snapshot: Snapshot, table: str) -> Part:

@@ -10,9 +10,11 @@ from starlette.routing import BaseRoute
 
 from consumers.messaging.destinations.settings import NO_DESTINATIONS, DestinationSettings
 from consumers.runtime.loops import Loops
+from service.api.activations import activation_routes
 from service.api.analytics import analytics_routes
 from service.api.campaigns import campaign_routes
 from service.api.comparisons import comparison_routes
+from service.api.explanations import explanation_routes
 from service.api.export import export_routes
 from service.api.feed import feed_routes
 from service.api.funnel import funnel_routes
@@ -100,6 +102,8 @@ def make_app(
             analytics_routes(states),
             funnel_routes(states),
             comparison_routes(states),
+            explanation_routes(states),
+            activation_routes(states),
             snapshot_routes(states),
             campaign_routes(states),
             trigger_routes(states, destinations),

@@ -23,6 +23,7 @@ _READ_PATHS = """
 /v1/risk /v1/risk/{player_id} /v1/players/{player_id} /v1/export/players
 /funnels /v1/funnel /v1/players/{player_id}/events
 /v1/activity /v1/cohorts /v1/progress /v1/comparisons /v1/alarms
+/why /v1/explain /v1/activations/suggested /v1/definition
 /v1/snapshots /v1/snapshots/{snapshot_id} /v1/snapshots/{snapshot_id}/report /v1/snapshots/{before}/compare/{after}
 /v1/campaigns /v1/campaigns/{campaign_id} /v1/campaigns/{campaign_id}/players /v1/entries
 /v1/triggers /v1/triggers/{trigger_id} /v1/triggers/{trigger_id}/players /v1/destinations
@@ -38,6 +39,7 @@ ROUTES: dict[Requirement, list[str]] = {
         "HEAD /openapi.json",
         "POST /logout",
         "POST /v1/risk",
+        "POST /v1/activations/trial",
         "POST /v1/campaigns/preview",
         "POST /v1/triggers/preview",
     ],

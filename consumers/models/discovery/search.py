@@ -64,9 +64,12 @@ class Edge(NamedTuple):
     """What the rule is only a sign of, if anything."""
 
     @property
+    def fits(self) -> tuple[Estimate, Estimate, Estimate]:
+        return self.plain, self.with_tenure, self.with_size
+
+    @property
     def found(self) -> bool:
-        fits = (self.plain, self.with_tenure, self.with_size)
-        return not self.marks and all(fit.is_clear and fit.weight * self.plain.weight > 0 for fit in fits)
+        return not self.marks and all(fit.is_clear and fit.weight * self.plain.weight > 0 for fit in self.fits)
 
 
 class Discoveries(NamedTuple):

@@ -1,17 +1,18 @@
 """Puts the trial of a rule into words."""
 
 import math
+from typing import Any
 
 from consumers.models.discovery.candidates import toml_line
 from consumers.models.discovery.search import FEWEST_SESSIONS, Z95, Edge, Reached
 from consumers.models.discovery.sessions import Sessions
 from schemas.activations import Trial
-from schemas.game import Activation
+from schemas.game import Activation, Bounds
 
 
 def describe_trial(name: str, rule: Activation, reached: Reached, edge: Edge | None, sessions: Sessions) -> Trial:
     reach = len(reached.players) / max(sessions.players, 1)
-    written = {"kind": rule.kind} | rule.model_dump(mode="json", exclude_defaults=True)
+    written = {"kind": rule.kind} | _with_whole_numbers(rule.model_dump(mode="json", exclude_defaults=True))
     if len(rule.event) == 1:
         written["event"] = rule.event[0]
     return Trial(
@@ -29,6 +30,23 @@ def describe_trial(name: str, rule: Activation, reached: Reached, edge: Edge | N
         name=name,
         toml=toml_line(name, written),
     )
+
+
+def name_for(rule: Activation) -> str:
+    """Describe a rule in the words that its name is made from."""
+    parts = list(rule.event[:1])
+    for key, condition in list(rule.where.items())[:1]:
+        bound = condition.at_least if isinstance(condition, Bounds) else condition
+        parts += [key] if bound is None or isinstance(bound, bool | tuple) else [key, str(_with_whole_numbers(bound))]
+    if rule.times > 1:
+        parts = [*(parts or ["played"]), f"{rule.times} times"]
+    return rule.label or " ".join(parts)
+
+
+def _with_whole_numbers(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_whole_numbers(each) for key, each in value.items()}
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
 
 
 def too_few_sessions(sessions: Sessions) -> str | None:
@@ -59,6 +77,12 @@ def _verdict(edge: Edge) -> str:
         return (
             "Players who have reached it quit less, but they have also played more sessions. Among players with as "
             "many sessions, the difference is not clear."
+        )
+    if all(abs(fit.weight) >= Z95 * fit.error and fit.weight * edge.plain.weight > 0 for fit in edge.fits):
+        return (
+            f"It goes with {'staying' if edge.plain.weight < 0 else 'quitting'}, but too weakly to count as found: it "
+            f"has {math.exp(-edge.with_size.weight):.2f} times the odds of playing again among players who have played "
+            "as much."
         )
     return "It does not clearly go with staying or with quitting."
 

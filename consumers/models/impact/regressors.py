@@ -93,6 +93,11 @@ def rounded(value: float) -> float:
     return float(f"{value:.5g}")
 
 
+def as_sessions(curve: Floats, sessions: Floats, study: Study) -> Floats:
+    """Return predictions as sessions, within the range that players had. A straight line can leave it."""
+    return np.asarray(np.clip(np.expm1(curve) if study == "early" else curve, sessions.min(), sessions.max()))
+
+
 def sample(game: Game, rows: FeatureRows, study: Study, random: np.random.Generator) -> FeatureRows | Missing:
     """Return up to 25,000 rows in random order, with NaN for every value that is not finite."""
     players = len(rows.sessions)

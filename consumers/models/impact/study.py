@@ -15,6 +15,7 @@ from consumers.models.impact.regressors import (
     FEWEST_WITH_FEATURE,
     Predictor,
     accuracy,
+    as_sessions,
     correlation,
     cross_validate,
     fit_regressors,
@@ -38,6 +39,8 @@ TAIL = 0.005
 """The early study pulls this share of each feature's values in from either end, so that a bot sets no scale."""
 PLOTTED_PLAYERS = 300
 FALSE_DISCOVERIES = 0.05
+NEARLY_FLAT = 0.15
+"""A regressor's move counts for nothing while it is below this share of the mean curve's."""
 
 
 @dataclass(frozen=True)
@@ -63,10 +66,25 @@ class _Sweep:
 
     @property
     def direction(self) -> Direction:
-        """`mixed` where the curve gives back more than a third of its rise or fall. Ends hold few players."""
-        inner = self.ensemble[1:-1] if np.ptp(self.values[1:-1]) else self.ensemble
-        rise, fall = (inner - np.minimum.accumulate(inner)).max(), (np.maximum.accumulate(inner) - inner).max()
-        return "+" if rise > 3 * fall else "-" if fall > 3 * rise else "mixed"
+        """`mixed` unless the mean curve clearly goes one way, and no regressor's curve contradicts it.
+
+        The mean curve may give back a third of its move. One steep curve can carry the mean by itself, so each curve is
+        also judged on its own scale, unless it is nearly flat. The ends hold few players, and are left out.
+        """
+        inner = slice(1, -1) if np.ptp(self.values[1:-1]) else slice(None)
+        rise, fall = _moves(self.ensemble[inner])
+        if max(rise, fall) <= 3 * min(rise, fall):
+            return "mixed"
+        for curve in self.curves.values():
+            along, against = _moves(curve[inner] if rise > fall else -curve[inner])
+            if against > max(along / 2, NEARLY_FLAT * max(rise, fall)):
+                return "mixed"
+        return "+" if rise > fall else "-"
+
+
+def _moves(curve: Floats) -> tuple[float, float]:
+    """Return the curve's largest rise and its largest fall."""
+    return (curve - np.minimum.accumulate(curve)).max(), (np.maximum.accumulate(curve) - curve).max()
 
 
 def study_impact(game: Game, rows: FeatureRows, study: Study, seed: int) -> ImpactStudy | Missing:
@@ -149,7 +167,7 @@ def _rank(
     def describe(k: int) -> FeatureImpact:
         sweep, present = sweeps[k], ~np.isnan(scaled[:, k])
         values = [rounded(value) for value in low[k] + sweep.values * (high[k] - low[k])]
-        curves = {name: np.expm1(curve) if study == "early" else curve for name, curve in sweep.curves.items()}
+        curves = {name: as_sessions(curve, sessions, study) for name, curve in sweep.curves.items()}
         return FeatureImpact(
             name=names[k],
             impact=rounded(sweep.impact),

@@ -11,7 +11,14 @@ from scipy import stats
 from threadpoolctl import threadpool_limits
 
 from consumers.models.arrays import FeatureRows, Floats, Ints
-from consumers.models.impact.regressors import FEWEST_WITH_FEATURE, Predictor, fit_regressors, rounded, sample
+from consumers.models.impact.regressors import (
+    FEWEST_WITH_FEATURE,
+    Predictor,
+    as_sessions,
+    fit_regressors,
+    rounded,
+    sample,
+)
 from consumers.models.impact.study import GRID
 from schemas.game import Game
 from schemas.impact import Curve, ModeCurves, ModePart, ObservedRatio, Regressor, Study
@@ -79,7 +86,7 @@ class _ModeStudy:
         return ModeCurves(
             players=len(tenth),
             by_regressor={
-                name: Curve(values=values, sessions=[*map(rounded, np.expm1(g) if self._study == "early" else g)])
+                name: Curve(values=values, sessions=[*map(rounded, as_sessions(g, self._sessions, self._study))])
                 for name, g in curves.items()
             },
             observed=[

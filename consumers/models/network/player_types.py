@@ -1,4 +1,8 @@
-"""Player types: k-means on per-player networks, judged against players simulated from the game's one network."""
+"""Player types: k-means on per-player networks, judged against players simulated from the game's one network.
+
+Any spread of skill makes players cluster more than simulated ones do, into the quicker and the slower. So clusters
+are types only if they also differ in kind: one must be quicker than another at one thing, and slower at something else.
+"""
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -7,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from consumers.models.arrays import Floats, Ints, Journeys
 from consumers.models.network.forward import play
-from consumers.models.network.offsets import MOST_SESSIONS, fit_offsets, name_offsets
+from consumers.models.network.offsets import MOST_SESSIONS, NAMES, fit_offsets, name_offsets
 from consumers.models.network.retention import kaplan_meier
 from consumers.models.network.sdbn import Network
 from schemas.game import Game, Kind
@@ -27,6 +31,7 @@ _STARTS = 10  # with three, k-means sometimes misses the split between two close
 # To be distinct, a silhouette must beat the simulated ones by this much, and by this many of their deviations.
 _SMALLEST_EXCESS, _DEVIATIONS = 0.02, 4
 _NOTABLE_OFFSET = 0.2
+_DIFFERENCE_IN_KIND = 0.5
 _NOUNS = {"ui": "the interface", "milestone": "milestones", "technique": "techniques"}
 
 
@@ -61,10 +66,13 @@ def study_types(game: Game, network: Network, journeys: Journeys, seed: int) -> 
         )
         noise = np.sqrt(simulated.var(0, ddof=1).mean())
         excess, margin = observed - simulated.mean(0), max(_SMALLEST_EXCESS, _DEVIATIONS * noise)
-        distinct = bool(excess.max() > margin)
+        clustered = bool(excess.max() > margin)
         # With few nodes, offsets take few values and any silhouette rises with the count, so it must also beat chance.
-        best = int(np.argmax(observed * (excess > margin / 2))) if distinct else 0
+        best = int(np.argmax(observed * (excess > margin / 2))) if clustered else 0
         clusters = _k_means(offsets, TYPE_COUNTS[best], rng)
+        distinct = clustered and _differ_in_kind(clusters.cluster_centers_)
+        if best and not distinct:
+            best, clusters = 0, _k_means(offsets, TYPE_COUNTS[0], rng)
 
     largest_first = np.argsort(-np.bincount(clusters.labels_), kind="stable")
     types = [
@@ -78,18 +86,28 @@ def study_types(game: Game, network: Network, journeys: Journeys, seed: int) -> 
         for number, cluster in enumerate(largest_first, 1)
     ]
     who = f"The {players:,} players with {least} sessions or more"
+    summary = f"{who} fall into {len(types)} types, more clearly than players simulated from one network do."
+    if not distinct:
+        why = "players simulated from one network cluster about as well"
+        if clustered:
+            why = "some are quicker than others, but they differ only by degree"
+        summary = f"{who} show no distinct types: {why}. The two groups given are only the two sides of a continuum."
     return TypesPart(
         distinct=distinct,
-        summary=f"{who} fall into {len(types)} types, more clearly than players simulated from one network do."
-        if distinct
-        else f"{who} show no distinct types: players simulated from one network cluster about as well. The two "
-        "groups given are only the two sides of a continuum.",
+        summary=summary,
         players=players,
         min_sessions=least,
         silhouette=observed[best],
         silhouette_without_types=simulated[:, best].mean(),
         types=types,
     )
+
+
+def _differ_in_kind(centres: Floats) -> bool:
+    """Say whether one cluster is clearly quicker than another with one kind of node, and slower with another."""
+    rates = centres[:, [NAMES.index(kind) for kind in _NOUNS]]
+    ahead = (rates[:, None] - rates[None, :]).max(2) >= _DIFFERENCE_IN_KIND
+    return bool((ahead & ahead.T).any())
 
 
 def _offsets_by_chance(game: Game, network: Network, sessions: Ints, rng: np.random.Generator) -> Floats:

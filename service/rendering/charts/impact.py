@@ -77,12 +77,13 @@ def effects(study: ImpactStudy) -> list[Chart]:
     """Of the features above the noise, filled up to a row of three. They share one scale."""
     clear = sum(each.above_noise for each in study.features)
     features = sorted(study.features, key=lambda each: not each.above_noise)[: _CURVES if clear > 3 else 3]
-    heights = [y for each in features for effect in each.by_regressor.values() for y in effect.curve.sessions]
+    lines = {each.name: _effect_lines(each) for each in features}
+    heights = [y for own in lines.values() for line in own for y in line.y]
     return [
         Chart(
             feature.name,
             DIRECTIONS[feature.direction] if feature.above_noise else "Not told apart from noise",
-            _effect_lines(feature),
+            [*lines[feature.name]],
             axes.around(feature.name, (x for effect in feature.by_regressor.values() for x in effect.curve.values)),
             axes.around(_OUTCOMES[study.study], heights),
             list(_REGRESSORS.values()),
@@ -96,7 +97,8 @@ def _effect_lines(feature: FeatureImpact) -> list[Line]:
     lines = []
     for name, key in _REGRESSORS.items():
         if effect := feature.by_regressor.get(name):
-            x, y = effect.curve.values, effect.curve.sessions
+            # An older snapshot may hold a line that runs below zero.
+            x, y = effect.curve.values, [max(sessions, 0) for sessions in effect.curve.sessions]
             texts = [f"At {amount(at)}\n{key.name}: {sessions:.2f} sessions" for at, sessions in zip(x, y, strict=True)]
             lines.append(Line(key, x, y, texts, dotted=False))
     return lines

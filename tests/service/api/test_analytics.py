@@ -117,3 +117,28 @@ def test_a_question_that_cannot_be_answered_says_why(game, path, words):
     reply = game.get(path)
     assert reply.status_code == 422
     assert words in reply.text
+
+
+def test_the_open_alarm_is_said_once_with_the_feed_the_reason_and_a_next_step_that_agrees(game):
+    [alarm] = [each for each in game.read("/v1/alarms")["alarms"] if not each["segment"]]
+    page = game.get("/alarms").text
+    assert (alarm["feed_sound"], "D1 fell by" in alarm["why"]) == (True, True)
+    assert (page.count('class="card long alarm"'), page.count(f">{alarm['message']}")) == (1, 1)
+    assert f'href="{alarm["next_step"]}"' in page
+    assert alarm["why"].removeprefix("Among new players: ") in game.get(alarm["next_step"]).text
+    assert table(game, "alarms").feed_sound.dropna().all()
+
+
+def test_an_explanation_has_the_cohorts_rates_and_names_the_update(game):
+    week = {"since": "2024-01-31", "until": "2024-02-05"}
+    found, cohorts = game.read("/v1/explain", measure="d1", **week), table(game, "cohorts", **week)
+    assert found["after"] == pytest.approx(cohorts.d1.sum() / cohorts.players.sum())
+    assert table(game, "explain", **week).segment.tolist() == ["version:2"]
+    values = table(game, "explain", table="values", **week)
+    sums = (values.mix + values.rate).groupby(values.segment.str.partition(":")[0]).sum()
+    assert sums[["arm", "platform", "version"]].tolist() == pytest.approx([found["change"]] * 3, abs=1e-6)
+
+
+@pytest.mark.parametrize("query", ["measure=d2", "measure=value", "since=2024-02-05&until=2024-01-01", "by=week"])
+def test_an_explanation_that_makes_no_sense_is_refused(game, query):
+    assert game.get(f"/v1/explain?{query}").status_code == 422

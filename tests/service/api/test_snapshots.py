@@ -4,6 +4,7 @@ from typing import get_args
 import pandas as pd
 import pytest
 
+from schemas.game import parse_game
 from service.reports.tables import SnapshotTable
 from tests.support.needs import eventually
 from tests.support.processes import onemore, onemore_json
@@ -81,3 +82,32 @@ def test_the_command_fetches_from_a_running_service(learned, scheduled, tmp_path
 @pytest.mark.parametrize("scope", [{"segment": "country:de"}, {"since": "lately"}, {"since": "2024-01-01", "days": 3}])
 def test_a_bad_scope_is_refused(learned, scope):
     assert learned.post("/v1/snapshots", json=scope).status_code == 422
+
+
+def test_the_trial_of_an_activation_gives_the_networks_own_edge_and_changes_nothing(learned, scheduled):
+    rule = {"event": "world_cleared", "where": {"world": "meadow"}}
+    trial = learned.post("/v1/activations/trial", json=rule).json()
+    [edge] = [
+        each for each in scheduled["network"]["edges"] if (each["source"], each["target"]) == ("cleared_meadow", "quit")
+    ]
+    fields = ("weight", "low", "high", "weight_with_tenure", "found")
+    assert [trial[each] for each in fields] == pytest.approx([edge[each] for each in fields], abs=1e-4)
+    page = learned.get("/network", params={"event": "world_cleared", "property": "world", "value": "meadow"})
+    assert trial["message"] in page.text
+    assert learned.read("/v1/status")["game"]["definition"] == scheduled["definition"]
+
+
+def test_what_the_definition_has_is_not_suggested(learned):
+    found = learned.read("/v1/activations/suggested")
+    assert (found["candidates"] > 14, found["activations"]) == (True, [])
+    assert learned.get("/v1/activations/suggested?format=csv").text.startswith("name,reach,")
+
+
+@pytest.mark.parametrize("rule", [{"evnt": "x"}, {"times": 0}, {"where": {f"p{n}": 1 for n in range(21)}}, []])
+def test_a_bad_rule_is_refused(learned, rule):
+    assert learned.post("/v1/activations/trial", json=rule).status_code == 422
+
+
+def test_a_service_without_a_game_toml_gives_one_to_edit(learned, scheduled):
+    assert parse_game(learned.get("/v1/definition").text).fingerprint() == scheduled["definition"]
+    assert '<a href="/v1/definition"' in learned.get("/impact").text
