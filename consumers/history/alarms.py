@@ -7,7 +7,6 @@ from consumers.history import History
 from consumers.history.choice import PlayerChoice
 from consumers.history.explain import explain
 from consumers.models.analytics.calendar import as_date
-from consumers.models.feed.report import describe_shortfall
 from consumers.players.days import day_of
 from consumers.players.timeline import GameTimeline
 from schemas.analytics import Alarm
@@ -45,14 +44,11 @@ def check_feed(alarms: Sequence[Alarm], timeline: GameTimeline, game: Game) -> l
         if alarm.ended:
             checked.append(ExplainedAlarm(**dict(alarm)))
             continue
-        doubt, choice = _doubt_about_feed(alarm, timeline, game), _choice(alarm, game)
-        address = "/why?" + urlencode({"since": choice.since, "segment": choice.segments}, doseq=True)
-        sound = "The feed was sound: Onemore has found no gap or shortfall in it since the fall began."
-        checked.append(
-            ExplainedAlarm(
-                **dict(alarm), feed_sound=not doubt, feed=doubt or sound, next_step="/" if doubt else address
-            )
-        )
+        gap, choice = _gap_in(alarm, timeline, game), _choice(alarm, game)
+        doubt = gap or _shortfall_in(alarm, timeline)
+        why = "/why?" + urlencode({"since": choice.since, "segment": choice.segments}, doseq=True)
+        feed = doubt or "The feed was sound: Onemore has found no gap or shortfall in it since the fall began."
+        checked.append(ExplainedAlarm(**dict(alarm), feed_sound=not doubt, feed=feed, next_step="/" if gap else why))
     return checked
 
 
@@ -61,20 +57,28 @@ def _choice(alarm: Alarm, game: Game) -> PlayerChoice:
     return PlayerChoice((alarm.segment,) if alarm.segment else (), since=since)
 
 
-def _doubt_about_feed(alarm: Alarm, timeline: GameTimeline, game: Game) -> str | None:
-    """A gap in one value of a segment spares only the other values of that segment."""
-    since, name = parse_time(alarm.since), (alarm.segment or "").partition(":")[0]
-    advice = "Some of the fall may be missing events, so check what sends them first."
+def _gap_in(alarm: Alarm, timeline: GameTimeline, game: Game) -> str | None:
+    """Describe the latest gap since the fall began. A gap in one value spares only its segment's other values."""
+    name = (alarm.segment or "").partition(":")[0]
     for gap in reversed(timeline.gaps):
         label = gap.label(game)
         is_spared = label and label.partition(":")[0] == name and label != alarm.segment
-        if gap.end > since and gap.start < timeline.clock and not is_spared:
+        if gap.end > parse_time(alarm.since) and gap.start < timeline.clock and not is_spared:
             until = "is still open" if gap.end > timeline.clock else f"ended {describe_time(gap.end)}"
-            feed = f"The feed of {label}" if label else "The feed"
-            return f"{feed} was not sound: a gap began {describe_time(gap.start)} and {until}. {advice}"
+            return (
+                f"The feed{f' of {label}' if label else ''} was not sound: a gap began {describe_time(gap.start)} and "
+                f"{until}. Some of the fall may be missing events, so check what sends them first."
+            )
+    return None
+
+
+def _shortfall_in(alarm: Alarm, timeline: GameTimeline) -> str | None:
+    """Only a loss of regulars lasts long enough to raise an alarm. The other shortfalls are a matter of minutes."""
     for shortfall in reversed(timeline.shortfalls):
-        if shortfall.end > since:
-            # The alarm for regulars who stopped together has said so itself.
-            facts = "" if shortfall.start == since else f" {describe_shortfall(shortfall)}"
-            return f"The feed may not have been sound.{facts} {advice}"
+        if shortfall.cause == "regulars" and shortfall.end > parse_time(alarm.since):
+            return (
+                "The feed had no gap, but many regular players stopped together around "
+                f"{describe_time(shortfall.start)}. A bad update does that, and so does a client that has stopped "
+                "sending events, so check both."
+            )
     return None

@@ -122,11 +122,11 @@ def test_a_question_that_cannot_be_answered_says_why(game, path, words):
 def test_the_open_alarm_is_said_once_with_the_feed_the_reason_and_a_next_step_that_agrees(game):
     [alarm] = [each for each in game.read("/v1/alarms")["alarms"] if not each["segment"]]
     page = game.get("/alarms").text
-    assert (alarm["feed_sound"], "D1 fell by" in alarm["why"]) == (True, True)
+    assert (alarm["feed"].startswith("The feed had no gap"), "D1 fell by" in alarm["why"]) == (True, True)
     assert (page.count('class="card long alarm"'), page.count(f">{alarm['message']}")) == (1, 1)
     assert f'href="{alarm["next_step"]}"' in page
     assert alarm["why"].removeprefix("Among new players: ") in game.get(alarm["next_step"]).text
-    assert table(game, "alarms").feed_sound.dropna().all()
+    assert alarm["feed"] in table(game, "alarms").feed.tolist()
 
 
 def test_an_explanation_has_the_cohorts_rates_and_names_the_update(game):
