@@ -78,7 +78,7 @@ class CohortValue(Part):
     spend: float | None
     """In all, and not per player."""
     roas: float | None
-    """Return on spend: the cohort's projected revenue divided by its spend."""
+    """Return on spend: projected revenue divided by spend, over those of the cohort's days that spend covers."""
     payback_day: int | None
     """The fewest days in which revenue covers spend, which may be more than `days`. Null if not by `reach`."""
     age: int

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -120,7 +121,7 @@ class Revenue:
             reach=self._game.curve.reach if self._game else 0,
             needs=needs or (groups[0].needs if groups and all(group.needs for group in groups) else None),
             notes=self._value_notes(choice, chosen, asked),
-            cohorts=[row for table in tables for row in table.cohorts(by)],
+            cohorts=sorted((row for table in tables for row in table.cohorts(by)), key=attrgetter("cohort")),
             totals=[total for total in totals if total],
             returns=[each for table in tables if (each := table.return_on_spend())],
             spend_by=self.spend_by,
@@ -165,8 +166,7 @@ class Revenue:
         total = [round(float(each[0]), 2) for each in revenue.total(ahead)] if revenue else None
         return Forecast(
             **cohorts.heading(choice),
-            assumption=f"It assumes that new players keep arriving at the recent rate for each weekday, about "
-            f"{new.mean():,.0f} a day, and play and pay as recent ones have. It knows of no campaign, sale or update.",
+            assumption=_assumption(float(new.mean())),
             needs=needs,
             notes=self._gap_notes(np.arange(len(cohorts.days)) >= active.today - WINDOW, choice),
             days=[
@@ -325,6 +325,16 @@ class Revenue:
 def _period(choice: PlayerChoice) -> range:
     first = as_day(choice.since) if choice.since else _ALL_DAYS.start
     return range(first, as_day(choice.until) + 1 if choice.until else _ALL_DAYS.stop)
+
+
+def _assumption(arrivals: float) -> str:
+    new = f"new players keep arriving at the recent rate for each weekday, about {arrivals:,.0f} a day"
+    if arrivals < 1:
+        new = "next to no new players arrive, as in the last days"
+    return (
+        f"The forecast assumes that {new}, and that players go on as others of their age have lately. It knows of no "
+        "campaign, sale or update."
+    )
 
 
 def _forecast_needs(active: Series) -> str | None:

@@ -8,8 +8,9 @@ from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from schemas.filters import each_of
 from schemas.parts import Missing
 from schemas.times import parse_span
-from service.rendering import assets, gaps, headlines, splits, uncounted, verdicts, words
+from service.rendering import assets, gaps, headlines, revenue, splits, uncounted, verdicts, words
 from service.rendering.charts import comparisons, counts, impact, live, network, record
+from service.rendering.charts import revenue as revenue_charts
 from service.rendering.charts import splits as split_charts
 
 
@@ -49,9 +50,11 @@ _templates.globals |= {
         "live": live,
         "network": network,
         "record": record,
+        "revenue": revenue_charts,
     },
     "gaps": gaps,
     "headlines": headlines,
+    "revenue_notes": revenue,
     "splits": splits,
     "uncounted_notes": uncounted,
     "verdicts": verdicts,

@@ -30,8 +30,8 @@ def sentences(
         divided = channels if isinstance(channels, LifetimeValue) else ltv
         found += _value(ltv)
         found += [_return(each, divided) for each in sorted(divided.returns, key=lambda each: -each.spend)[:_NAMED]]
-        if unmatched := len(divided.unmatched_spend):
-            found.append(divided.unmatched_spend[0].message if unmatched == 1 else "Some spend matches no players.")
+        if divided.unmatched_spend:
+            found.append("Some spend could not be set against players, and is listed with the returns.")
     return found + ([_forecast(forecast)] if isinstance(forecast, Forecast) else [])
 
 
@@ -83,13 +83,13 @@ def _return(found: ReturnOnSpend, ltv: LifetimeValue) -> str:
         return f"{returned}, which is too close to call."
     if found.payback_day:
         return f"{returned}, and should pay back around day {found.payback_day}."
-    return f"{returned}, and does not pay back within {ltv.reach} days." if ltv.reach else f"{returned}."
+    return f"{returned}, and is not expected to pay back within {ltv.reach} days." if ltv.reach else f"{returned}."
 
 
 def _forecast(forecast: Forecast) -> str:
     active = sum(day.active for day in forecast.days) / len(forecast.days)
-    said = f"If players keep arriving as they have, the 30 days from {words.date(forecast.days[0].day)} will have "
-    said += f"about {words.count(active)} a day"
+    said = f"At the recent rate of installs, the 30 days from {words.date(forecast.days[0].day)} will have "
+    said += f"about {words.count(active)} players a day"
     if not (total := forecast.total):
         return f"{said}."
     value, low, high = map(words.money, (total.value, total.low, total.high))

@@ -129,6 +129,8 @@ def absent(snapshot: Snapshot) -> dict[str, str]:
     parts = {
         "Activity": snapshot.activity,
         "Cohorts": snapshot.cohorts,
+        "Revenue": snapshot.weekly_ltv,
+        "Forecast": snapshot.forecast,
         "Progress": snapshot.progress,
         "Comparisons": snapshot.comparisons,
         "Early play": snapshot.impact.early,

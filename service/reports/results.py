@@ -9,7 +9,7 @@ from schemas.imports import RejectedRow
 from schemas.problems import BadInput
 from schemas.snapshot import Snapshot
 from service.reports.report import report
-from service.reports.revenue_tables import forecast_rows, ltv_rows
+from service.reports.revenue_tables import returns_rows
 from service.reports.tables import COUNT_TABLES, as_csv, count_rows, counts_in
 
 
@@ -29,13 +29,11 @@ def write_snapshot(folder: Path, snapshot: Snapshot) -> None:
         (folder / "report.html").write_text(report(snapshot), encoding="utf-8")
     for table in COUNT_TABLES:
         write_csv(folder / f"{table}.csv", count_rows(table, counts_in(snapshot, table)))
-    write_csv(folder / "ltv.csv", ltv_rows(snapshot.ltv, "cohorts"))
-    write_csv(folder / "forecast.csv", forecast_rows(snapshot.forecast, "days"))
 
 
 def write_returns(path: Path, snapshot: Snapshot) -> None:
     """Write the return on spend of each channel, or of the whole game if its spend is not divided."""
-    write_csv(path, ltv_rows(snapshot.channel_ltv or snapshot.weekly_ltv, "returns"))
+    write_csv(path, returns_rows(snapshot.channel_ltv or snapshot.weekly_ltv))
 
 
 @contextmanager

@@ -14,13 +14,14 @@ from schemas.explanation import ExplainedAlarm
 from schemas.impact import ImpactStudy, ModeCurves, ModePart
 from schemas.network import NetworkPart, RetentionPart, TypesPart
 from schemas.parts import Missing, Part
+from schemas.revenue import CohortValue, ForecastDay
 from schemas.snapshot import Snapshot
 
 CsvRows = Iterator[Sequence[object]]
 """The header first."""
 SnapshotTable = Literal[
     "impact", "accuracy", "curves", "predicted_vs_actual", "win_ratio", "nodes", "edges", "retention", "player_types",
-    "calibration", "activity", "cohorts", "progress", "comparisons", "alarms",
+    "calibration", "activity", "cohorts", "progress", "comparisons", "alarms", "ltv", "forecast",
 ]  # fmt: skip
 
 COUNT_TABLES: dict[str, tuple[type[Part], str]] = {
@@ -29,6 +30,8 @@ COUNT_TABLES: dict[str, tuple[type[Part], str]] = {
     "progress": (analytics.FunnelStep, "steps"),
     "comparisons": (GroupComparison, "comparisons"),
     "alarms": (ExplainedAlarm, "alarms"),
+    "ltv": (CohortValue, "cohorts"),
+    "forecast": (ForecastDay, "days"),
 }
 """The type of each one's rows, and the field that holds them."""
 

@@ -23,6 +23,7 @@ from service.api.lists import list_routes
 from service.api.player_events import player_event_routes
 from service.api.players import player_routes
 from service.api.probes import ingest_probe_routes, probe_routes
+from service.api.revenue import revenue_routes
 from service.api.risk import risk_routes
 from service.api.snapshots import snapshot_routes
 from service.api.status import status_routes
@@ -104,6 +105,7 @@ def make_app(
             comparison_routes(states),
             explanation_routes(states),
             activation_routes(states),
+            revenue_routes(states),
             snapshot_routes(states),
             campaign_routes(states),
             trigger_routes(states, destinations),

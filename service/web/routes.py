@@ -15,7 +15,7 @@ Requirement = Access | Literal["none", "checked by the route"]
 
 _READ_PATHS = """
 / /risk /player /impact /network /record /static/{name}
-/activity /cohorts /progress /comparisons /alarms
+/activity /cohorts /revenue /progress /comparisons /alarms
 /campaigns /campaigns/{campaign_id}
 /triggers /triggers/{trigger_id}
 
@@ -24,6 +24,7 @@ _READ_PATHS = """
 /funnels /v1/funnel /v1/players/{player_id}/events
 /v1/activity /v1/cohorts /v1/progress /v1/comparisons /v1/alarms
 /why /v1/explain /v1/activations/suggested /v1/definition
+/v1/ltv /v1/forecast
 /v1/snapshots /v1/snapshots/{snapshot_id} /v1/snapshots/{snapshot_id}/report /v1/snapshots/{before}/compare/{after}
 /v1/campaigns /v1/campaigns/{campaign_id} /v1/campaigns/{campaign_id}/players /v1/entries
 /v1/triggers /v1/triggers/{trigger_id} /v1/triggers/{trigger_id}/players /v1/destinations

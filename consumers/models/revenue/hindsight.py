@@ -78,10 +78,10 @@ class Hindsight:
         ledger, first = self._ledger, self._ledger.first_payments
         first = first[~ledger.doubtful[ledger.cohort[first]]]
         cohort, paid_on = ledger.cohort[first], ledger.cohort[first] + ledger.age[first]
-        reaches = {}
+        reaches, oldest = {}, Ledger.OLDEST_PAYERS - 1
         for day in range(ledger.today % WEEK + _YOUNG, ledger.today, WEEK):
             if len(known := cohort[paid_on < day]) >= FEWEST_PAYERS:
-                reaches[day] = 2 * (day - int(np.partition(known, Ledger.OLDEST_PAYERS)[Ledger.OLDEST_PAYERS - 1]))
+                reaches[day] = 2 * (day - int(np.partition(known, oldest)[oldest]))
         return reaches
 
     def _can_score(self, day: int, days: int) -> bool:

@@ -49,9 +49,8 @@ class GroupTables:
             has_veterans, age = bool(self.veterans[members].any()), int(ledger.today - members[-1])
             value, low, high = (None,) * 3 if projected is None or has_veterans else projected[:, row].tolist()
             spend = round(float(self.costs[members].sum()), 6) if paid_for[members].any() else None
-            revenue = observed if value is None and age >= days else value
-            # A week of which the table of spend covers a part would look too cheap.
-            is_comparable = not has_veterans and self._is_covered(members, paid_for)
+            # Where the table of spend covers a part of a week, only that part's revenue is set against it.
+            bought = members[paid_for[members] & (not has_veterans)]
             found.append(
                 CohortValue(
                     cohort=date.fromordinal(start),
@@ -62,8 +61,8 @@ class GroupTables:
                     low=_ratio(low, players),
                     high=_ratio(high, players),
                     spend=spend,
-                    roas=_ratio(revenue, spend) if is_comparable else None,
-                    payback_day=self._payback_day(members, spend) if is_comparable else None,
+                    roas=_ratio(self._revenue(bought), spend) if len(bought) else None,
+                    payback_day=self._payback_day(bought, spend) if len(bought) else None,
                     age=age,
                     gap=bool(is_touched[members].any()),
                     veterans=has_veterans,
@@ -120,9 +119,12 @@ class GroupTables:
         has_cost = self.costs != 0
         return np.logical_or.accumulate(has_cost) & np.logical_or.accumulate(has_cost[::-1])[::-1]
 
-    def _is_covered(self, members: Ints, paid_for: Bools) -> bool:
-        players = self.ledger.players[members]
-        return bool(players[~paid_for[members]].sum() <= 0.1 * players.sum())
+    def _revenue(self, cohorts: Ints) -> float | None:
+        """Return what these cohorts will have paid by `days`, if that is known or can be projected."""
+        if self.projection and self.days <= self.projection.curve.reach:
+            return float(self.projection.cumulative[cohorts, self.days - 1].sum())
+        is_over = self.ledger.ages[cohorts[-1]] >= self.days
+        return float(self.ledger.cumulative[cohorts, self.days - 1].sum()) if is_over else None
 
     def _projected(self, rows: Ints, days: int) -> Floats | None:
         """(3, rows). Return each row's projected revenue and its interval, unless that would reach too far."""

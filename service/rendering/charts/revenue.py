@@ -121,8 +121,8 @@ def past_projections(record: ProjectionRecord, currency: str | None) -> Chart:
     highs = [row.high for row in rows]
     return Chart(
         f"Past projections of value by day {record.days}",
-        "What would have been projected on each date for the players who were then one to two weeks old. The naive "
-        "figure is what the latest cohorts to have reached that age were worth, or else the oldest so far.",
+        "What would have been projected on each date for all the players who were then one to two weeks old. The "
+        "naive figure is what the latest cohorts to have reached that age were worth, or else the oldest so far.",
         [Ribbon(BLUE, places, [row.low for row in rows], highs), *lines],
         axes.days("Date of the projection", rows[0].made_on, rows[-1].made_on),
         axes.from_zero(words.in_currency("Revenue per player", currency), highs + series[_NAIVE] + series[_ACTUAL]),

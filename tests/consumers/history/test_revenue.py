@@ -154,6 +154,16 @@ def test_spend_is_backed_up_counts_once_and_can_be_corrected(archive, tmp_path):
     assert {each.split: each.spend for each in found} == {"search": 60 * TODAY + 440, "video": 60 * TODAY - 100}
 
 
+def test_a_week_that_spend_covers_in_part_is_judged_by_that_part(archive, future, tmp_path):
+    copy_archive(archive, tmp_path / "copy")
+    copy = Archive.open(tmp_path / "copy", "game")
+    spend(copy, tmp_path, [(day(number), "search", 0) for number in range(4)])
+    with revenue_of(copy) as revenue:
+        first = revenue.lifetime_value(PlayerChoice(("channel:search",)), 30, "week").cohorts[0]
+    bought = future[(future.channel == "search") & future.began.between(4, 6) & (future.age < 30)]
+    assert (first.spend, first.roas) == pytest.approx((180, bought.revenue.sum() / 180))
+
+
 def test_nothing_is_projected_past_twice_the_oldest_age(revenue):
     assert revenue.lifetime_value(EVERYONE, 2 * TODAY, "month").totals[0].projected
     found = revenue.lifetime_value(EVERYONE, 2 * TODAY + 1, "month")

@@ -33,7 +33,7 @@ def test_the_scheduled_snapshot_has_every_part_and_finds_planted_effects(learned
     assert list(scheduled["win_ratio"]) == ["unavailable"]
 
 
-NOT_IN_THE_PUZZLE = "win_ratio", "progress", "comparisons", "alarms"
+NOT_IN_THE_PUZZLE = "win_ratio", "ltv", "progress", "comparisons", "alarms"
 
 
 @pytest.mark.parametrize("table", [table for table in get_args(SnapshotTable) if table not in NOT_IN_THE_PUZZLE])
@@ -47,7 +47,7 @@ def test_pandas_reads_each_table_from_its_address(learned, scheduled, table):
         ]
 
 
-@pytest.mark.parametrize("table", NOT_IN_THE_PUZZLE[:3])
+@pytest.mark.parametrize("table", NOT_IN_THE_PUZZLE[:-1])
 def test_a_table_without_data_says_what_is_missing(learned, scheduled, table):
     reply = learned.get(f"/v1/snapshots/latest?format=csv&table={table}")
     assert (reply.status_code, reply.json()["error"]["message"]) == (404, scheduled[table]["unavailable"])

@@ -105,5 +105,12 @@ def test_each_part_that_is_unavailable_says_why(snapshot):
     html = report(snapshot.model_copy(update={"impact": impact, **{name: missing[name] for name in parts}}))
     shown, _, reasons = html.partition('id="not-shown"')
     assert all(each.unavailable in reasons for each in missing.values())
-    assert re.findall(r'<h2 id="(\w+)"', shown) == ["activity", "cohorts", "progress", "comparisons"]
+    assert re.findall(r'<h2 id="(\w+)"', shown) == [
+        "activity",
+        "cohorts",
+        "revenue",
+        "forecast",
+        "progress",
+        "comparisons",
+    ]
     assert "Chart: Features" not in html
