@@ -28,6 +28,12 @@ def campaigns(runs):
         show(f"Per cent of {runs} campaigns of {players:,}, lift {lift}", shares(runs, players, HOLDOUT, LIFTS[lift]))
 
 
+def spending(runs):
+    for holdout in (HOLDOUT, 0.5):
+        title = f"Per cent of {runs} campaigns of 10,000 that hold out {holdout:.0%} and double what players spend"
+        show(title, shares(runs, 10_000, holdout, LIFTS["none"], spending=2))
+
+
 def variants(runs):
     unlike = {"a": LIFTS["none"], "b": LIFTS["none"], "c": LIFTS["8 points"]}
     for title, lifts in (("no lift", THREE_ALIKE), ("8 points for c alone", unlike)):
@@ -56,7 +62,7 @@ def emails(_runs):
 
 
 def main():
-    studies = {each.__name__: each for each in (campaigns, variants, triggers, emails)}
+    studies = {each.__name__: each for each in (campaigns, spending, variants, triggers, emails)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", choices=studies, action="append")
     parser.add_argument("--runs", type=int, default=1_000)

@@ -13,10 +13,11 @@ MEAN_SPEND = PAYERS * BUYING * TYPICAL_SPEND * np.exp((LASTING_SPREAD**2 + PASSI
 """Of a player who returns. The top hundredth of players spend about two thirds of all."""
 
 
-def simulate(rng, players, holdout, lift):
+def simulate(rng, players, holdout, lift, spending=1):
     """Return the outcomes, and the true lift in the return rate of the treated group and of each variant.
 
     `lift` gives each player's rise in the chance of returning. For variants in equal shares, it is a dict of those.
+    The treated spend `spending` times as much, and "value" is their true lift in value per player.
     """
     people = {
         "risk": rng.beta(2, 1.5, players),
@@ -33,7 +34,7 @@ def simulate(rng, players, holdout, lift):
     before, after = means * (rng.random((2, players)) < BUYING) * rng.lognormal(0, PASSING_SPREAD, (2, players))
 
     names = list(lifts)
-    columns = treated, offer, returned, before, returned * after, *people.values()
+    columns = treated, offer, returned, before, returned * after * np.where(treated, spending, 1), *people.values()
     outcomes = [
         MemberOutcome(
             group,
@@ -48,15 +49,15 @@ def simulate(rng, players, holdout, lift):
         )
         for group, at, back, had, spent, risk, sessions, os, country in zip(*(c.tolist() for c in columns), strict=True)
     ]
-    true = (raised - alone).mean(axis=1)
-    return outcomes, {"treated": float(true.mean())} | dict(zip(names, true.tolist(), strict=True))
+    true, in_value = (raised - alone).mean(axis=1), float((spending * raised - alone).mean() * MEAN_SPEND)
+    return outcomes, {"treated": float(true.mean()), "value": in_value} | dict(zip(names, true.tolist(), strict=True))
 
 
-def shares(runs, players, holdout, lift, seed=0):
+def shares(runs, players, holdout, lift, spending=1, seed=0):
     """How often each thing happened, and how much of the interval's width adjustment removed."""
     rng, seen = np.random.default_rng(seed), []
     for _ in range(runs):
-        outcomes, true = simulate(rng, players, holdout, lift)
+        outcomes, true = simulate(rng, players, holdout, lift, spending)
         found = results_of(outcomes)
         differing = {family.by: family.groups for family in found.groups if family.differs}
         best = max(differing.get("segment:platform", []), key=lambda group: group.value, default=None)
@@ -68,7 +69,7 @@ def shares(runs, players, holdout, lift, seed=0):
                 "narrowed by": 1 - (found.lift.high - found.lift.low) / (plain.high - plain.low),
                 "effective": found.verdict == "better",
                 "harmful": found.verdict == "worse",
-                "value covered": _covers(found.value_lift, true["treated"] * MEAN_SPEND),
+                "value covered": _covers(found.value_lift, true["value"]),
                 "value effective": found.value_verdict == "better",
                 "value harmful": found.value_verdict == "worse",
                 "any group": bool(differing),

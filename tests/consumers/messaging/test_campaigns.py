@@ -1,5 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from consumers.jobs.ranker import Ranker
@@ -112,7 +113,12 @@ def test_value_counts_only_inside_the_window_and_members_keep_what_they_were_at_
     pipeline.send(*bought, *edges, event(treated[1], 7.99, "buy", usd=-9.99)).tick(9).work()
     final = measure(pipeline)
     assert (final.treated.value_per_player, final.holdout.value_per_player) == (7.659, 0.999)
-    assert 0 < final.value_lift.low < final.value_lift.value == 6.66
+    # The lift is the treatment's coefficient in a regression on it and on value at entry, which is the id's number.
+    payers = {*treated[:24], *holdout[:3]} - {treated[1]}
+    inputs = [(1, player in treated, int(player[1:])) for player in treated + holdout]
+    slopes = np.linalg.lstsq(np.array(inputs, float), [9.99 * (player in payers) for player in treated + holdout])[0]
+    assert final.value_lift.value == pytest.approx(slopes[1], abs=1e-5)
+    assert 0 < final.value_lift.low < final.value_lift.value
     entered = [
         (each.value, each.segments) for each, _ in members(pipeline.store, pipeline.system.archive, "c", "treated")
     ]
