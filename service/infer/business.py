@@ -6,6 +6,7 @@ from collections.abc import Callable
 import pandas as pd
 
 from consumers.models.discovery.sample import PlayerSample
+from consumers.models.experiments.arms import is_named_like_arms
 from schemas import limits
 from schemas.play import words
 
@@ -18,7 +19,7 @@ _ARMS = 10
 def find_arms(sample: PlayerSample) -> list[str]:
     """Properties and traits that are named as a test's groups, and that split the players."""
     found = []
-    for name, rows in _attributes(sample, _ARM.search) + _attributes(sample, _MAYBE_ARM.fullmatch):
+    for name, rows in _attributes(sample, _ARM.search) + _attributes(sample, _may_be_arm):
         by_player = rows.groupby("player").value
         # A test that goes wrong may move players to another arm, which the first value does not mind.
         kept = (by_player.nunique() == 1).mean() >= (0.5 if _ARM.search(words(name)) else 0.9)
@@ -31,6 +32,10 @@ def find_versions(sample: PlayerSample) -> list[str]:
     """One is enough: a version and a build say the same."""
     named = _attributes(sample, _VERSION.fullmatch)
     return [name for name, rows in named if rows.groupby("player").value.first().nunique() >= 2][:1]
+
+
+def _may_be_arm(name: str) -> bool:
+    return bool(_MAYBE_ARM.fullmatch(name)) or is_named_like_arms(name, ())
 
 
 def _attributes(sample: PlayerSample, matches: Callable[[str], object]) -> list[tuple[str, pd.DataFrame]]:

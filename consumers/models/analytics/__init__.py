@@ -1,1 +1,1 @@
-"""Counts for analysts: activity, cohorts, progress and comparisons, and the retention alarm."""
+"""Counts for analysts: activity, cohorts and progress, and the retention alarm."""

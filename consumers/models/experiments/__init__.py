@@ -1,1 +1,1 @@
-"""The statistics of campaigns."""
+"""The statistics of A/B tests, campaigns and triggers."""

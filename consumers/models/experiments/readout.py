@@ -7,6 +7,7 @@ All looks, measures and groups of a property share one 5% chance of a false verd
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -115,7 +116,7 @@ class _Readout:
         usable = measure.eligible & ~touched
         # Waiting weeks for a window to close would hide a test's first payments. Players whose window is still open can
         # be counted if both groups have had the same time to pay, as they have in a random split.
-        takes_open = measure.name == "conversion" and not is_over.all() and self._began_together()
+        takes_open = measure.name == "conversion" and not is_over.all() and self._began_together
         counted = usable & (is_over | takes_open)
         self.spoiled |= measure.eligible & touched & (is_over | takes_open)
 
@@ -176,7 +177,9 @@ class _Readout:
             threshold = sequential_threshold(row.players, row.baseline_players, alpha)
         low, high = found.interval(Z95 if row.final else threshold)
         verdict, more = found.verdict(threshold), None
-        if verdict == "unclear" and (growth := found.growth_needed(last_alpha, sequential=not has_end)):
+        # In a random split, the days of exposure even out as players arrive. Between versions they never do.
+        growing = replace(found, extra_variance=0.0) if self._began_together else found
+        if verdict == "unclear" and (growth := growing.growth_needed(last_alpha, sequential=not has_end)):
             more = _rounded_up(growth * (row.players + row.baseline_players) - enrolled)
         return row.model_copy(
             update={
@@ -251,7 +254,9 @@ class _Readout:
         """Return by how much the share that was never seen exceeds the baseline's, or 0 if it could be chance."""
         return self._imbalance(self.never_seen, group)
 
+    @cached_property
     def _began_together(self) -> bool:
+        """Whether every group was exposed on the same days as the baseline, on average."""
         days = self.players.day - self.players.day.min()
         means = np.bincount(self.groups, days) / self.sizes
         errors = days.std() * np.sqrt(1 / np.array(self.sizes) + 1 / self.sizes[self.baseline])

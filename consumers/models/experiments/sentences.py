@@ -85,7 +85,8 @@ def about_players(by: str, never_seen: int, switched: int, left_out: int) -> lis
     notes = []
     if never_seen:
         notes.append(
-            f"It counts {_players(never_seen)} who had been assigned and never seen to play, as not returning."
+            f"{_players(never_seen)} {'was' if never_seen == 1 else 'were'} assigned and never seen to play, which "
+            "counts as not returning."
         )
     if switched:
         notes.append(
@@ -144,8 +145,8 @@ def _about_unclear(name: str, rows: Sequence[GroupComparison], plan: ExperimentP
 
 def _about_size(row: GroupComparison) -> str:
     if row.more_players is None:
-        ending = "This is the final result, and the" if row.final else "The"
-        return f"{ending} difference that was seen is too small for a test a hundred times as large to show."
+        ending = "This is the final result. " if row.final else ""
+        return f"{ending}Even a hundred times as many players would not show a difference of the size that was seen."
     if row.final:
         players = row.players + row.baseline_players + row.more_players
         return (

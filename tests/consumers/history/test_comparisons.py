@@ -78,7 +78,7 @@ def test_an_arm_that_lost_players_is_flagged_until_its_assignments_are_known(mak
     rows, groups = read(pipeline.work())
     assert (rows["d1"].mean, rows["d1"].baseline_mean, groups["B"].never_seen) == (0.4, 0.4, 150)
     assert {(row.problem, row.verdict) for row in rows.values()} == {(None, "unclear")}
-    assert "150 players who had been assigned and never seen" in groups["B"].message
+    assert "150 players were assigned and never seen" in groups["B"].message
 
 
 def test_a_table_without_times_counts_from_each_players_first_day_or_from_the_start(make_pipeline, tmp_path):
