@@ -69,6 +69,7 @@ class CohortDays:
         }
 
     def players(self, chosen: ChosenPlayers) -> Ints:
+        """Return how many of the chosen players began on each day."""
         return self._by_day(f"SELECT cohort, count(*) FROM {chosen.rows_of('cohort_members')} GROUP BY cohort")
 
     @cached_property
@@ -78,6 +79,7 @@ class CohortDays:
 
     @cached_property
     def has_play_today(self) -> bool:
+        """Say whether anybody has played on the last day."""
         return bool(self._visits[-1])
 
     @cached_property
@@ -114,6 +116,7 @@ class CohortDays:
         return np.isin(self.days, list(gap_days(relevant, self.game.timezone, segments)))
 
     def open_segments(self) -> list[str]:
+        """Return the segments, as NAME:VALUE, that have an open gap in the feed."""
         return [label for gap in self._timeline.open_gaps() if (label := gap.label(self.game))]
 
     def doubtful(self, gaps: Bools) -> Bools:
@@ -124,6 +127,7 @@ class CohortDays:
         return self.veterans | gaps | np.isin(np.arange(len(self.days)), list(after))
 
     def ledger(self, chosen: ChosenPlayers = _ALL, choice: PlayerChoice | None = None) -> Ledger:
+        """Return the chosen players' cohorts, with what each payer spent at each age."""
         query = f"""
             SELECT dense_rank() OVER (ORDER BY player) AS payer, cohort, day - cohort AS age, amount
             FROM {chosen.rows_of("paid_days")} WHERE age < {COHORT_DAYS} AND amount <> 0 ORDER BY player, age

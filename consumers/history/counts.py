@@ -72,6 +72,7 @@ class Counts:
         self._found: dict[PlayerChoice, ChosenPlayers] = {}
 
     def activity(self, by: ActivityPeriod = "day") -> Activity:
+        """Return the active players, sessions and revenue of each day, week or month."""
         groups, value = self._day_counts, self._game.value
         history_from = min(self._visits, default=None) if self._choice.since else None
         shown = shown_days(groups.values(), self._calendar, history_from)
@@ -94,6 +95,7 @@ class Counts:
         )
 
     def cohorts(self, by: Period = "day") -> Cohorts:
+        """Return the retention of the players who began in each period."""
         groups = self._cohort_counts.items()
         rows = [row for split, counts in groups for row in cohorts(counts, self._calendar_of(split), by, split)]
         return Cohorts(
@@ -104,6 +106,7 @@ class Counts:
         )
 
     def funnel(self) -> Funnel | Missing:
+        """Return the players' progress through the steps of `[progress]`, or say why there is none."""
         if not (progress := self._game.progress):
             return Missing(
                 unavailable="The definition has no `[progress]`. Add one, whose `property` holds the level or step, "
@@ -189,12 +192,14 @@ def read_cohorts(history: History, timeline: GameTimeline, choice: PlayerChoice)
 
 
 def read_progress(history: History, timeline: GameTimeline, choice: PlayerChoice) -> Funnel | Missing:
+    """Return the progress of the chosen players through the game's steps."""
     return Counts(history, timeline, choice).funnel()
 
 
 def read_group_comparisons(
     history: History, timeline: GameTimeline, baselines: Sequence[str]
 ) -> GroupComparisons | Missing:
+    """Return the comparison of each compared property's values with its baseline."""
     return Counts(history, timeline).comparisons(baselines)
 
 

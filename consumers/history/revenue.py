@@ -56,6 +56,7 @@ def lifetime_value(
 
 
 def forecast(history: History, timeline: GameTimeline, choice: PlayerChoice) -> Forecast | Missing:
+    """Return the forecast of the chosen players' daily activity and revenue."""
     return Revenue(history, timeline).forecast(choice)
 
 

@@ -69,6 +69,7 @@ class SessionColumns:
 
     @property
     def size(self) -> Ints:
+        """Return the number of events in each session."""
         return self.records[:, 2]
 
     @property

@@ -30,6 +30,7 @@ def spend_version(archive: Archive) -> int:
 
 
 def read_spend(history: History) -> list[Spend]:
+    """Return all the spend that has been imported."""
     history.reading.attach_if_present(_TABLE, _COLUMNS, _TABLE)
     return _entries(history.db)
 

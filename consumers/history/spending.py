@@ -57,6 +57,7 @@ class PanelBuilder:
         self._sessions.append(PanelSessions(sessions.player[rows], pasts, sessions.after[rows], covered))
 
     def finish(self) -> Panel:
+        """Read the amounts of the players who were added, and return the panel."""
         history = self._history
         parts = "(FROM all_parts SEMI JOIN panel_players USING (player))"
         found = history.db.execute(f"""

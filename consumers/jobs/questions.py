@@ -80,6 +80,7 @@ class QuestionProcess:
         return answer
 
     def close(self) -> None:
+        """Kill the process, with any question that it is answering."""
         if self._child and self._pipe:
             self._pipe.close()
             self._child.kill()  # It has written nothing, and the next process sweeps away its scratch files.

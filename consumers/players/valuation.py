@@ -56,6 +56,8 @@ _NO_PURCHASES = Purchases()
 
 
 class Amount(NamedTuple):
+    """One amount that counts, in millionths of the game's currency."""
+
     millionths: int
     transaction: str
     """It is empty for an amount that has no id."""
@@ -108,6 +110,7 @@ class Valuation:
         return quote
 
     def add(self, history: ValueHistory | None, time: int, amount: Amount) -> ValueHistory:
+        """Add an amount to a player's history, which is made if they have none, and return it."""
         history = history or ValueHistory()
         self._count(history, time, amount.millionths)
         if amount.transaction:
@@ -115,6 +118,7 @@ class Valuation:
         return history
 
     def merge(self, one: ValueHistory | None, other: ValueHistory | None) -> ValueHistory | None:
+        """Join the histories of a guest and an account. A transaction that both have counts once."""
         if one is None or other is None:
             return one or other
         merged = ValueHistory(_held(one.total + other.total), list(one.days), list(one.transactions))
@@ -197,6 +201,7 @@ def transaction_key(millionths: int, transaction: str) -> int:
 
 
 def lifetime(history: ValueHistory | None) -> float:
+    """Return a player's revenue over all time."""
     return history.total / MILLION if history else 0.0
 
 

@@ -64,6 +64,7 @@ class LinkRequest(LinkStep):
 
     @property
     def to(self) -> bytes:
+        """Return the guest's address. Every other step goes to the account."""
         return self.guest
 
 

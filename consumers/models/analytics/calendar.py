@@ -18,8 +18,10 @@ _EPOCH = date(1970, 1, 1)
 
 @dataclass(frozen=True)
 class Calendar:
+    """The days that a table covers, and those of them whose counts cannot be trusted."""
+
     today: int
-    """The clock's day. Earlier ones are over."""
+    """The day of the watermark. Earlier ones are over."""
     first: int = 0
     """Earlier days are left out."""
     whole_from: int = 0
@@ -80,10 +82,12 @@ def gap_days(timeline: GameTimeline, zone: str, segments: Mapping[int, Collectio
 
 
 def as_date(day: int) -> date:
+    """Return the date of a day that is numbered from 1 January 1970."""
     return _EPOCH + timedelta(days=day)
 
 
 def as_day(day: date) -> int:
+    """Return the number of a date, counted from 1 January 1970."""
     return (day - _EPOCH).days
 
 

@@ -45,6 +45,8 @@ Kind = Literal["mix", "rate", "timing"]
 
 
 class Property(NamedTuple):
+    """One property that might explain a change, with each player's value of it."""
+
     name: str
     values: Sequence[str]
     codes: NDArray[np.integer]
@@ -63,11 +65,14 @@ class Entrants:
     properties: Sequence[Property]
 
     def only(self, kept: Bools) -> Self:
+        """Return the players whom the mask keeps."""
         properties = [each._replace(codes=each.codes[kept]) for each in self.properties]
         return type(self)(self.day[kept], self.later[kept], self.outcome[kept], properties)
 
 
 class Overall(NamedTuple):
+    """The mean in each period, and the evidence that it changed."""
+
     before: float
     after: float
     margin: float
@@ -76,6 +81,7 @@ class Overall(NamedTuple):
 
     @property
     def is_clear(self) -> bool:
+        """Say whether the change is significant at 5%, and larger than its margin."""
         return abs(self.z) > _Z95 and abs(self.after - self.before) > self.margin
 
 
@@ -96,11 +102,15 @@ class Contribution(NamedTuple):
 
 
 class Finding(NamedTuple):
+    """One cause of a change, with its kind."""
+
     kind: Kind
     contribution: Contribution
 
 
 class Causes(NamedTuple):
+    """The causes that were found for a change."""
+
     found: list[Finding]
     general: bool
     """The mean also changed among the players whom no cause covers."""

@@ -58,10 +58,12 @@ class Comparison:
 
     @property
     def is_of_money(self) -> bool:
+        """Say whether the measure is about payments, and not about returns."""
         return self.measure not in _RETURN_DAYS
 
     @property
     def name(self) -> str:
+        """Return the measure's name as a sentence uses it."""
         return {"conversion": "conversion", "value": "revenue per player"}.get(self.measure, self.measure.upper())
 
     def is_spoiled(self, day: int, calendar: Calendar) -> bool:
@@ -73,11 +75,13 @@ class Comparison:
         return day + self.age in calendar.gaps or day + self.age in calendar.silent
 
     def level(self, mean: float) -> str:
+        """Write a mean of this measure, as a percentage or an amount."""
         if self.measure == "value":
             return f"{mean:,.{2 if abs(mean) >= 0.995 else 3}f} {self.currency or ''}".rstrip()
         return f"{mean:.{2 if self.measure == 'conversion' else 1}%}"
 
     def difference(self, change: float) -> str:
+        """Write the size of a change in this measure, in points or as an amount."""
         if self.measure == "value":
             return self.level(abs(change))
         return f"{100 * abs(change):.{2 if self.measure == 'conversion' else 1}f} points"

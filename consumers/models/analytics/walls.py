@@ -31,11 +31,15 @@ _NEWTON_STEPS = 12
 
 
 class Stops(NamedTuple):
+    """How many players stopped at a step, and out of how many."""
+
     stopped: int
     players: int
 
 
 class Judgement(NamedTuple):
+    """The expected stop rates, and the places of the steps that are walls."""
+
     expected: dict[int, float]
     """The expected stop rate, by the place of each step that has one."""
     walls: set[int]

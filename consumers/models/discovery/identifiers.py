@@ -16,6 +16,7 @@ _THING = re.compile(
 
 
 def is_identifier(name: str, values: pd.Series) -> bool:
+    """Say whether a numeric property names things, judging by its name and by its values."""
     if is_label(name):
         return True
     if (values % 1).any():

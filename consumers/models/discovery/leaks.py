@@ -17,6 +17,7 @@ def is_constant(rows: pd.DataFrame) -> bool:
 
 
 def why_property_leaks(name: str, rows: pd.DataFrame) -> str | None:
+    """Return why a property gives away how long a player stayed, or None if it does not."""
     if names_the_outcome(name):
         return "its name says that it records the outcome"
     if (rows.groupby("player").value.nunique() == 1).mean() >= 0.9 and _tells_the_stay(rows):

@@ -46,11 +46,14 @@ class Reached(NamedTuple):
 
 
 class Estimate(NamedTuple):
+    """The weight of a rule's edge into `quit`, in log-odds, with its standard error."""
+
     weight: float
     error: float
 
     @property
     def is_clear(self) -> bool:
+        """Say whether the weight is both large enough to matter and significant at 5%."""
         return abs(self.weight) >= max(SMALLEST_WEIGHT, Z95 * self.error)
 
 
@@ -65,14 +68,18 @@ class Edge(NamedTuple):
 
     @property
     def fits(self) -> tuple[Estimate, Estimate, Estimate]:
+        """Return the three estimates: plain, with tenure held fixed, and with the size of sessions held fixed."""
         return self.plain, self.with_tenure, self.with_size
 
     @property
     def found(self) -> bool:
+        """Say whether every fit shows a clear effect in the same direction, and the rule marks nothing else."""
         return not self.marks and all(fit.is_clear and fit.weight * self.plain.weight > 0 for fit in self.fits)
 
 
 class Discoveries(NamedTuple):
+    """The outcome of a search among candidate rules."""
+
     confirmed: dict[int, float]
     """By the place of each rule that held up on the other half of the players, its weight there. Best first."""
     marks: dict[int, Marks]

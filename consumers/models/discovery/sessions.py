@@ -50,10 +50,12 @@ class Sessions:
 
     @property
     def players(self) -> int:
+        """Return the number of players whose sessions these are."""
         return int((self.number == 1).sum())
 
     @property
     def known(self) -> Bools:
+        """Return a mask of the sessions whose outcome is known."""
         return np.asarray(self.outcome != CENSORED)
 
     @property

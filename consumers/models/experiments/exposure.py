@@ -29,6 +29,7 @@ class Windows(NamedTuple):
 
     @classmethod
     def of(cls, game: Game, plan: ExperimentPlan) -> Self:
+        """Return the days after exposure over which money and play are measured."""
         if plan.window:
             return cls(plan.window // DAY, plan.window // DAY)
         return cls(game.value.window // DAY if game.value else 0, _USUAL_WINDOW)
@@ -80,6 +81,7 @@ class Exposed:
         return (self.age > 0) | self.veteran
 
     def take(self, rows: Bools) -> Self:
+        """Return the players whom the mask keeps."""
         if rows.all():
             return self
         return replace(self, **{each.name: getattr(self, each.name)[rows] for each in fields(self)})
@@ -99,6 +101,7 @@ class Measure(NamedTuple):
 
 
 def measures_of(players: Exposed, game: Game, windows: Windows) -> list[Measure]:
+    """Return every measure on which this game's arms can be compared."""
     everyone = np.ones(len(players), bool)
     measures = [
         Measure(name, players.days_after >> day & 1, everyone, (0, day), is_rate=True)

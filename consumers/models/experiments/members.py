@@ -58,12 +58,14 @@ class Finding(NamedTuple):
 
     @property
     def lift(self) -> Lift:
+        """Return the difference with its 95% interval, rounded for an answer."""
         digits = 4 if self.difference.is_rate else 6
         low, high = self.difference.interval()
         return Lift(value=round(self.difference.value, digits), low=round(low, digits), high=round(high, digits))
 
     @property
     def verdict(self) -> Verdict:
+        """Return `better`, `worse` or `unclear`, at this finding's threshold."""
         return self.difference.verdict(self.threshold)
 
     @property
@@ -125,6 +127,7 @@ class Arms:
         return self._finding(self._returns, arm, baseline, comparisons)
 
     def unadjusted_returns(self, arm: int, baseline: int) -> Finding | None:
+        """Compare two arms' return rates without adjusting for what was known at entry."""
         return self._finding(Outcomes(self._members.returned, self._arms, is_rate=True), arm, baseline, 1)
 
     def values(self, arm: int, baseline: int, comparisons: int = 1) -> Finding | None:

@@ -40,11 +40,13 @@ def judge(rows: Sequence[GroupComparison], plan: ExperimentPlan) -> tuple[Verdic
 
 
 def about_baseline(by: str, value: str, *, is_alone: bool) -> str:
+    """Name the baseline, and say so if there is nothing to compare it with."""
     alone = f" No player has another first {by} yet, so there is nothing to compare." if is_alone else ""
     return f"{by} {value} is the baseline.{alone}"
 
 
 def about_split(by: str, value: str, baseline: str, split: Split, *, is_planned: bool) -> str:
+    """Explain a sample ratio mismatch, and what to do about it."""
     sizes = ", ".join(f"{players:,} in {arm}" for arm, players in split.players.items())
     if is_planned:
         expected = "the planned " + ":".join(f"{weight:g}" for weight in split.weights)
@@ -60,6 +62,7 @@ def about_split(by: str, value: str, baseline: str, split: Split, *, is_planned:
 
 
 def about_other_players(by: str, value: str, baseline: str, share: float, baseline_share: float) -> str:
+    """Explain that two groups got their values at different points in their play."""
     return (
         f"{by} {value} cannot be compared with {baseline}: {share:.0%} and {baseline_share:.0%} of their players got "
         f"it only after their first day, so had come back already. Send {by} at the same point for every player."
@@ -67,6 +70,7 @@ def about_other_players(by: str, value: str, baseline: str, share: float, baseli
 
 
 def about_gap(by: str, value: str, baseline: str) -> str:
+    """Explain that gaps in the feed leave too few players to compare."""
     return (
         f"{by} {value} cannot be compared with {baseline}, because too few of its players are clear of gaps in the "
         "feed. Import the missing events if you have them."
@@ -74,6 +78,7 @@ def about_gap(by: str, value: str, baseline: str) -> str:
 
 
 def about_lost_visits(arm: str) -> str:
+    """Explain that one arm seems to lose its players' first visits."""
     return (
         f"Clearly more players of {arm} were never seen, so it may fail to start or to log first visits. Retention "
         "still holds, but other measures get no verdict against it."

@@ -82,6 +82,7 @@ class Difference:
 
     @property
     def value(self) -> float:
+        """Return the difference between the adjusted means."""
         return self.arm.adjusted_mean - self.baseline.adjusted_mean
 
     @property
@@ -113,6 +114,7 @@ class Difference:
         return self.value - below, self.value + above
 
     def verdict(self, threshold: float = Z95) -> Verdict:
+        """Return `better` or `worse` if the interval at this threshold excludes 0, and otherwise `unclear`."""
         if not self.has_interval:
             return "unclear"
         low, high = self.interval(threshold)

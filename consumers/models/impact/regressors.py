@@ -21,7 +21,8 @@ FOLDS = 10
 class Predictor(Protocol):
     """A fitted regressor."""
 
-    def predict(self, features: Floats, /) -> Floats: ...
+    def predict(self, features: Floats, /) -> Floats:
+        """Return the (N,) predictions for (N, F) features."""
 
 
 class LinearRegression:

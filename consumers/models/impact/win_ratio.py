@@ -100,7 +100,10 @@ class _ModeStudy:
 def study_win_ratio(
     game: Game, early: FeatureRows, lifetime: FeatureRows, seed: int
 ) -> dict[str, ModePart | Missing] | Missing:
-    """By mode name. Only `early` can give a best range; without it, a mode still has its lifetime curves."""
+    """Study each mode's win ratio, by the mode's name.
+
+    Only the `early` rows can give a best range. Without them, a mode still has its lifetime curves.
+    """
     if game.modes is None or game.modes.won is None:
         what = "[modes], with a `won` condition," if game.modes is None else "a `won` condition under [modes]"
         return Missing(unavailable=f"The game does not say what a win is. Add {what} in game.toml.")

@@ -36,6 +36,7 @@ _NOUNS = {"ui": "the interface", "milestone": "milestones", "technique": "techni
 
 
 def study_types(game: Game, network: Network, journeys: Journeys, seed: int) -> TypesPart | Missing:
+    """Cluster players by their own networks, and say whether the clusters are distinct types."""
     if not game.activations:
         return Missing(unavailable="The game has no activations. Add an [activations] table to game.toml.")
     least = next((n for n in MIN_SESSIONS if (journeys.sessions >= n).sum() >= FEWEST_PLAYERS), MIN_SESSIONS[-1])

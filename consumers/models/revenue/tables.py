@@ -33,6 +33,7 @@ class GroupTables:
     costs: Floats
 
     def cohorts(self, by: Literal["day", "week", "month"]) -> list[CohortValue]:
+        """Return a row for the players who began in each day, week or month."""
         ledger, days = self.ledger, self.days
         shown = np.flatnonzero(self.asked & ((ledger.players > 0) | (self.costs != 0)))
         starts = np.array([_start(as_date(self.first_day + day), by).toordinal() for day in shown.tolist()], np.int64)
@@ -72,6 +73,7 @@ class GroupTables:
         return found
 
     def total(self, needs: str | None) -> GroupValue | None:
+        """Return the value of all the asked cohorts together, or None if they have no player."""
         members = self.asked & ~self.veterans
         if not (players := int(self.ledger.players[members].sum())):
             return None

@@ -53,6 +53,7 @@ class TrainerState(Struct):
 
     @property
     def served(self) -> HazardModel | None:
+        """Return the model that answers use, or None before the first one has been learned."""
         return self.model if self.version else None
 
 

@@ -30,6 +30,8 @@ _LARGEST_LOG_ODDS = 30.0
 
 
 class BgNbd(Struct, frozen=True):
+    """The four parameters of the model."""
+
     r: float = 0.5
     alpha: float = 10.0
     a: float = 1.0

@@ -92,9 +92,11 @@ class SpendingState(Struct):
     record: list[ScoredPeriod] = field(default_factory=list)
 
     def is_due(self, until: int) -> bool:
+        """Say whether a refit falls between the last one and `until`."""
         return until // PERIOD * PERIOD > self.position
 
     def track_record(self) -> SpendingRecord | Missing:
+        """Summarise the track record, or say what the first model still needs."""
         return report(self.record) if self.served else Missing(unavailable=self.needs())
 
     def needs(self) -> str:

@@ -12,6 +12,8 @@ from msgspec import Struct
 
 
 class Maths(Struct, frozen=True):
+    """The functions that a formula needs, for either floats or arrays."""
+
     log: Callable[[Any], Any]
     log1p: Callable[[Any], Any]
     exp: Callable[[Any], Any]

@@ -61,6 +61,7 @@ class Situation(Struct, gc=False):
     purchases: Purchases
 
     def take(self, rows: Ints | Bools) -> "Situation":
+        """Return the chosen rows."""
         past = SessionStats(**{name: getattr(self.past, name)[rows] for name in PLAY_FIELDS})
         purchases = Purchases(*(column[rows] for column in self.purchases))
         return Situation(past, self.state[rows], self.silence[rows], purchases)
@@ -114,9 +115,11 @@ class Terms(Struct, frozen=True):
         ]
 
     def of_non_payer(self, player: Situation, maths: Maths) -> list[Any]:
+        """Return the terms of a player who has not paid: their play, and then their activations."""
         return self.of_play(player, maths) + [player.state >> node & 1 for node in range(self.nodes)]
 
     def of_payer(self, player: Situation, maths: Maths) -> PayerPrior:
+        """Return what BG/NBD predicts for a payer, with the terms by which the regressions correct it."""
         days, first_day, last_day, recent_days, total = player.purchases
         today = maths.maximum(self.today(player, maths), last_day)
         chance, count = self.repeats.predict(days - 1, last_day - first_day, today - first_day, HORIZON_DAYS, maths)
@@ -161,6 +164,7 @@ class Fit(Struct, frozen=True, dict=True):
         return weights @ np.array(terms).clip(lows[:, None], highs[:, None])
 
     def linear_of_one(self, terms: list[float]) -> Any:
+        """Return each regression's linear predictor for one player, whose terms are first clipped to their bounds."""
         weights, lows, highs = self._arrays
         return weights.dot(np.minimum(np.maximum(np.fromiter(terms, np.float64), lows), highs)).tolist()
 
@@ -174,6 +178,8 @@ class Fit(Struct, frozen=True, dict=True):
 
 
 class SpendingModel(Struct, frozen=True):
+    """The fitted models of payers and of players who have not paid yet."""
+
     time: int
     """It was fitted to what had happened before this time."""
     terms: Terms
@@ -185,6 +191,7 @@ class SpendingModel(Struct, frozen=True):
     """The mean that a new payer spends in the 30 days that include their first purchase."""
 
     def parameters(self, activations: Sequence[str]) -> SpendingParameters:
+        """Return the parameters as `/v1/model` shows them."""
         nodes = [f"activation_{name}" for name in activations]
         weights = {
             name: dict(zip([*PLAY_TERMS, *PURCHASE_TERMS, *nodes], row, strict=True))

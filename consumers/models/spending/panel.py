@@ -91,6 +91,7 @@ class Panel:
         return self._by_session.counts(start, end)
 
     def amounts_between(self, start: int, end: int) -> Ints:
+        """Return how many amounts each player has in a period."""
         return self._by_amount.counts(start, end)
 
     def have_begun(self, players: Ints, times: Ints | int) -> Bools:
@@ -98,17 +99,20 @@ class Panel:
         return np.asarray(self.began[players] <= times)
 
     def situations(self, players: Ints, times: Ints | int) -> Situation:
+        """Return each player's play and purchases as they stood at the given time."""
         session = self._by_session.after(players, times) - 1
         past = SessionStats(**dict(zip(PLAY_FIELDS, self._sessions.past.take(session, 0).T.copy(), strict=True)))
         silence = times - past.end - self._in_gaps(session, self._ends[session], times)
         return Situation(past, self._sessions.state[session], silence, self.purchases(players, times))
 
     def purchases(self, players: Ints, times: Ints | int) -> Purchases:
+        """Return the summary of each player's purchases before the given time."""
         after = self._by_amount.after(players, times)
         after[after == self._by_amount.starts[players]] = 0
         return Purchases(*(column[after] for column in self._purchases))
 
     def spending(self, players: Ints, start: Ints | int, end: Ints | int) -> Spending:
+        """Return each player's purchase days and revenue in a period."""
         low, high = self._by_amount.after(players, start), self._by_amount.after(players, end)
         # A period may begin in the middle of a purchase day.
         has_bought = self._purchase_counts[high] > self._purchase_counts[low]

@@ -28,6 +28,8 @@ _BATCH_PRECISION = 16.0
 
 
 class Rows(NamedTuple):
+    """One batch of N training rows."""
+
     inputs: Floats
     """(N, P). The first column is all ones."""
     offsets: Floats
@@ -36,6 +38,8 @@ class Rows(NamedTuple):
 
 
 class Regression(Struct):
+    """The weights of one regression, and the evidence of all earlier batches."""
+
     weights: list[float] = field(default_factory=list)
     sums: bytes = b""
     """A and b, side by side."""

@@ -31,6 +31,8 @@ class Ranked(Struct, array_like=True):
 
 
 class ScoredPeriod(Struct):
+    """How one model's predictions for 30 days turned out."""
+
     start: int
     players: float
     payers: tuple[float, float, float]
@@ -81,6 +83,7 @@ def score_period(model: SpendingModel, panel: Panel) -> ScoredPeriod | None:
 
 
 def report(periods: list[ScoredPeriod]) -> SpendingRecord | Missing:
+    """Summarise the scored periods, or say why there is none yet."""
     if not periods:
         return Missing(
             unavailable=f"A model is scored once the {HORIZON_DAYS} days that it predicted are over, if the feed "
