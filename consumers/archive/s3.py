@@ -107,7 +107,7 @@ class Bucket:
         draft.unlink()
 
     def secure(self, path: str) -> None:
-        """An object is durable once it is written, and the bucket's policy decides who may read it."""
+        """Do nothing. An object is durable once it is written, and the bucket's policy decides who may read it."""
 
     def delete(self, paths: Iterable[str]) -> None:
         for path in paths:

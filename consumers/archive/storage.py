@@ -149,7 +149,7 @@ class Folder:
         return {path.name for path in (self._root / "_leases").glob(f"{kind}-*") if is_held(path)}
 
     def confirm_leases(self) -> None:
-        """A lock lasts as long as its process, however long that stalls."""
+        """Do nothing, because a lock lasts as long as its process, however long that stalls."""
 
     def _require_root(self) -> None:
         """Fail if the disk was unmounted, instead of starting a new tree at its mount point."""

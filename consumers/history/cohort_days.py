@@ -74,7 +74,7 @@ class CohortDays:
 
     @cached_property
     def new(self) -> Ints:
-        """The whole game's new players."""
+        """Return the whole game's new players on each day."""
         return self.players(_ALL)
 
     @cached_property
@@ -84,7 +84,10 @@ class CohortDays:
 
     @cached_property
     def veterans(self) -> Bools:
-        """The first cohorts, if they seem to hold players from before the history. Install dates settle the matter."""
+        """Return the first cohorts, if they seem to hold players from before the history.
+
+        Install dates settle the matter.
+        """
         marked, start = np.zeros(len(self.days), np.bool_), opening_day(self.new)
         stop = min(start + OPENING_DAYS, len(self.days) - 1 - WEEK)
         if stop > start and not (self.history.has_install_dates or self._whole_from):
@@ -100,7 +103,7 @@ class CohortDays:
 
     @cached_property
     def unpaid(self) -> Bools:
-        """The days on which purchases seem not to have been recorded, besides those of gaps."""
+        """Return the days on which purchases seem not to have been recorded, besides those of gaps."""
         payers = self._by_day("SELECT day, count(*) FROM paid_days WHERE amount > 0 GROUP BY day")
         return np.append(days_without_payments(payers[:-1], self.new[:-1]), False)
 

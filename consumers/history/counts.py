@@ -128,7 +128,10 @@ class Counts:
         return Funnel(**self.heading(), steps=sorted(rows, key=lambda row: order.get(row.step, row.step)))
 
     def comparisons(self, baselines: Sequence[str] = ()) -> GroupComparisons | Missing:
-        """A baseline is NAME:VALUE, or a value alone for every property that has it."""
+        """Compare each property's values with its baseline.
+
+        A baseline is NAME:VALUE, or a value alone for every property that has it.
+        """
         return read_comparisons(self._history, self._timeline, self.as_of, baselines, self._since)
 
     def heading(self) -> dict[str, Any]:

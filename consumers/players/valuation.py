@@ -196,7 +196,11 @@ class Valuation:
 
 
 def transaction_key(millionths: int, transaction: str) -> int:
-    """A refund may have the id of its purchase, and several partial ones may share it, so their size is in the key."""
+    """Return the key by which copies of a transaction are found.
+
+    A refund may have the id of its purchase, and several partial refunds may share it, so a refund's size is in its
+    key.
+    """
     return xxh3_64_intdigest(f"{min(millionths, 0)} {transaction}".encode())
 
 

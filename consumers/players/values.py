@@ -52,5 +52,5 @@ def label(value: Any) -> str:
 
 @lru_cache(maxsize=4096)
 def is_label(column: str) -> bool:
-    """Whether a column holds ids or versions, whose digits are no quantity: version 1.10 is not 1.1."""
+    """Say whether a column holds ids or versions, whose digits are no quantity: version 1.10 is not 1.1."""
     return re.search(r"(?i:(^|[\s_.-])id|version)$|[a-z]I[dD]$", column) is not None

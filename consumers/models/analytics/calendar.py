@@ -45,7 +45,10 @@ class Calendar:
 
     @cached_property
     def after_gaps(self) -> frozenset[int]:
-        """The days just after a gap, when those who began in it look new: as many as it touched, and a week at most."""
+        """Return the days just after a gap, on which the players who began in it look new.
+
+        They are as many as the gap touched, and a week at most.
+        """
         days = set[int]()
         for last in self.gaps.difference(day - 1 for day in self.gaps):
             length = next((back for back in range(1, WEEK) if last - back not in self.gaps), WEEK)

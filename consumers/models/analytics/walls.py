@@ -131,7 +131,10 @@ def _stands_above(step: Stops, side: Sequence[Stops]) -> bool:
 
 
 def fisher_greater(hits: int, tries: int, other_hits: int, other_tries: int) -> float:
-    """The one-sided p-value. Loading scipy's would cost every API process a second and 60 MB."""
+    """Return the one-sided p-value of Fisher's exact test.
+
+    Loading scipy's would cost every API process a second and 60 MB.
+    """
     both = hits + other_hits
     middle, reach = both * tries // (tries + other_tries), 20 * math.isqrt(both) + 20
     counts = np.arange(max(both - other_tries, middle - reach, 0), min(both, tries, middle + reach) + 1.0)

@@ -10,7 +10,7 @@ from consumers.models.discovery.names import names_the_outcome
 
 
 def is_constant(rows: pd.DataFrame) -> bool:
-    """Whether a property describes the player and not the event: nearly nobody has two values of it."""
+    """Say whether a property describes the player and not the event, so that nearly nobody has two values of it."""
     by_player = rows.groupby("player").value.agg(["size", "nunique"])
     repeated = by_player[by_player["size"] > 1]
     return len(repeated) > 0 and bool((repeated["nunique"] == 1).mean() >= 0.9)
@@ -32,7 +32,7 @@ def why_property_leaks(name: str, rows: pd.DataFrame) -> str | None:
 
 
 def marks_the_end(matches: pd.DataFrame) -> bool:
-    """Whether those who do this are hardly ever seen in a later session, though they had come back before."""
+    """Say whether those who do this are hardly ever seen in a later session, though they had come back before."""
     firsts = matches.drop_duplicates("player")
     stayed = firsts[firsts.sessions > 1]
     return len(stayed) >= 10 and bool((stayed.session == stayed.sessions).mean() >= 0.85)

@@ -60,7 +60,7 @@ class Sessions:
 
     @property
     def quit(self) -> Floats:
-        """For each session whose outcome is known, 1 if the player quit after it."""
+        """Return, for each session whose outcome is known, 1 if the player quit after it."""
         return np.asarray(self.outcome[self.known] == QUIT, np.float64)
 
     def switched_on(self, players: Ints, numbers: Ints) -> Bools:

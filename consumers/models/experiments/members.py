@@ -70,7 +70,7 @@ class Finding(NamedTuple):
 
     @property
     def alpha(self) -> float:
-        """The chance of passing the threshold at this one look, if there is no difference."""
+        """Return the chance of passing the threshold at this one look, if there is no difference."""
         return 2 * NormalDist().cdf(-self.threshold)
 
     def __str__(self) -> str:

@@ -52,7 +52,10 @@ def compare_offers(
     *,
     ongoing: bool,
 ) -> Offers:
-    """`withheld` gives, by variant, the events that may be its message and that count as its returns."""
+    """Compare the variants with the holdout, and with each other.
+
+    `withheld` gives, by variant, the events that may be its message and that count as its returns.
+    """
     names = dict(enumerate(variants, _HOLDOUT + 1))
     numbers = {name: arm for arm, name in names.items()}
     arms = Arms(

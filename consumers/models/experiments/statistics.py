@@ -87,7 +87,7 @@ class Difference:
 
     @property
     def has_interval(self) -> bool:
-        """Whether the outcomes can support an interval. Amounts need `FEWEST_AMOUNTS`, and must vary."""
+        """Say whether the outcomes can support an interval. Amounts need `FEWEST_AMOUNTS`, and must vary."""
         if self.is_rate:
             return True
         enough = self.arm.nonzero + self.baseline.nonzero >= FEWEST_AMOUNTS
@@ -95,13 +95,13 @@ class Difference:
 
     @property
     def narrowed_by(self) -> float:
-        """The share of the interval's width that adjustment has removed."""
+        """Return the share of the interval's width that adjustment has removed."""
         observed = self._pooled("observed_variance")
         return 1 - math.sqrt(self._pooled("variance") / observed) if observed else 0.0
 
     @property
     def standard_error(self) -> float:
-        """That of a normal estimate whose 95% interval is as wide as this one's."""
+        """Return the standard error of a normal estimate whose 95% interval is as wide as this one's."""
         low, high = self.interval()
         return (high - low) / (2 * Z95)
 

@@ -88,7 +88,10 @@ def _moves(curve: Floats) -> tuple[float, float]:
 
 
 def study_impact(game: Game, rows: FeatureRows, study: Study, seed: int) -> ImpactStudy | Missing:
-    """The same arguments give the same study. It runs on one core, so that it leaves the service the others."""
+    """Rank the features by their impact on sessions, against a noise floor.
+
+    The same arguments give the same study. It runs on one core, so that it leaves the service the others.
+    """
     names, random = list(game.all_features()), np.random.default_rng(seed)
     if not names:
         return Missing(unavailable="The game defines no features. Add [features] or [modes] to game.toml.")
