@@ -17,6 +17,16 @@ from tests.service.dashboard.visitor import Visitor
 from tests.support.browser import chromium
 from tests.support.processes import Service
 
+# Chromium draws its own address bar as web pages, and starts spare processes, which costs more than the pages under
+# test. This list takes the place of Playwright's, so it ends with those of Playwright's that matter here.
+UNUSED_FEATURES = """
+    WebUIOmniboxPopup WebUIOmniboxAimPopup WebUIOmniboxFullPopup InitialWebUI WebUIReloadButton PreloadTopChromeWebUI
+    SpareRendererForSitePerProcess RenderDocument AutofillServerCommunication
+    AimEnabled AvoidUnnecessaryBeforeUnloadCheckSync DestroyProfileOnBrowserClose HttpsUpgrades LensOverlay MediaRouter
+    HttpsFirstBalancedModeAutoEnable NetworkTimeServiceQuerying OptimizationHints PaintHolding PreconnectToSearch
+    Translate
+"""
+
 
 def pytest_collection_modifyitems(items):
     """The demo plays and learns for as long as it runs, so the files that do not need it go before it starts."""
@@ -67,7 +77,7 @@ def old_game(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def browser():
-    with chromium() as launched:
+    with chromium(f"disable-features={','.join(UNUSED_FEATURES.split())}") as launched:
         yield launched
 
 

@@ -6,7 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.service.dashboard.visitor import PHONE
+from tests.service.dashboard.visitor import PHONE, words_of
 
 pytestmark = pytest.mark.xdist_group("dashboard")
 
@@ -117,13 +117,19 @@ def test_a_name_that_is_taken_in_any_case_makes_nothing_and_says_so(visitor, dem
         ("activated=flew", "'flew' is not one of the definition's activations"),
     ],
 )
-def test_a_mistyped_filter_is_named_above_the_form_and_no_list_is_offered(visitor, mistake, advice):
+def test_a_mistyped_filter_is_named_with_advice_and_no_list_is_offered(demo, mistake, advice):
+    reply = demo.get(f"/risk?min_sessions=3&{mistake}")
+    assert reply.status_code == 422
+    assert f"{mistake} was not applied." in words_of(reply)
+    assert advice in words_of(reply)
+    assert not re.search('id="players"| download>', reply.text)
+
+
+def test_the_form_keeps_its_other_filters_after_a_mistyped_one(visitor):
     page = visitor.page
     visitor.expected_statuses = {422}
-    assert visitor.open(f"/risk?min_sessions=3&{mistake}").status == 422
-    visitor.sees(f"{mistake} was not applied.", "#mistakes")
-    visitor.sees(advice, "#mistakes")
-    expect(page.locator("#players, [download]")).to_have_count(0)
+    visitor.open("/risk?min_sessions=3&min_percent=much")
+    visitor.sees("min_percent=much was not applied.", "#mistakes")
     page.get_by_label("Sessions, at least").press("Enter")
     expect(page).to_have_url(re.compile(r"min_sessions=3$"))
     visitor.sees("Players 1–", "#players")
@@ -140,10 +146,9 @@ def test_a_mistyped_filter_is_named_above_the_form_and_no_list_is_offered(visito
         ("/impact?study=erly", "It should be 'early' or 'lifetime'."),
     ],
 )
-def test_a_setting_that_cannot_be_meant_is_explained_on_its_own_page(visitor, address, text):
-    visitor.expected_statuses = {422}
-    visitor.open(address)
-    visitor.sees(text)
-    expect(visitor.page.locator("#filters, #plan, #view")).to_be_visible()
+def test_a_setting_that_cannot_be_meant_is_explained_on_its_own_page(demo, address, text):
+    reply = demo.get(address)
+    assert text in words_of(reply)
+    assert re.search('<form [^>]*id="(filters|plan|view)"', reply.text)
     if "backwards" in text:
-        expect(visitor.page.locator("#start, #players, [download]")).to_have_count(0)
+        assert not re.search('id="(start|players)"| download>', reply.text)

@@ -7,18 +7,22 @@ import pytest
 from playwright.sync_api import expect
 
 from schemas.campaign import CampaignPlan
+from tests.service.dashboard.visitor import words_of
 from tests.support.needs import eventually
 
 pytestmark = pytest.mark.xdist_group("dashboard")
 
-GROUPS = {"Activity": "Counts", "At risk": "Live ops", "Impact": "Studies"}
+GROUPS = {"Activity": "Counts", "Alarms": "Changes", "At risk": "Live ops", "Impact": "Studies"}
 """A phone shows a group's pages once its first is open."""
 CHARTS = {
     "Activity": {"Players by day", "New players", "Sessions", "Revenue (USD)"},
     "Cohorts": {"Retention over time"},
     "Progress": {"Where players stop", "Players at each step"},
-    "Comparisons": set(),
+    "Funnels": set(),
+    "Revenue": set(),
     "Alarms": set(),
+    "Why it changed": set(),
+    "Comparisons": set(),
     "At risk": set(),
     "Player": set(),
     "Campaigns": set(),
@@ -28,6 +32,20 @@ CHARTS = {
     "Track record": {"Calibration", "Lift"},
     "Overview": {"Players by day", "Retention over time", "Spread of risk", "Event flow"},
 }
+HIDDEN_PARTS = """() => {
+  const all = (selector) => [...document.querySelectorAll(selector)].filter((each) => each.checkVisibility());
+  const pen = document.createElement("canvas").getContext("2d");
+  const isCutShort = (menu) => {
+    pen.font = getComputedStyle(menu).font;
+    return pen.measureText(menu.selectedOptions[0].text).width > menu.clientWidth - 36;
+  };
+  const lacksAHint = (frame) => frame.scrollWidth > frame.clientWidth + 1 && !frame.matches(".overflowing[tabindex]");
+  const lacksAScale = (plot) =>
+    all(".x-tick").filter((tick) => plot.contains(tick) && tick.getBBox().width).length == 1;
+  const bad = [all("select").filter(isCutShort), all(".scroll").filter(lacksAHint), all(".plot").filter(lacksAScale)];
+  return bad.flat().map((each) => each.outerHTML.slice(0, 150));
+}"""
+"""Menus that are cut short, wide tables that do not say so, and axes with a single label."""
 AWKWARD_IDS = ["..", "a/../b?c#d&e=%2F", "<script>alert(1)</script>", '"><img src=x onerror=alert(1)>', "=1+1"]
 
 
@@ -40,10 +58,11 @@ def test_every_page_draws_its_charts_and_fits_the_screen(visitor, width):
     visitor.page.set_viewport_size({"width": width, "height": 800})
     visitor.open("/")
     for name, charts in CHARTS.items():
-        visitor.click(GROUPS.get(name, name) if width < 860 else name)
+        visitor.page.locator(".side").get_by_role("link", name=GROUPS.get(name, name) if width < 860 else name).click()
         expect(visitor.page.locator("h1")).to_have_text(name)
         assert charts <= set(visitor.charts()), name
         assert not visitor.overflows(), name
+        assert visitor.page.evaluate(HIDDEN_PARTS) == [], name
         expect(visitor.page.locator(".as-of")).to_be_visible()
         assert not re.search(r"None\b(?! moved|\.| have)|\bnan\b|undefined|`|<code>", visitor.page.inner_text("main"))
     visitor.page.go_back()
@@ -240,10 +259,10 @@ def test_the_track_record_has_a_verdict_and_explains_its_terms(visitor):
         ("/risk?cursor=0123456789ab-25", 200, "top of the new one"),
     ],
 )
-def test_a_wrong_address_gets_a_page_that_explains(visitor, path, status, text):
-    visitor.expected_statuses = {status}
-    assert visitor.open(path).status == status
-    visitor.sees(text)
+def test_a_wrong_address_gets_a_page_that_explains(demo, path, status, text):
+    reply = demo.get(path)
+    assert reply.status_code == status
+    assert text in words_of(reply)
 
 
 def test_two_snapshots_are_compared_in_either_study(visitor, snapshot):

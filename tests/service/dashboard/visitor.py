@@ -1,6 +1,7 @@
 """A browser tab that fails its test on a console error, a dialog, or a request to another host."""
 
 import csv
+import html
 import re
 
 from playwright.sync_api import expect
@@ -18,6 +19,11 @@ _CHARTS = """() => [...document.querySelectorAll(".plot")].filter((plot) => plot
   marks: plot.querySelectorAll("circle, .line, rect").length,
   reading: plot.closest("figure").querySelector("figcaption .hint").textContent,
 }))"""
+
+
+def words_of(reply):
+    """Return a page's text, for tests that need no browser."""
+    return html.unescape(re.sub("<[^>]*>", "", reply.text))
 
 
 def hold_back(page, pattern):
