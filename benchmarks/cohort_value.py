@@ -10,7 +10,7 @@ from consumers.models.revenue.forecast import Forecaster, Series
 from tests.support.economies import Economy, coverage, outcomes_at_day_90
 
 CDNOW = DODGE_THE_MUD.with_name("cdnow-orders.csv.gz")
-SEEDS = range(1000, 1100)
+SEEDS = range(2000, 2200)
 GAMES = {
     "500 installs a day": (Economy(), 150),
     "100 installs a day": (Economy(installs=100), 150),
@@ -63,9 +63,10 @@ def daily_revenue(path: Path, every: int) -> tuple[float, float, float]:
 def main() -> None:
     print(f"Day-90 value of cohorts that are 11 to 17 days old, in {len(SEEDS)} games each with 2% payers:")
     for name, (economy, today) in GAMES.items():
-        days, weeks = (np.vstack([outcomes_at_day_90(economy, today, n, week) for n in SEEDS]) for week in (0, 1))
+        outcomes = np.stack([outcomes_at_day_90(economy, today, seed) for seed in SEEDS])
+        days, weeks = outcomes[:, :-1].reshape(-1, 4), outcomes[:, -1]
         ratio = days[:, 1].sum() / days[:, 0].sum()
-        print(f"  {name}: covers {coverage(days):.1%} of days and {coverage(weeks):.0%} of weeks; total ×{ratio:.2f}")
+        print(f"  {name}: covers {coverage(days):.1%} of days and {coverage(weeks):.1%} of weeks; total ×{ratio:.2f}")
     print("Error of the 30-day forecast, from every fifth day:")
     line = "  {}: {:.1%}, against {:.1%} for the last week repeated; {:.0%} of days inside their intervals"
     if DODGE_THE_MUD.exists():

@@ -37,7 +37,7 @@ _ARM_RESTLESSNESS, _ARM_GAP = 0.6, 1.3
 _PAYERS, _PRICES = 0.15, {0.99: 6, 4.99: 3, 19.99: 1}
 _CHANNELS = ("search", "video", "organic")
 _PAYERS_BY_CHANNEL, _OTHERS_BY_CHANNEL = (0.55, 0.12, 0.33), (0.22, 0.42, 0.36)
-_INSTALL_COSTS = {"search": 2.7, "video": 1.3}
+_INSTALL_COSTS = {"search": 2.1, "video": 1.9}
 _EXPLORER = np.where(np.arange(len(puzzle.NODES)) < puzzle.INTERFACE_NODES, 1.3, -0.7)
 """What an explorer adds to the log-odds of each node, and a climber takes away."""
 

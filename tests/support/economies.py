@@ -48,14 +48,20 @@ def whole_ledger(economy, days, seed):
     return Ledger(players, none, none, payer, cohort[payer], age, np.bincount(places, amount))
 
 
-def outcomes_at_day_90(economy, today, seed, week=False):
-    """Project the cohorts that are about 14 days old. Each row has the truth, the projection, its low and its high."""
+def outcomes_at_day_90(economy, today, seed):
+    """Project the seven cohorts that are about 14 days old, and last their week.
+
+    Each row has the truth, the projection, its low end and its high end.
+    """
     whole = whole_ledger(economy, today, seed)
     known, ages = whole.at(today), today - np.arange(today + 1)
-    rows = np.where((ages >= 11) & (ages < 18), 0 if week else ages - 11, -1)
-    estimate = Projection(known, learn_curve(known)).estimate(rows, 90)
-    truth = np.bincount(rows[rows >= 0], whole.value[: today + 1, :90].sum(axis=1)[rows >= 0])
-    return np.column_stack([truth, estimate.projected, *estimate.interval(Hindsight(known, 0, 90).drift)])
+    projection, drift = Projection(known, learn_curve(known)), Hindsight(known, 0, 90).drift
+    young, outcomes = (ages >= 11) & (ages < 18), []
+    for rows in (np.where(young, ages - 11, -1), np.where(young, 0, -1)):
+        estimate = projection.estimate(rows, 90)
+        truth = np.bincount(rows[young], whole.value[: today + 1, :90].sum(axis=1)[young])
+        outcomes.append(np.column_stack([truth, estimate.projected, *estimate.interval(drift)]))
+    return np.vstack(outcomes)
 
 
 def coverage(outcomes):

@@ -18,7 +18,7 @@ _SHORTER_AGES = (180, 120, 90, 60, 45, 30, 21)
 _LATEST_DAYS = 3 * 365
 """Older cohorts are left out, which bounds the memory of the past fits."""
 _DRIFTS = np.linspace(0, 1.5, 76)
-_USUAL_DRIFT = 0.08
+_USUAL_DRIFT = 0.06
 
 
 class Hindsight:
@@ -137,7 +137,7 @@ def _drift(past: Sequence[Projection], now: Ledger, days: int) -> float:
         likelihood = -np.log(variance) / 2 - 5.5 * np.log1p(error**2 / variance / 10)
         belief = belief + likelihood @ (1 / np.bincount(week)[week])
     weights = np.exp(belief - belief.max())
-    return float(np.sqrt(weights @ _DRIFTS**2 / weights.sum()))
+    return float(weights @ _DRIFTS / weights.sum())
 
 
 def _naive(ledger: Ledger, days: int) -> float:
