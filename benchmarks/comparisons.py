@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from consumers.history.comparisons import read_exposed
 from consumers.models.analytics.calendar import Calendar, as_date
 from consumers.models.experiments.arms import check_split
 from consumers.models.experiments.readout import read_out
+from consumers.models.experiments.statistics import Outcomes
 from schemas.experiment import ExperimentPlan
 from schemas.game import parse_game
 from schemas.times import DAY, SECOND
@@ -101,6 +103,25 @@ def splits(rng, runs):
     show("Flagged at any look", flagged)
 
 
+def amounts(runs):
+    """Compare the revenue of 10,000 players, of whom 3% pay log-normal amounts. A larger σ makes larger whales."""
+    rng = np.random.default_rng(1)
+    effects = {
+        "none": (1, 1),
+        "40% more payers": (1.4, 1),
+        "40% larger": (1, 1.4),
+        "twice the payers at half": (2, 0.5),
+    }
+    for control, spread in product((5_000, 1_000), (1.2, 1.9)):
+        treated, covered = np.arange(10_000) >= control, defaultdict(list)
+        for (name, (payers, size)), _ in product(effects.items(), range(runs)):
+            pays, spent = rng.random(10_000) < 0.03 * np.where(treated, payers, 1), np.zeros(10_000)
+            spent[pays] = rng.lognormal(0, spread, pays.sum()) * np.where(treated[pays], size, 1)
+            low, high = Outcomes(spent, treated, is_rate=False).difference(1, 0).interval()
+            covered[name].append(low <= (payers * size - 1) * 0.03 * np.exp(spread**2 / 2) <= high)
+        show(f"{control:,} in the control, σ {spread}", covered)
+
+
 def dodge_the_mud(rng, runs):
     """Split the real game at random, in a test that begins on its 120th day."""
     plays = pd.read_csv(DODGE_THE_MUD).dropna(subset="player_id")
@@ -154,6 +175,8 @@ def main(runs=1_000):
     print(f"{runs:,} splits of each kind")
     splits(rng, runs)
     dodge_the_mud(rng, runs)
+    print(f"How often {runs:,} intervals for revenue cover each effect")
+    amounts(runs)
 
 
 if __name__ == "__main__":

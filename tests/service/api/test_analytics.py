@@ -74,6 +74,14 @@ def test_the_wall_and_the_worse_arm_are_found(game):
     assert (d1.value, d1.verdict) == ("B", "worse")
 
 
+def test_the_menu_of_baselines_names_the_one_that_the_figures_use(game):
+    default, chosen = (game.get("/comparisons", params={"baseline": each}).text for each in ("", "arm:B"))
+    assert "selected>A (default)</option>" in default
+    assert "arm B is worse than A" in default
+    assert '<option value="arm:B" selected>' in chosen
+    assert "arm A is better than B" in chosen
+
+
 def test_the_patch_raises_an_alarm_within_five_days(game):
     [alarm] = [each for each in game.read("/v1/alarms")["alarms"] if not each["segment"]]
     assert at(PATCH) < parse_time(alarm["raised"]) <= at(PATCH + 5)
