@@ -54,6 +54,7 @@ def import_(
     The service may be running, but need not be.
     """
     from consumers.jobs.letter_case import check_letter_case
+    from consumers.store.totals import read_totals
     from schemas.game import Game
     from schemas.imports import ImportReport
     from service.bootstrap.settings import Settings, read_game
@@ -93,7 +94,8 @@ def import_(
         if spent and (dry_run or is_unreadable):
             report.spend = spent.preview()
         elif spent:
-            report.spend = import_spend(system or stack.enter_context(open_system(settings)), spent)
+            system = system or stack.enter_context(open_system(settings))
+            report.spend, report.players = import_spend(system, spent), read_totals(system.namespace.current()).players
         if rejected:
             write_rejected(rejected, chain(history.rejections() if history else (), spent.rejected if spent else ()))
     report.notes += sentences(report.uncounted) if report.uncounted else []
@@ -126,7 +128,7 @@ def analyze(
     from service.reports.findings import findings
     from service.reports.tables import COUNT_TABLES
 
-    tables = [f"{name}.csv" for name in ("players", *COUNT_TABLES, "ltv", "forecast", "rejected")]
+    tables = [f"{name}.csv" for name in ("players", *COUNT_TABLES, "rejected")]
     tables += ["returns.csv"] * bool(spend)
     results = ("report.html", "snapshot.json", *tables, "game.toml")
     traits, spend = traits or [], spend or []
