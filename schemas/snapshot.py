@@ -13,6 +13,7 @@ from schemas.impact import ImpactStudy, ModePart, StudyComparison
 from schemas.model import TrackRecord
 from schemas.network import NetworkPart, RetentionPart, TypesPart
 from schemas.parts import Missing, Part
+from schemas.player_value import SpendingRecord
 from schemas.revenue import Forecast, LifetimeValue
 from schemas.status import Counts, GameSummary, Uncounted
 from schemas.times import Time, format_time, parse_time
@@ -120,6 +121,8 @@ class Snapshot(SnapshotSummary):
     gaps: list[FeedGap] = Field(default_factory=list)
     alarms: list[ExplainedAlarm] = Field(default_factory=list)
     value: ValueAtRisk | None = None
+    value_record: SpendingRecord | Missing | None = None
+    """How the predictions of players' value came true. It is null without `[value]`."""
     uncounted: Uncounted = Uncounted()
     populations: dict[str, Population] = Field(default_factory=dict)
     """For `early` (which win ratios share), `lifetime`, `network`, `retention` and `player_types`."""

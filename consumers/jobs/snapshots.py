@@ -114,6 +114,7 @@ class SnapshotDraft:
             gaps=[gap for gap in report_gaps(timeline, game) if self._reaches_period(gap.end)],
             alarms=explain_alarms(history, timeline, [each for each in alarms if self._reaches_period(each.ended)]),
             value=value,
+            value_record=learned.state.spending.track_record() if game.value else None,
             uncounted=find_uncounted(history),
             **beyond(self._scope),
             **self._features.result()._asdict(),

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Query, Response
 from schemas.revenue import COHORT_DAYS
 from service.queries import revenue
 from service.queries.game_state import GameStateCache
+from service.queries.player_value import player_value
 from service.queries.questions import Choice
 
 Age = Annotated[
@@ -20,4 +21,5 @@ def add_revenue_page(router: APIRouter, states: GameStateCache, page: Callable[.
     @router.get("/revenue")
     def revenue_page(choice: Choice, days: Age = None, by: revenue.CohortLength = "week") -> Response:
         found = revenue.overview(states, choice, days, by)
-        return page("revenue", found=found, choice=choice, days=days, by=by, known=states.analytics.known_names())
+        predicted, known = player_value(states.latest), states.analytics.known_names()
+        return page("revenue", found=found, predicted=predicted, choice=choice, days=days, by=by, known=known)

@@ -9,7 +9,7 @@ from schemas.filters import each_of
 from schemas.parts import Missing
 from schemas.times import parse_span
 from service.rendering import assets, gaps, headlines, revenue, splits, uncounted, verdicts, words
-from service.rendering.charts import comparisons, counts, impact, live, network, record
+from service.rendering.charts import comparisons, counts, impact, live, network, player_value, record
 from service.rendering.charts import revenue as revenue_charts
 from service.rendering.charts import splits as split_charts
 
@@ -49,6 +49,7 @@ _templates.globals |= {
         "impact": impact,
         "live": live,
         "network": network,
+        "player_value": player_value,
         "record": record,
         "revenue": revenue_charts,
     },

@@ -131,6 +131,7 @@ def absent(snapshot: Snapshot) -> dict[str, str]:
         "Cohorts": snapshot.cohorts,
         "Revenue": snapshot.weekly_ltv,
         "Forecast": snapshot.forecast,
+        "Predicted value": snapshot.value_record,
         "Progress": snapshot.progress,
         "Comparisons": snapshot.comparisons,
         "Early play": snapshot.impact.early,

@@ -21,6 +21,7 @@ from service.api.funnel import funnel_routes
 from service.api.ingest import event_schemas, ingest_routes
 from service.api.lists import list_routes
 from service.api.player_events import player_event_routes
+from service.api.player_value import player_value_routes
 from service.api.players import player_routes
 from service.api.probes import ingest_probe_routes, probe_routes
 from service.api.revenue import revenue_routes
@@ -98,6 +99,7 @@ def make_app(
             list_routes(states),
             player_event_routes(states),
             player_routes(states),
+            player_value_routes(states),
             export_routes(states),
             status_routes(states),
             analytics_routes(states),

@@ -20,7 +20,7 @@ _READ_PATHS = """
 /triggers /triggers/{trigger_id}
 
 /metrics /openapi.json /v1/status /v1/overview /v1/model /v1/rejections
-/v1/risk /v1/risk/{player_id} /v1/players/{player_id} /v1/export/players
+/v1/risk /v1/risk/{player_id} /v1/players/{player_id} /v1/export/players /v1/value
 /funnels /v1/funnel /v1/players/{player_id}/events
 /v1/activity /v1/cohorts /v1/progress /v1/comparisons /v1/alarms
 /why /v1/explain /v1/activations/suggested /v1/definition

@@ -116,7 +116,7 @@ class SpendingState(Struct):
                 f" At the last refit, on {to_datetime(self.position):%Y-%m-%d}, there were {self.payers:,} and "
                 f"{self.followed_payers:,}."
             )
-        return f"{wanted} Keep sending purchases, or load history with `onemore import`."
+        return f"{wanted} Keep sending purchases, or load more history."
 
 
 class _Lessons(NamedTuple):

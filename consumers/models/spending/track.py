@@ -87,8 +87,7 @@ def report(periods: list[ScoredPeriod]) -> SpendingRecord | Missing:
     if not periods:
         return Missing(
             unavailable=f"A model is scored once the {HORIZON_DAYS} days that it predicted are over, if the feed "
-            "worked through them. That has not happened yet. Keep sending events, or load older history with "
-            "`onemore import`."
+            "worked through them. That has not happened yet. Keep sending events, or load more history."
         )
     predicted, actual, naive = np.array([each.value for each in periods]).T
     error = None

@@ -164,7 +164,9 @@ def test_days_that_an_outage_hides_are_neither_learned_nor_scored(history, panel
     # The refits of days 117 and 127 learn only moments whose 30 days reach well into the outage.
     for each, learns in ((panel, True), (broken, False)):
         before, after = learned(each, at(110)), learned(each, at(130))
-        assert (after.pays.weights != pytest.approx(before.pays.weights, abs=0.03)) == learns
+        old, new = (np.frombuffer(state.pays.sums) for state in (before, after))
+        has_only_faded = np.allclose(new / new[0], old / old[0])
+        assert has_only_faded != learns
         assert (after.record[-1].start + 27 * DAY > at(100)) == learns
 
 
