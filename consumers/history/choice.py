@@ -12,7 +12,7 @@ from itertools import count
 from typing import TYPE_CHECKING, Self
 
 from consumers.archive.engine import scalar
-from consumers.history.columns import STREAMED, reached_sql
+from consumers.history.columns import STREAMED, TRAITS, reached_sql
 from consumers.history.names import property_names, suggestion
 from consumers.history.rules import RuleCompiler
 from consumers.models.analytics.calendar import as_day
@@ -30,6 +30,7 @@ NOT_SET = "(not set)"
 """In a split or a filter, the players who have never had a value of the property."""
 
 _numbers = count()
+_SAMPLED_EVENTS = 20_000
 
 
 @dataclass(frozen=True)
@@ -204,17 +205,28 @@ def _latest_values(history: "History", parameters: dict[str, str]) -> str | None
         f"max(CASE WHEN label_{at} IS NOT NULL THEN {{'time': time, 'text': label_{at}}} END)['text'] AS value_{at}"
         for at in range(len(parameters))
     )
-    events = f"""(
-        SELECT player, time, name, properties FROM player_events
-        WHERE type <> 'link' AND ({may_have_sql(compiler, parameters)})
-    )"""
-    compiler.execute(
-        history.db,
-        f"""
-        CREATE TEMP TABLE {table} AS
-        SELECT player, {latest} FROM (SELECT player, time, {labels} FROM ({compiler.rows(events)})) GROUP BY player
-        """,
-    )
+    may_have = may_have_sql(compiler, parameters)
+
+    def latest_among(events: str) -> str:
+        events = f"(SELECT player, time, name, properties FROM {events} WHERE type <> 'link' AND ({may_have}))"
+        labelled = f"SELECT player, time, {labels} FROM ({compiler.rows(events)})"
+        return f"SELECT player, {latest} FROM ({labelled}) GROUP BY player"
+
+    db = history.db
+    sampled = f"SELECT avg(coalesce({may_have}, false)::INTEGER) FROM (FROM events LIMIT {_SAMPLED_EVENTS})"
+    [(share,)] = compiler.execute(db, sampled).fetchall()
+    if (share or 0) < 0.5 or history.baseline:
+        compiler.execute(db, f"CREATE TEMP TABLE {table} AS {latest_among('player_events')}")
+    else:
+        # Most events have them, so most players' last events settle it, and the others need not be parsed.
+        ends = f"(SELECT player, max(last_time) AS time FROM all_parts WHERE kind <= {TRAITS} GROUP BY player)"
+        db.execute(f"CREATE OR REPLACE TEMP TABLE ends AS {ends}")
+        settled = " AND ".join(f"value_{at} IS NOT NULL" for at in range(len(parameters)))
+        last_events = latest_among("player_events JOIN ends USING (player, time)")
+        compiler.execute(db, f"CREATE TEMP TABLE {table} AS {last_events} HAVING {settled}")
+        db.execute(f"DELETE FROM ends WHERE player IN (SELECT player FROM {table})")
+        if scalar(db, "SELECT count(*) FROM ends"):
+            compiler.execute(db, f"INSERT INTO {table} {latest_among('player_events SEMI JOIN ends USING (player)')}")
     for at, (name, parameter) in enumerate(parameters.items()):
         if not scalar(history.db, f"SELECT count(value_{at}) FROM {table}"):
             advice = suggestion(name, property_names(history))

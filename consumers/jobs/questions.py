@@ -6,6 +6,7 @@ parent sends each question through a socket, and the child exits when that close
 
 import logging
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from consumers.archive import Archive
+from consumers.archive.engine import scratch_path
 from consumers.history import open_history
 from consumers.history.budget import past_time_limit, within_limits
 from consumers.players.timeline import GameTimeline
@@ -57,24 +59,25 @@ class QuestionProcess:
     def __init__(self) -> None:
         self._child: subprocess.Popen[bytes] | None = None
         self._pipe: Connection | None = None
-        self._last_used = 0.0
+        self._scratch = Path()
+        self._replace_at = 0.0
         self._yields = False
 
     def answer(self, question: Question, archive: Archive) -> Any:
         """Return the answer, or raise the Problem that the question raised.
 
         On a machine that has no idle time the child would never finish, so it is then replaced with one that has an
-        ordinary share. A process cannot raise its own priority again.
+        ordinary share for a few minutes. A process cannot raise its own priority again.
         """
-        if not self._child or self._child.poll() is not None or time.monotonic() > self._last_used + _IDLE_SECONDS / 2:
+        if not self._child or self._child.poll() is not None or time.monotonic() > self._replace_at:
             self._start(yields=hasattr(os, "SCHED_IDLE"))
         try:
             failure, answer = self._exchange(question, archive)
         except _StarvedError:
             self._start(yields=False)
             failure, answer = self._exchange(question, archive)
-        finally:
-            self._last_used = time.monotonic()
+        if self._yields:
+            self._replace_at = time.monotonic() + _IDLE_SECONDS / 2  # That is well before it would exit by itself.
         if failure:
             raise failure(*answer)
         return answer
@@ -83,18 +86,24 @@ class QuestionProcess:
         """Kill the process, with any question that it is answering."""
         if self._child and self._pipe:
             self._pipe.close()
-            self._child.kill()  # It has written nothing, and the next process sweeps away its scratch files.
+            self._child.kill()  # It writes nothing but scratch files.
+            shutil.rmtree(self._scratch, ignore_errors=True)
             threading.Thread(target=self._child.wait, name="question-reaper", daemon=True).start()
         self._child = self._pipe = None
 
     def _start(self, *, yields: bool) -> None:
         self.close()
+        self._replace_at = time.monotonic() + _IDLE_SECONDS / 2
+        # Its scratch files lie among this process's, so they are removed however either of the two ends.
+        self._scratch = scratch_path()
+        self._scratch.mkdir()
         ours, theirs = socket.socketpair()
         with theirs:
             # A group of its own keeps Ctrl-C from the child. A new session would also give it a fair share of its own.
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), *logging_in_force()],
                 stdin=subprocess.DEVNULL,
+                env=os.environ | {"TMPDIR": str(self._scratch)},
                 pass_fds=[theirs.fileno()],
                 process_group=0,
             )

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from service.cli import backups, export, history, operations, running
+from service.cli import backups, export, history, operations, running, sql
 from service.cli.environment import prepare_process
 from service.cli.logs import with_logging
 
@@ -21,7 +21,7 @@ app = typer.Typer(
 for _command in (
     *(running.demo, running.serve, history.import_, history.analyze, history.init),
     *(running.simulate, operations.keys, operations.status, operations.snapshot, operations.rebuild),
-    *(export.export, backups.backup, backups.restore, operations.schema),
+    *(export.export, sql.sql, backups.backup, backups.restore, operations.schema),
 ):
     app.command(_command.__name__.rstrip("_"))(with_logging(_command))
 

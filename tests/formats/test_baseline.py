@@ -40,8 +40,11 @@ def stored_players(system):
 
 def tables(system):
     with system.history() as history:
-        counts = Counts(history, read_totals(system.namespace.refresh()).timeline)
-        return counts.activity(), counts.cohorts(), counts.funnel(), counts.comparisons()
+        timeline = read_totals(system.namespace.refresh()).timeline
+        counts = Counts(history, timeline)
+        # A baseline lacks the times of steps, so its stop rates are exact only once it is `churn_after` old.
+        later = Counts(history, replace(timeline, clock=timeline.clock + history.game.churn_after))
+        return counts.activity(), counts.cohorts(), later.funnel(), counts.comparisons()
 
 
 def history_of(store, system, until=None):

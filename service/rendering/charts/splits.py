@@ -1,8 +1,10 @@
 """Charts with a line for each value of a split."""
 
 from collections.abc import Iterable
+from datetime import date
 from itertools import cycle
 
+from consumers.models.analytics.calendar import Calendar, as_day
 from schemas.analytics import Activity, Cohorts, Funnel
 from service.rendering import words
 from service.rendering.charts import axes
@@ -19,8 +21,8 @@ _MOST_POINTS = 400
 
 
 def activity(table: Activity, column: str, title: str) -> Chart | None:
-    """A period that is not over would look like a fall, so it is left out."""
-    groups = by_split(row for row in table.days if row.complete)
+    """A period that is not over, or is cut short, would look like a fall. So it is left out."""
+    groups = by_split(row for row in table.days if row.complete and row.days == _length(row.day, table.by))
     lines = []
     for split, key in _keys(groups).items():
         rows = groups[split][:: -(1 + len(groups[split]) // _MOST_POINTS)][::-1]
@@ -79,6 +81,10 @@ def stops(funnel: Funnel) -> Chart | None:
         axes.from_zero("Stop rate", [0.01, *(row.stop_rate for row in rated)], axes.percentage),
         [line.key for line in lines],
     )
+
+
+def _length(day: date, by: str) -> int:
+    return len(Calendar.period_of(as_day(day), by))
 
 
 def _keys(splits: Iterable[str | None]) -> dict[str | None, Key]:
