@@ -245,7 +245,8 @@ class Revenue:
             return _Group(split, ledger, None, None)
         # Many players who hardly pay are good evidence too.
         rate = game.ledger.payers() / np.maximum(game.ledger.players, 1)
-        if max(ledger.teaching_payers, (ledger.players * ~ledger.doubtful) @ rate) < FEWEST_IN_GROUP:
+        usual_payers = float((ledger.players * ~ledger.doubtful) @ rate)
+        if max(ledger.teaching_payers, usual_payers) < FEWEST_IN_GROUP:
             needs = (
                 f"A group needs {FEWEST_IN_GROUP} payers for a projection, or as many players as usually have that "
                 f"many, and this one has {ledger.teaching_payers:,}. Choose wider filters, or wait for more players."

@@ -87,7 +87,7 @@ def _entries(db: Connection) -> list[Spend]:
 
 
 def _load(db: Connection, entries: Sequence[Spend]) -> str:
-    columns = {
+    columns: dict[str, Sequence[object]] = {
         "day": [entry.day for entry in entries],
         "days": [entry.days for entry in entries],
         "labels": [json.dumps(dict(entry.labels), ensure_ascii=False) for entry in entries],

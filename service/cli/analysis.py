@@ -68,7 +68,7 @@ def analyze(
         with open_history(archive, game) as history:
             learned, players, draft = _learn(history, as_of or 0, studies, progress)
             draft.study_models(learned)
-            imported.spend = spend and add_spend(archive, history, learned.timeline, spend)
+            imported.spend = add_spend(archive, history, learned.timeline, spend) if spend else None
             risks = _score(players, learned, history.rules)
             write_csv(out / "players.csv", risk_rows(risks))
             value = _value_at_risk(risks) if game.value and publish(learned.state) else None

@@ -22,6 +22,7 @@ from consumers.history.spend import divided_by, store_spend, values_that_players
 from consumers.models.analytics.calendar import WEEK, as_date, as_day
 from consumers.models.revenue.spend import label_of, plain
 from consumers.players.timeline import GameTimeline
+from consumers.players.values import is_label
 from schemas import limits
 from schemas.columns import Columns
 from schemas.game import Game
@@ -31,7 +32,7 @@ from schemas.play import words
 from schemas.problems import BadInput, Rejected
 from schemas.revenue import SPEND_ROWS, Spend, SpendReport
 from schemas.times import DAY
-from service.importer.cells import CellReader, is_label, property_name
+from service.importer.cells import CellReader, property_name
 from service.importer.files import open_files, settings_for
 from service.importer.history import tables_in
 from service.importer.tables import BadRow, Fields, Table
@@ -41,8 +42,13 @@ if TYPE_CHECKING:
     from consumers.jobs.system import System
 
 # Best first. Two columns that match one entry are an ambiguity.
-_DATES = ("date", "day", "(install|cohort|spend|report|segments|start) date|date start|reporting starts", "week|month")
-_DATES += (r"(week|month) (of|start\w*|begin\w*)", "time|timestamp|datetime")
+_DATES = (
+    "date",
+    "day",
+    "(install|cohort|spend|report|segments|start) date|date start|reporting starts",
+    r"(week|month)( of| start\w*| begin\w*)?",
+    "time|timestamp|datetime",
+)
 _COSTS = (
     "cost|costs|spend",
     r"((total|ad|media|marketing|ua|daily|metrics) )?(costs?|spend)|(amount )?spent",

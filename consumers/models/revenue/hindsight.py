@@ -132,7 +132,7 @@ def _drift(past: Sequence[Projection], now: Ledger, days: int) -> float:
         weeks.append(telling)
     belief = -2 * np.log1p((_DRIFTS / _USUAL_DRIFT) ** 2 / 3)
     if errors:
-        error, spread, week = map(np.concatenate, (errors, spreads, weeks))
+        error, spread, week = np.concatenate(errors), np.concatenate(spreads), np.concatenate(weeks)
         variance = (spread**2 + _DRIFTS[:, None] ** 2) * 0.8
         likelihood = -np.log(variance) / 2 - 5.5 * np.log1p(error**2 / variance / 10)
         belief = belief + likelihood @ (1 / np.bincount(week)[week])

@@ -98,7 +98,8 @@ class Ledger:
     def first_payments(self) -> Ints:
         """The row of each player's first day with a positive amount."""
         paid = np.flatnonzero(self.amount > 0)
-        return paid[np.diff(self.payer[paid], prepend=-1) != 0]
+        is_first: Bools = np.diff(self.payer[paid], prepend=-1) != 0
+        return paid[is_first]
 
     def payers(self, days: int = COHORT_DAYS) -> Ints:
         """(C,). How many of each cohort have paid in their first so many days."""

@@ -199,7 +199,7 @@ class Projection:
         """What each cohort paid on its sound days, and what the curve gives for those."""
         ledger = self.ledger
         own = np.maximum((ledger.value * ledger.sound).sum(axis=1), 0)
-        return own, ledger.players * np.maximum(ledger.sound @ self.curve.rate, 0)
+        return own, np.asarray(ledger.players * np.maximum(ledger.sound @ self.curve.rate, 0), np.float64)
 
     @cached_property
     def _repeating(self) -> Floats:
@@ -238,7 +238,7 @@ class Projection:
         if not ledger.blind.any():
             return np.broadcast_to(0.0, ledger.value.shape)
         missing = np.where(ledger.hidden, np.outer(self._weights, self.curve.rate) - ledger.value, 0)
-        return np.maximum(np.cumsum(missing, axis=1), 0)
+        return np.asarray(np.maximum(np.cumsum(missing, axis=1), 0))
 
     @cached_property
     def _brought_today(self) -> Floats:

@@ -52,7 +52,7 @@ def merge(stored: Sequence[Spend], arriving: Sequence[Spend], is_stray: Callable
             covered[layout, shared] = {key for each in alike for key in _keys(each, shared)}
         return not covered[layout, shared].isdisjoint(_keys(entry, shared))
 
-    kept, gone = [], []
+    kept, gone = list[Spend](), list[Spend]()
     for entry in stored:
         is_corrected = (entry.day, entry.cost) in fresh_costs and is_stray(entry)
         (gone if is_corrected or any(is_covered(entry, layout) for layout in layouts) else kept).append(entry)
@@ -122,7 +122,7 @@ class Attribution:
         self._unmatched: dict[tuple[UnmatchedCause, str | None, str | None], list[float]] = defaultdict(list)
         self.costs: list[Floats] = [np.zeros(len(period.history)) for _ in players]
         entries = list(entries)
-        rates = {"": 1.0, value.currency: 1.0, **value.rates}
+        rates = {"": 1.0, value.currency or "": 1.0, **value.rates}
         if not value.currency and len(named := {entry.currency for entry in entries} - {""}) == 1:
             rates[named.pop()] = 1.0
         places: dict[object, tuple[int | None, tuple[UnmatchedCause, str | None] | None]] = {}

@@ -1,6 +1,6 @@
 """Charts of cohorts' value, the return on spend, the forecast and their track records."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from schemas.revenue import Forecast, ForecastRecord, LifetimeValue, ProjectionRecord, ValueByAge
@@ -156,7 +156,7 @@ def past_forecasts(record: ForecastRecord, title: str) -> Chart:
 
 
 def _curves(
-    curves: dict[str, tuple[Sequence[ValueByAge], float]], *, as_share: bool
+    curves: Mapping[str, tuple[Sequence[ValueByAge], float]], *, as_share: bool
 ) -> tuple[list[Mark], list[Key], list[float]]:
     """Draw the first few curves that have a projection, each divided by its number. Also return their highest ends."""
     write = words.percent if as_share else per_player

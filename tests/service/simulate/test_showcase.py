@@ -54,7 +54,6 @@ def test_one_arm_plays_less_and_a_minority_pays(rows):
     assert 0.05 < (players.paid > 0).mean() < 0.15
 
 
-@pytest.mark.parametrize("offer", showcase.ANSWER_RATES)
 def test_one_channel_has_repaid_its_spend_and_the_other_is_far_from_it(rows):
     revenue = rows.revenue.groupby(rows.groupby("person").channel.transform("first")).sum()
     spent = pd.DataFrame(showcase.spend(1_500, START, END, 0))
@@ -63,6 +62,7 @@ def test_one_channel_has_repaid_its_spend_and_the_other_is_far_from_it(rows):
     assert revenue["video"] < 0.7 * costs["video"]
 
 
+@pytest.mark.parametrize("offer", showcase.ANSWER_RATES)
 def test_the_planted_share_answers_a_message_on_their_own_device(rows, offer):
     dice, platforms = random.Random(0), rows.groupby("person").platform.first()
     answers = {person: list(showcase.answer(f"p{person}", END, offer, 0, dice)) for person in platforms.index}
