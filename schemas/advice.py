@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from schemas.snapshot import OF_THE_WHOLE_GAME, Snapshot
 
 _MORE_HISTORY = re.compile(r"([Ll])oad (?:more|a longer) history")
+_IMPORT = re.compile(r"(?:(K)eep sending \w+, or )?load (?:older )?history with `onemore import`")
 _MESSAGES = {"unavailable", "message", "note", "needs", "summary"}
 
 
@@ -30,6 +31,8 @@ def for_limits(snapshot: Snapshot) -> Snapshot:
 
 def without_a_store(text: str) -> str:
     """Reword advice for the reader of `onemore analyze`, who has files, and a game.toml among the results."""
+    text = text.replace("A running service then needs", "Then run")
+    text = _IMPORT.sub(lambda found: "Load more history" if found[1] == "K" else "load more history", text)
     text = text.replace("`onemore rebuild`", "`onemore analyze` again with `--game` and the edited game.toml")
     text = text.replace("Import its events", "Add its events to the files").replace("and import what", "and add what")
     return _instead_of_more_history("analyze a longer export", text)

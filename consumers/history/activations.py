@@ -20,11 +20,10 @@ from consumers.history.rules import RuleCompiler
 from consumers.history.sessions import player_groups, read_sessions
 from consumers.history.studies import Timelines
 from consumers.models.arrays import Ints
-from consumers.models.discovery.candidates import list_candidates, named_apart, survey
-from consumers.models.discovery.sample import MOST_ROWS, build_sample
 from consumers.models.discovery.search import Reached, Trials, search
 from consumers.models.discovery.sessions import Events, Sessions
 from consumers.models.discovery.verdicts import describe_trial, name_for, too_few_sessions
+from consumers.models.discovery.writing import named_apart
 from consumers.models.network.transitions import CENSORED, QUIT, RETURNED
 from consumers.players.timeline import GameTimeline
 from schemas.activations import Suggestion, Suggestions, Trial
@@ -42,7 +41,7 @@ class _Budget(NamedTuple):
 
 
 _TRIAL = _Budget(events=2_000_000, events_per_player=2_000)
-_SEARCH = _Budget(events=MOST_ROWS, events_per_player=200)
+_SEARCH = _Budget(events=400_000, events_per_player=200)
 
 
 class _Drawn(NamedTuple):
@@ -66,11 +65,15 @@ def try_activation(history: History, timeline: GameTimeline, written: str) -> Tr
 
 def suggest_activations(history: History, timeline: GameTimeline) -> Suggestions:
     """Search the events for first experiences that go with staying or quitting, and that the definition lacks."""
+    # These need pandas, which the process that only passes the question on should not have to load.
+    from consumers.models.discovery.candidates import list_candidates, survey
+    from consumers.models.discovery.sample import build_sample
+
     db, game = history.db, history.game
     drawn = _draw(history, timeline, _SEARCH)
     db.execute("SELECT session, time, type, name, duration, properties, events, true FROM drawn_events ORDER BY ALL")
     # The sample numbers its senders, so sending each session as one lets its events be traced back to it.
-    sample = build_sample(chain.from_iterable(iter(lambda: db.fetchmany(2048), [])), game, MOST_ROWS)
+    sample = build_sample(chain.from_iterable(iter(lambda: db.fetchmany(2048), [])), game, _SEARCH.events)
     place = np.array(sample.ids, np.int64)[sample.events.player.to_numpy(np.int64)]
     player = drawn.player[place]
     counts = np.bincount(drawn.player)

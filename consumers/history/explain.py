@@ -54,6 +54,10 @@ def explain(
             "The earlier period includes the first week of history. If the game is older than that, veterans look new "
             "in it and flatter it."
         )
+    if choice.activated or choice.not_activated:
+        notes.append(
+            "The earlier players have had longer to reach an activation, so this filter treats the periods unequally."
+        )
 
     chosen = choose_players(history, choice.of_all_time())
     entrants, split = _read_entrants(history, chosen, comparison, counted)

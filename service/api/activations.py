@@ -7,7 +7,7 @@ import tomlkit
 from fastapi import APIRouter, Response
 
 from schemas.activations import Suggestions, Trial
-from schemas.game import Activation
+from schemas.game import Activation, Game
 from schemas.parts import Part
 from service.api.replies import CSV, Format, csv_reply
 from service.queries.activations import suggest_rules, try_rule
@@ -38,8 +38,11 @@ def activation_routes(states: GameStateCache) -> APIRouter:
     @router.get("/v1/definition", response_class=Response, responses=_TOML)
     def definition() -> Response:
         """Gives the definition in use as a game.toml, for whoever has no such file to edit."""
-        written = states.latest.store.game.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
-        text = tomlkit.dumps({key: value for key, value in written.items() if value != {}})
+        written, defaults = (
+            game.model_dump(mode="json", exclude_defaults=True, exclude_none=True)
+            for game in (states.latest.store.game, Game())
+        )
+        text = tomlkit.dumps({key: value for key, value in written.items() if value != defaults.get(key)})
         headers = {"Content-Disposition": 'attachment; filename="game.toml"', "X-Content-Type-Options": "nosniff"}
         advice = "# To apply an edit, run `onemore rebuild --game game.toml`.\n"
         return Response(advice + text, media_type="application/toml", headers=headers)

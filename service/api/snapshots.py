@@ -1,5 +1,6 @@
 """Impact snapshots: listing, fetching, asking for one, and comparing two."""
 
+import re
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
@@ -14,10 +15,14 @@ from schemas.snapshot import Comparison, Scope, Snapshot, SnapshotRequest, Snaps
 from service.api.replies import CSV, Format, csv_reply
 from service.queries.game_state import GameStateCache
 from service.queries.snapshots import compare, find_snapshot
+from service.rendering.verdicts import beyond_scope
 from service.reports.tables import SnapshotTable, snapshot_table
 from service.web.errors import RequestError, errors
 
 _Table = Annotated[SnapshotTable, Query(description="With `format=csv`, give this table.")]
+
+_PART_OF: dict[str, str] = {"calibration": "track_record", "nodes": "network", "edges": "network"}
+"""A table that covers more than its snapshot is limited to says so in the name of its file."""
 
 
 def snapshot_routes(states: GameStateCache) -> APIRouter:
@@ -56,7 +61,8 @@ def snapshot_routes(states: GameStateCache) -> APIRouter:
         rows = snapshot_table(snapshot, table)
         if isinstance(rows, Missing):
             raise RequestError(404, "unavailable", rows.unavailable)
-        return csv_reply(rows, f"{snapshot.id}-{table}")
+        mark = beyond_scope(snapshot, _PART_OF.get(table, table))
+        return csv_reply(rows, "-".join([snapshot.id, table, *re.findall(r"\w+", mark.lower())]))
 
     @router.get("/v1/snapshots/{before}/compare/{after}", responses=errors(404, 422))
     def compare_snapshots(before: str, after: str) -> Comparison:

@@ -14,6 +14,7 @@ def add_explanation_pages(router: APIRouter, states: GameStateCache, page: Calla
 
     @router.get("/why")
     def why_page(choice: Choice, measure: Measure = "d1", days: FirstDays = None) -> Response:
+        days = None if measure in ("d1", "d7") else days  # The form still sends it when the measure is changed.
         found = explain_change(states, choice, measure, days)
         return page("why", found=found, choice=choice, days=days, known=states.analytics.known_names())
 

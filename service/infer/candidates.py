@@ -20,12 +20,12 @@ from consumers.models.discovery.candidates import (
     holds_times_or_ids,
     in_turn,
     list_candidates,
-    named_apart,
     survey,
 )
 from consumers.models.discovery.sample import PlayerSample
 from consumers.models.discovery.search import search
 from consumers.models.discovery.sessions import Sessions
+from consumers.models.discovery.writing import named_apart
 from consumers.models.network.transitions import CENSORED, QUIT, RETURNED
 from consumers.players.conditions import NAME, condition_test
 from schemas.game import Threshold

@@ -11,8 +11,8 @@ import numpy as np
 import tomlkit
 from tomlkit.items import Table
 
-from consumers.models.discovery.candidates import inline
 from consumers.models.discovery.sample import PlayerSample
+from consumers.models.discovery.writing import inline
 from consumers.players.exclusion import PLAYER
 from schemas.columns import Columns
 from schemas.game import Game

@@ -1,8 +1,6 @@
-"""Trials and suggestions of activations, within the limits of a question.
+"""Trials and suggestions of activations, within the limits of a question."""
 
-The search needs pandas and SciPy, which take seconds to load, so it is imported when it is first asked for.
-"""
-
+from consumers.history.activations import suggest_activations, try_activation
 from schemas.activations import Suggestions, Trial
 from schemas.game import Activation
 from schemas.problems import BadInput
@@ -12,8 +10,6 @@ MOST_CONDITIONS, LONGEST_RULE = 20, 10_000
 
 
 def try_rule(states: GameStateCache, rule: Activation) -> Trial:
-    from consumers.history.activations import try_activation
-
     written = rule.model_dump_json(exclude_defaults=True)
     if len(rule.where) > MOST_CONDITIONS or len(written) > LONGEST_RULE:
         raise BadInput(f"A trial takes a rule of at most {MOST_CONDITIONS} conditions and {LONGEST_RULE:,} characters.")
@@ -21,6 +17,4 @@ def try_rule(states: GameStateCache, rule: Activation) -> Trial:
 
 
 def suggest_rules(states: GameStateCache) -> Suggestions:
-    from consumers.history.activations import suggest_activations
-
     return states.analytics.ask(suggest_activations)

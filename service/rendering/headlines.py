@@ -95,7 +95,8 @@ def retention_sentences(activity: Activity | Missing, cohorts: Cohorts | Missing
     for column in ("d1", "d7", "d30"):
         if (rate := latest_retention(cohorts, column)) and rate.players >= _FEWEST:
             trend = f", {trend_of(rate)}" if rate.change is not None else ""
-            found.append(f"{column.upper()} is {rate.rate:.1%} among the latest {rate.players:,} new players{trend}.")
+            who = f"the {rate.players:,} players who began in the {rate.days} days to {rate.last}"
+            found.append(f"{column.upper()} is {rate.rate:.1%} among {who}{trend}.")
             flattered += [column.upper()] * rate.opening
     if flattered:
         found.append(f"If the game is older than this history, veterans who look new raise {' and '.join(flattered)}.")

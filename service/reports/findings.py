@@ -36,7 +36,7 @@ def findings_by_topic(snapshot: Snapshot, *, with_counts: bool = True) -> dict[s
     """Topics with nothing to say are left out."""
     counts = {
         "Feed": gaps.sentences(snapshot.gaps),
-        "Alarms": headlines.alarm_sentences(snapshot.alarms),
+        "Alarms": [*headlines.alarm_sentences(snapshot.alarms), *_causes(snapshot)],
         "Walls": headlines.wall_sentences(snapshot.progress),
         "Comparisons": headlines.comparison_sentences(snapshot.comparisons),
         "Retention": headlines.retention_sentences(snapshot.activity, snapshot.cohorts),
@@ -56,6 +56,10 @@ def findings_by_topic(snapshot: Snapshot, *, with_counts: bool = True) -> dict[s
         if topics.get(topic) and (mark := verdicts.beyond_scope(snapshot, part)):
             topics[topic] = [f"{mark}: {topics[topic][0]}", *topics[topic][1:]]
     return {topic: sentences for topic, sentences in topics.items() if sentences}
+
+
+def _causes(snapshot: Snapshot) -> list[str]:
+    return list(dict.fromkeys(alarm.causes[0].sentence for alarm in snapshot.alarms if alarm.causes))
 
 
 def _audience(snapshot: Snapshot) -> list[str]:

@@ -1,14 +1,12 @@
 """Lists the rules that could be activations: events, values of properties and counts that only some players reach."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, count, zip_longest
-from typing import Any, NamedTuple, TypeVar, cast
+from itertools import zip_longest
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
-import tomlkit
-from tomlkit.items import Item
 
 from consumers.models.arrays import Ints
 from consumers.models.discovery import leaks, names
@@ -16,8 +14,6 @@ from consumers.models.discovery.identifiers import is_identifier
 from consumers.models.discovery.sample import PlayerSample
 from consumers.models.discovery.search import Reached
 from schemas.game import Kind
-from schemas.network import QUIT_NODE
-from schemas.play import words
 
 LEAST_REACH, MOST_REACH = 0.03, 0.9
 CATEGORIES = 12
@@ -134,30 +130,6 @@ def list_candidates(sample: PlayerSample, found: Survey) -> list[Candidate]:
 def in_turn(groups: list[list[Entry]]) -> Iterator[Entry]:
     """Yield the best of each group, then the second best, so that no one source fills the list."""
     return (entry for entries in zip_longest(*groups) for entry in entries if entry is not None)
-
-
-def named_apart(wanted: Iterable[str], taken: Collection[str] = (QUIT_NODE,)) -> list[str]:
-    """Turn descriptions into names for a definition, none of which is taken or repeated."""
-    named: list[str] = []
-    for description in wanted:
-        base = words(description).replace(" ", "_")[:60] or "event"
-        spellings = chain([base], (f"{base}_{number}" for number in count(2)))
-        named.append(next(name for name in spellings if name not in taken and name not in named))
-    return named
-
-
-def inline(value: Any) -> Item:
-    """Return a value as TOML that takes one line."""
-    if not isinstance(value, dict):
-        return cast(Item, tomlkit.item(value))
-    table = tomlkit.inline_table()
-    table.update({key: inline(each) for key, each in value.items()})
-    return table
-
-
-def toml_line(name: str, rule: dict[str, Any]) -> str:
-    """Return the line that adds this rule under `[activations]`."""
-    return tomlkit.dumps({name: inline(rule)}).strip()
 
 
 def _uses_of(name: str, sample: PlayerSample, found: Survey, barred: set[str]) -> Iterator[PropertyUse]:

@@ -19,7 +19,7 @@ from schemas.game import Game
 from schemas.play import words
 from schemas.times import SECOND
 
-MOST_ROWS = 400_000
+_ROWS = 400_000
 _PROPERTIES = 60
 _AN_ASSIGNMENT = re.compile(r"experiment|assign|enrol|allocat|bucket")
 
@@ -135,7 +135,7 @@ def build_sample(
                     kept.append(value)
             rows.append((player, time, duration, step["name"], step.get("type") == "session", step is not event))
             taken[player] += 1
-        if len(rows) >= MOST_ROWS:
+        if len(rows) >= _ROWS:
             break
     events = pd.DataFrame(rows, columns=["player", "time", "duration", "name", "summary", "inner"])
     common = sorted(values, key=lambda key: (-len(values[key][0]), key))[:_PROPERTIES]

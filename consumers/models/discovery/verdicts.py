@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from consumers.models.discovery.candidates import toml_line
 from consumers.models.discovery.search import FEWEST_SESSIONS, Z95, Edge, Reached
 from consumers.models.discovery.sessions import Sessions
+from consumers.models.discovery.writing import toml_line
 from schemas.activations import Trial
 from schemas.game import Activation, Bounds
 

@@ -1,10 +1,15 @@
+import re
+
 from consumers.history.choice import EVERYONE
 from consumers.history.sessions import player_groups, players_ending_in
 from consumers.history.studies import draw_sample
 from consumers.jobs.snapshots import take_snapshot
 from consumers.log.partitioning import player_key
 from consumers.players.timeline import GameTimeline, Gap
-from schemas.snapshot import Scope
+from schemas.advice import for_files
+from schemas.snapshot import Scope, Snapshot
+from service.reports.findings import findings_by_topic
+from service.reports.report import report
 from tests.support.pipeline import at, event
 
 GAME = 'segments = ["platform"]\nimpact = { early_sessions = 2, outcome_window = "10d" }'
@@ -43,6 +48,7 @@ def test_the_sample_is_the_players_with_the_lowest_keys_however_they_are_chunked
     assert [(each.count, each.reason) for each in sample.early.population(40, 15).left_out] == [
         (25, "were not drawn for the sample")
     ]
+    assert (sample.early.population(40, 15).is_sample, sample.early.population(15, 15).is_sample) == (True, False)
 
 
 def test_a_path_ends_at_the_first_lapse_finish_or_gap(make_pipeline):
@@ -86,3 +92,34 @@ def test_a_learning_step_reads_veterans_a_few_at_a_time_and_gets_the_same_rows(m
     assert [len(group) for group in groups] == [2, 2]
     assert len(at_once) == 20
     assert pipeline.labels() == at_once
+
+
+def test_each_part_of_a_limited_snapshot_honours_its_period_or_is_marked(make_pipeline):
+    """Level 3 was a wall until a patch on day 10, in a zone where that day begins after it does in UTC."""
+    pipeline = make_pipeline(
+        'timezone = "Etc/GMT+5"\nchurn_after = "1d"\nprogress = { property = "level" }\nfeatures.n = { mean = "level" }'
+    )
+    for day, players, stuck in ((10.1, 60, 30), (10.3, 40, 0)):
+        for number in range(players):
+            last = 3 if number < stuck else 6
+            pipeline.send(*(event(f"{day}-{number}", day, level=level) for level in range(1, last + 1)))
+    pipeline.tick(20, Gap(at(2), at(3), final=True)).work().train()
+
+    whole, limited = (
+        take_snapshot(pipeline.system, name, Scope(since=since)) for name, since in (("a", None), ("b", "2024-01-11"))
+    )
+    assert [each.progress.steps[2].stop_rate for each in (whole, limited)] == [0.3, 0]
+    assert (len(whole.gaps), limited.gaps, whole.all_time) == (1, [], [])
+    assert {"counts", "track_record"} <= set(limited.all_time)
+    assert "progress" not in limited.all_time
+    assert re.search(r"received.* rejected\. <span[^>]*>All time</span>", report(limited))
+    assert findings_by_topic(limited)["Churn risk"][0].startswith("All time: ")
+
+    assert "Load more history" in whole.impact.lifetime.unavailable
+    assert "Take a snapshot of a longer period" in limited.impact.lifetime.unavailable
+    assert "more history" not in limited.impact.model_dump_json()
+    assert "onemore rebuild" in report(whole)
+    assert not re.search("onemore (rebuild|import)|running service", report(for_files(whole)))
+
+    stored_by_an_older_release = limited.model_dump_json(exclude={"all_time", "all_players"})
+    assert "progress" in Snapshot.model_validate_json(stored_by_an_older_release).all_time

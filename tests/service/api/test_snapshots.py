@@ -61,7 +61,11 @@ def test_a_game_without_alarms_has_a_table_of_none(learned, scheduled):
 def test_a_limited_snapshot_is_taken_on_request_and_can_be_compared(learned, scheduled):
     reply = learned.post("/v1/snapshots", json={"segment": "platform:android", "days": 50})
     assert reply.status_code == learned.get(reply.headers["location"]).status_code == 202
+    pending = learned.get("/impact", params={"snapshot": reply.json()["id"]}).text
+    assert f'<option value="{scheduled["id"]}"' in pending
     limited = taken(learned, reply.headers["location"])
+    itself = learned.get("/impact", params={"snapshot": limited["id"], "against": limited["id"]}).text
+    assert ('id="no-comparison"' in itself, 'id="comparison"' in itself) == (True, False)
 
     assert 0.2 < limited["impact"]["lifetime"]["players"] / scheduled["impact"]["lifetime"]["players"] < 0.5
     assert 0.2 < limited["retention"]["players"] / scheduled["retention"]["players"] < 0.5

@@ -27,7 +27,9 @@ def said(cohorts):
     ("weeks", "trend"), [((40, 40, 30), "down 10.0 points"), ((40, 40, 50), "up 10.0"), ((40, 40, 36), "no clear")]
 )
 def test_a_trend_is_named_only_beyond_chance(weeks, trend):
-    assert f"D1 is {weeks[-1]}.0% among the latest 700 new players, {trend}" in said(daily(*weeks))
+    assert f"D1 is {weeks[-1]}.0% among the 700 players who began in the 7 days to 2024-01-21, {trend}" in said(
+        daily(*weeks)
+    )
 
 
 def test_a_small_game_pools_four_weeks():
@@ -41,5 +43,5 @@ def test_cohorts_that_a_gap_touches_make_no_fall():
 
 
 def test_veterans_in_the_first_week_of_a_history_make_no_fall():
-    assert said(daily(70, 40)) == "D1 is 40.0% among the latest 700 new players."
+    assert said(daily(70, 40)) == "D1 is 40.0% among the 700 players who began in the 7 days to 2024-01-14."
     assert said(daily(70)).endswith("veterans who look new raise D1.")

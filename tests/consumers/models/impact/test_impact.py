@@ -6,7 +6,7 @@ from sklearn.model_selection import KFold, cross_val_predict
 from consumers.models.arrays import FeatureRows
 from consumers.models.impact import regressors
 from consumers.models.impact.comparison import compare_studies
-from consumers.models.impact.study import study_impact
+from consumers.models.impact.study import _Sweep, study_impact
 from schemas.game import Game
 from schemas.impact import ImpactStudy
 from schemas.parts import Missing
@@ -167,3 +167,18 @@ def test_a_comparison_finds_what_a_patch_changed():
 
     assert "second snapshot lacks this study. Why." in compare_studies(before, Missing(unavailable="Why.")).unavailable
     assert "different units" in compare_studies(before, after.model_copy(update={"study": "lifetime"})).unavailable
+
+
+def test_curves_stay_within_the_sessions_that_players_had_and_opposite_curves_give_no_direction():
+    """A few players lie far out on `other`, where a straight line is well below zero."""
+    random = np.random.default_rng(0)
+    share, other = random.random(400), random.exponential(size=400) ** 3
+    sessions = np.round(1 + 20 * share * (other < 3))
+    for feature in study({"share": share, "other": other}, sessions, "lifetime").features:
+        for effect in feature.by_regressor.values():
+            assert 1 <= min(effect.curve.sessions) <= max(effect.curve.sessions) <= 21
+
+    line = np.linspace(0, 1, 21)
+    agreeing = {"linear": 30 * line, "m5": 3 * line, "additive": 0.1 * np.sin(9 * line)}
+    assert _Sweep(line, agreeing, 1).direction == "+"
+    assert _Sweep(line, agreeing | {"additive": -3 * line}, 1).direction == "mixed"

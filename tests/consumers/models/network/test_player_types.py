@@ -94,6 +94,13 @@ def test_players_who_only_quit_at_different_rates_are_not_types():
     assert not study(planted.unequal_quitters(2_000, 0))[1].distinct
 
 
+def test_players_who_are_only_quicker_or_slower_at_everything_are_not_types():
+    skill = np.random.default_rng(0).normal(size=(1_000, 1))
+    _, part = study(puzzle.journeys(1_000, 0, aptitude=skill * np.ones(NODES)))
+    assert part.silhouette > part.silhouette_without_types + 0.05
+    assert (part.distinct, len(part.types), "only by degree" in part.summary) == (False, 2, True)
+
+
 def test_a_seed_fixes_the_study():
     assert study(puzzle.journeys(300, 1)) == study(puzzle.journeys(300, 1))
 
