@@ -378,7 +378,7 @@ def _number_days(entrants: Entrants) -> tuple[Ints, Bools]:
 
 
 def _sums(cell: NDArray[np.integer], cells: int, outcome: Floats) -> Floats:
-    return np.stack([np.bincount(cell, weights, cells) for weights in (None, outcome, outcome**2)], axis=-1) * 1.0
+    return np.stack([np.bincount(cell, each, cells) for each in (None, outcome, outcome**2)], -1).astype(np.float64)
 
 
 def _mean(sums: Floats) -> Floats:

@@ -151,7 +151,7 @@ class Trials:
             return None
         # A rule that the definition already has takes that node's place.
         nodes = controls.nodes[:, (controls.nodes != on[:, None]).any(0)]
-        bias, column = controls.tenure[:, :1], on * 1.0
+        bias, column = controls.tenure[:, :1], on.astype(np.float64)
         plain = _QuitNode(np.hstack([bias, nodes]), sessions.quit).with_input(column)
         with_tenure = _QuitNode(np.hstack([bias, nodes, sessions.network_tenure()]), sessions.quit).with_input(column)
         node = self._with_size
@@ -181,7 +181,7 @@ def search(sessions: Sessions, rules: Sequence[Reached]) -> Discoveries:
     screening = sessions.player[sessions.known] % 2 == 0
 
     def columns(places: Sequence[int], rows: Bools) -> Floats:
-        return np.column_stack([sessions.switched_on(*rules[at][:2])[rows] for at in places]) * 1.0
+        return np.column_stack([sessions.switched_on(*rules[at][:2])[rows] for at in places]).astype(np.float64)
 
     def fitted(rows: Bools, *inputs: Floats) -> _QuitNode:
         return _QuitNode(np.hstack([each[rows] for each in inputs]), quit_after[rows])

@@ -118,7 +118,8 @@ class Sessions:
         began, ended = np.full(sessions, np.iinfo(np.int64).max), np.zeros(sessions, np.int64)
         np.minimum.at(began, session, start)
         np.maximum.at(ended, session, time)
-        return np.bincount(session, minlength=sessions) * 1.0, np.maximum(ended - began, 0) // SECOND * 1.0
+        seconds = np.maximum(ended - began, 0) // SECOND
+        return np.bincount(session, minlength=sessions).astype(np.float64), seconds.astype(np.float64)
 
 
 def _spline(amounts: Floats) -> Floats:

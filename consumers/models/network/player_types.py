@@ -31,7 +31,7 @@ _STARTS = 10  # with three, k-means sometimes misses the split between two close
 # To be distinct, a silhouette must beat the simulated ones by this much, and by this many of their deviations.
 _SMALLEST_EXCESS, _DEVIATIONS = 0.02, 4
 _NOTABLE_OFFSET = 0.2
-_DIFFERENCE_IN_KIND = 0.5
+_DIFFERENCE_IN_KIND = 0.25  # The prior shrinks offsets, so types that are 1.5 logits apart have centres 0.5 apart.
 _NOUNS = {"ui": "the interface", "milestone": "milestones", "technique": "techniques"}
 
 

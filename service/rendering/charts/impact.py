@@ -78,7 +78,7 @@ def effects(study: ImpactStudy) -> list[Chart]:
     clear = sum(each.above_noise for each in study.features)
     features = sorted(study.features, key=lambda each: not each.above_noise)[: _CURVES if clear > 3 else 3]
     lines = {each.name: _effect_lines(each) for each in features}
-    heights = [y for own in lines.values() for line in own for y in line.y]
+    heights = [y for own in lines.values() for line in own for y in line.y if y is not None]
     return [
         Chart(
             feature.name,
