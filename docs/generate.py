@@ -20,7 +20,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from typer.main import get_command
 
 from consumers.log.kafka.settings import KafkaSettings
-from schemas.game import Bounds, Game, Rule
+from schemas.game import Activation, Bounds, Game, Rule
 from schemas.table import Table
 from service.cli import app as cli
 from service.server.app import make_app
@@ -229,14 +229,11 @@ def routes_page() -> Iterator[str]:
     document = make_app(None, None, Keys(), whole=True).openapi()
     schemas = document["components"]["schemas"]
     keys = {route: key for key, routes in ROUTES.items() for route in routes}
-    sections, inputs = defaultdict(dict), {}
+    sections = defaultdict(dict)
     for path, methods in document["paths"].items():
         for method, operation in methods.items():
             if (tag := operation["tags"][0]) not in _LEFT_OUT:
-                route = f"{method.upper()} {path}"
-                sections[tag][route] = operation
-                inputs[route] = [*parameters_of(operation), *body_of(operation, schemas)]
-    shared = shared_entries(inputs.values())
+                sections[tag][f"{method.upper()} {path}"] = operation
 
     yield "# HTTP routes"
     yield (
@@ -245,19 +242,19 @@ def routes_page() -> Iterator[str]:
         f"This page leaves out {' and '.join(_LEFT_OUT.values())}."
     )
     yield f"The sections are {', '.join(map(link, sections))}."
+    described_under: dict[Entry, str] = {}
     for tag, operations in sections.items():
         yield f"## {tag}"
         for route, operation in operations.items():
+            by_route = defaultdict(list)
+            for entry in (*parameters_of(operation), *body_of(operation, schemas)):
+                by_route[described_under.setdefault(entry, route)].append(entry)
             yield f"### {route}"
             yield f"Key: {keys[route]}"
             yield paragraphs(operation.get("description"))
-            heading = "Field" if "requestBody" in operation else "Parameter"
-            yield table(heading, [each for each in inputs[route] if each not in shared])
-            if common := names(each for each in inputs[route] if each in shared):
-                yield f"It takes these [shared parameters](#shared-parameters): {common}."
-    yield "## Shared parameters"
-    yield "They go in the address of a `GET`, and in the body of a `POST`."
-    yield table("Parameter", shared)
+            yield table("Field" if "requestBody" in operation else "Parameter", by_route.pop(route, []))
+            for earlier, entries in by_route.items():
+                yield f"It takes {names(entries)} as {link(earlier)} does."
 
 
 def parameters_of(operation: Schema) -> list[Entry]:
@@ -274,6 +271,8 @@ def body_of(operation: Schema, schemas: dict[str, Schema]) -> list[Entry]:
     body = body.get("anyOf", [body])[0]
     if "$ref" in body:
         body = schemas[body["$ref"].rpartition("/")[2]]
+    if body.get("title") == Activation.__name__:  # A table of game.toml has docstrings, which OpenAPI does not carry.
+        return list(fields_of(Activation).values())
     return [
         entry_of(name, field, field.get("description"), required=name in body.get("required", ()))
         for name, field in body.get("properties", {}).items()

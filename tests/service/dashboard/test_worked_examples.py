@@ -33,7 +33,9 @@ def test_requests_succeed_on_the_demo_with_the_fields_that_are_shown(page, demo,
     output = None
     for language, text in blocks(page, "sh", "python", "json"):
         if language == "json":
-            assert set(json.loads(text)) == set(json.loads(output))
+            shown = json.loads(text)
+            if output is not None:  # JSON that comes before any request is an example of input.
+                assert set(shown) == set(json.loads(output))
         elif ADDRESS in text:
             # The demo has no keys to print, and needs none.
             script = re.sub(r"\$\(onemore keys \w+\)", "any-key", text.replace(ADDRESS, demo.url))
