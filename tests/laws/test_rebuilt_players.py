@@ -43,6 +43,8 @@ def stored(pipeline):
 def test_a_rebuild_gives_every_player_that_the_worker_built(make_pipeline, seed):
     random, shards = Random(seed), 1 + seed % 3
     (game, keys), pipeline = random_game(random), make_pipeline(shards=shards)
+    # It holds under one definition, and a rebuild would add a currency to one that names none.
+    game = game.assuming_currency("USD")
     # The law holds given the same gaps. These ticks carry none, so the rebuild must find none.
     trusted = parse_game("feed.trust = [{ from = 2001-01-01 }]").feed
     rebuild(pipeline.system, game.model_copy(update={"name": pipeline.game.name, "feed": trusted}))
