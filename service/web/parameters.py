@@ -22,7 +22,7 @@ _FOR_BROWSERS = {"/static/{name}", "/sign-in"}
 
 def query_parameters(dependant: Dependant) -> dict[str, bool]:
     """Return a route's query parameters, with those of its models and dependencies, and whether each may repeat."""
-    found = {}
+    found: dict[str, bool] = {}
     for parameter in dependant.query_params:
         fields = getattr(parameter.field_info.annotation, "model_fields", {parameter.alias: parameter.field_info})
         found |= {field.alias or name: _is_sequence(field.annotation) for name, field in fields.items()}

@@ -39,6 +39,9 @@ def assert_holds(answer, frozen, path, but=RECOMPUTED):
         # Comparisons have gained measures, which share the 5% and so move the intervals. The counts must hold.
         rows = [row for row in answer["comparisons"] if row["measure"] in ("d1", "d7", "d30", "value")]
         answer, but = answer | {"comparisons": rows}, but | {"low", "high", "message"}
+    if path == "/v1/progress":
+        # Stop rates were too low, because they counted recent players who had moved on. The counts must hold.
+        but = but | {"known", "stop_rate", "expected_stop_rate"}
     if isinstance(frozen, dict):
         for key in frozen.keys() - but:
             assert_holds(answer[key], frozen[key], f"{path}.{key}", but)

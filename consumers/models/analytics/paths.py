@@ -64,4 +64,5 @@ def _next_events(candidates: Ints, steps: Sequence[Step], paths: Sequence[Ints])
         elif earlier.may_overlap(step):  # It may have used any of that instant's events.
             not_before = np.maximum(not_before, positions + 1)
     found = np.searchsorted(candidates, not_before) + used * (not_before == now)
-    return np.append(candidates, np.iinfo(np.int64).max)[np.minimum(found, len(candidates))]
+    following: Ints = np.append(candidates, np.iinfo(np.int64).max)[np.minimum(found, len(candidates))]
+    return following

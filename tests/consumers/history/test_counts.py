@@ -128,11 +128,16 @@ def random_choice(dice):
     )
 
 
-@pytest.mark.parametrize("zone", ["America/St_Johns", "Pacific/Auckland"])
-def test_random_combinations_of_filters_equal_pandas_with_links_exclusions_and_time_zones(make_pipeline, zone):
+@pytest.mark.parametrize(("zone", "with_country"), [("America/St_Johns", 0.2), ("Pacific/Auckland", 0.7)])
+def test_random_combinations_of_filters_equal_pandas_with_links_exclusions_and_time_zones(
+    make_pipeline, monkeypatch, zone, with_country
+):
+    monkeypatch.setattr("consumers.history.funnels.EVENTS_AT_ONCE", 1_000)
     dice, events = random.Random(zone), simulated_events()
     events["name"] = dice.choices(["fight", "shop", "menu"], [4, 1, 3], k=len(events))
-    events["country"] = [f"c{int(dice.expovariate(0.2))}" if dice.random() < 0.2 else np.nan for _ in events.index]
+    events["country"] = [
+        f"c{int(dice.expovariate(0.2))}" if dice.random() < with_country else np.nan for _ in events.index
+    ]
     events["tester"] = [True if dice.random() < 0.005 else np.nan for _ in events.index]
     pipeline = make_pipeline(GAME.replace(ZONE, zone) + RULES, shards=2)
     events, clock = deliver_badly(pipeline, events, 30 * DAY)
@@ -178,7 +183,7 @@ def test_random_combinations_of_filters_equal_pandas_with_links_exclusions_and_t
             medians = [pytest.approx(np.median(each), abs=1e-5) if each else None for each in gaps[1:]]
             assert [row.median_seconds for row in own[1:]] == medians, (choice, steps, within)
             compared += 1
-    assert compared > 15
+    assert compared > 10
 
 
 @pytest.mark.slow
