@@ -40,7 +40,7 @@ By = Literal["day", "week", "month"]
 
 NO_VALUE = Missing(
     unavailable="The definition has no `[value]`, so nothing counts as revenue. Add one, whose `property` holds the "
-    "amount of a purchase, and load the history again under it."
+    "amount of a purchase, and run `onemore rebuild`."
 )
 _FEWEST_PLAYERS = 100
 """Days of play, over the weeks that a forecast learns from."""
