@@ -61,7 +61,10 @@ def peer(purchases: pd.DataFrame, cut: int) -> pd.DataFrame:
     r, alpha = counts.params_["r"], counts.params_["alpha"]
     buys = 1 - (1 + HORIZON_DAYS / (alpha + history[2])) ** -(r + repeats)
     chance = np.ravel(counts.conditional_probability_alive(*history)) * buys
-    return pd.DataFrame({"chance": chance, "value": count * sizes.conditional_expected_average_profit(repeats, amount)})
+    size = sizes.conditional_expected_average_profit(repeats, amount)
+    # At the bound of that constraint the population's mean is still not finite, so the observed mean stands in for it.
+    size = size.where(np.isfinite(size) & (size > 0), amount.where(amount > 0, amount[amount > 0].mean()))
+    return pd.DataFrame({"chance": chance, "value": count * size})
 
 
 def _fitted(fitter: type, *columns: pd.Series, **options: bool) -> BetaGeoFitter | GammaGammaFitter:
@@ -145,7 +148,7 @@ def show(title: str, results: list[pd.DataFrame]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("orders", nargs="?", type=Path, default=CDNOW)
-    parser.add_argument("--games", type=int, default=4, help="of each simulated kind")
+    parser.add_argument("--games", type=int, default=6, help="of each simulated kind")
     options = parser.parse_args()
     warnings.simplefilter("ignore", RuntimeWarning)  # The peer's optimiser tries parameters that overflow.
     print("The first six columns are of players who had paid before the cut-off. A total is predicted over true.")

@@ -74,7 +74,7 @@ class SpendingParameters(Part):
     first_value: float
     """The mean that a new payer spends in the 30 days that include their first purchase."""
     weights: dict[str, dict[str, float]]
-    """By regression (`pays`, `further_days`, `amount` and `first_pays`), and then by term."""
+    """In log-odds of paying, for `payers` and `non_payers`, by term."""
 
 
 class PlayerValue(Part):

@@ -1,11 +1,12 @@
-"""BG/NBD, the standard model of repeat purchases (Fader, Hardie and Lee, 2005, "Counting Your Customers the Easy Way").
+"""The modified BG/NBD model of repeat purchases.
 
-A payer has purchase days at a rate λ ~ Gamma(r, α), and after each repeat stops for good with a probability
-p ~ Beta(a, b). Counted in days from their first purchase, a payer of age T has made x `repeats`, of which the `latest`
-was at t. The likelihood is
+A payer has purchase days at a rate λ ~ Gamma(r, α), and after each one stops for good with a probability
+p ~ Beta(a, b). In the original (Fader, Hardie and Lee, 2005) nobody can stop after their first purchase, which in a
+game is what most payers do. Counted in days from that purchase, a payer of `age` T has made x `repeats`, of which the
+`latest` was at t. The likelihood is
 
-    Γ(r + x) α^r / (Γ(r) (α + T)^(r + x)) · B(a, b + x) / B(a, b) · (1 + D),
-    D = [x > 0] · a / (b + x − 1) · ((α + T) / (α + t))^(r + x),
+    Γ(r + x) α^r / (Γ(r) (α + T)^(r + x)) · B(a, b + x + 1) / B(a, b) · (1 + D),
+    D = a / (b + x) · ((α + T) / (α + t))^(r + x),
 
 where D is the odds that the payer has stopped.
 """
@@ -65,15 +66,15 @@ class BgNbd(Struct, frozen=True):
         """Return the probability of a purchase in the next `days`, and the expected purchase days if there is one.
 
         With g(p) = 1 − (1 + p · days / (α + T))^−(r + x), a payer who has not stopped buys with probability g(1), and
-        has E[g(p) / p] purchase days, where p ~ Beta(a, b + x). That mean is a hypergeometric function. Gauss's
-        two-point rule gives it to within about 1%, at a fraction of the cost.
+        has E[g(p) / p] purchase days, where p ~ Beta(a, b + x + 1). That mean is a hypergeometric function.
+        Gauss's two-point rule gives it to within about 1%, at a fraction of the cost.
         """
         shape, reach = self.r + repeats, days / (self.alpha + age)
         lapse = maths.minimum(shape * maths.log((self.alpha + age) / (self.alpha + latest)), _LARGEST_LOG_ODDS)
-        stopped = (repeats > 0) * self.a / (self.b + maths.maximum(repeats - 1, 0)) * maths.exp(lapse)
+        stopped = self.a / (self.b + repeats) * maths.exp(lapse)
         buys = 1 - (1 + reach) ** -shape
 
-        a, b = self.a, self.b + repeats
+        a, b = self.a, self.b + repeats + 1
         mean, spread = a / (a + b), (a * b / (a + b + 1)) ** 0.5 / (a + b)
         half_skew = (b - a) / ((a + b + 2) * (a + b) * spread)
         above = half_skew + (1 + half_skew * half_skew) ** 0.5
@@ -86,21 +87,22 @@ class BgNbd(Struct, frozen=True):
 def _log_posterior(logs: Floats, repeats: Ints, latest: Ints, age: Ints) -> tuple[float, Floats]:
     """Return it with the (4, N) gradients of each payer's log-likelihood, by the logs of r, α, a and b."""
     r, alpha, a, b = np.exp(logs).tolist()
-    # For a whole x, the ratios of gamma and beta functions are products over k < x.
-    k = np.arange(repeats.max(initial=0))
-    factors = np.array([np.log((r + k) * (b + k) / (a + b + k)), 1 / (r + k), 1 / (b + k), 1 / (a + b + k)])
-    products, by_r, by_b, by_both = np.column_stack([np.zeros(4), factors.cumsum(1)]).take(repeats, 1)
+    # For a whole x, the ratio of gamma functions is a product over k < x, and that of beta functions over k ≤ x.
+    k = np.arange(repeats.max(initial=0) + 1)
+    of_gamma = np.array([np.log(r + k), 1 / (r + k)])
+    of_beta = np.array([np.log((b + k) / (a + b + k)), 1 / (b + k), 1 / (a + b + k)])
+    log_gammas, by_r = (of_gamma.cumsum(1) - of_gamma).take(repeats, 1)
+    log_betas, by_b, by_both = of_beta.cumsum(1).take(repeats, 1)
 
-    shape, last_b = r + repeats, b + np.maximum(repeats - 1, 0)
-    log_age, log_latest = np.log(alpha + age), np.log(alpha + latest)
-    log_odds = np.log(a / last_b) + shape * (log_age - log_latest)
-    stopped = (repeats > 0) * sigmoid(log_odds)
-    likelihoods = products + r * math.log(alpha) - shape * log_age + (repeats > 0) * softplus(log_odds)
+    shape, log_age, log_latest = r + repeats, np.log(alpha + age), np.log(alpha + latest)
+    log_odds = np.log(a / (b + repeats)) + shape * (log_age - log_latest)
+    stopped = sigmoid(log_odds)
+    likelihoods = log_gammas + log_betas + r * math.log(alpha) - shape * log_age + softplus(log_odds)
     gradients = [
         r * (by_r + math.log(alpha) - (1 - stopped) * log_age - stopped * log_latest),
         r - alpha * shape * ((1 - stopped) / (alpha + age) + stopped / (alpha + latest)),
         stopped - a * by_both,
-        b * (by_b - by_both - stopped / last_b),
+        b * (by_b - by_both - stopped / (b + repeats)),
     ]
     prior = -_PRIOR_PRECISION / 2 * np.sum((logs - _PRIOR_MEAN) ** 2)
     return float(likelihoods.sum() + prior), np.array(gradients)

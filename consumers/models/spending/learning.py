@@ -43,9 +43,6 @@ _FADING = 0.5 ** (PERIOD / (180 * DAY))
 """Evidence has a half-life of 180 days, so that one season's sales do not become the forecast for the next."""
 _BGNBD_PAYERS = 5_000
 _STRATUM_ROWS, _MOMENTS_OF_A_PLAYER = 1_000, 10
-_CHANCE_PRECISION, _DAYS_PRECISION, _AMOUNT_PRECISION = 1.0, 10.0, 10.0
-_LARGEST_RATIO = 10.0
-"""One purchase teaches at most that a payer spends this many times their usual amount."""
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -79,8 +76,6 @@ class SpendingState(Struct):
     """This and the last are the most players whose next 30 days one refit has learned."""
     terms: Terms | None = None
     pays: Regression = field(default_factory=Regression)
-    further_days: Regression = field(default_factory=Regression)
-    amount: Regression = field(default_factory=Regression)
     payer_ranges: TermRanges = field(default_factory=TermRanges)
     first_pays: Regression = field(default_factory=Regression)
     non_payer_ranges: TermRanges = field(default_factory=TermRanges)
@@ -133,7 +128,7 @@ class _Lessons(NamedTuple):
 
     def of(self, *, payers: bool) -> "_Lessons":
         rows = np.flatnonzero((self.situations.purchases.days > 0) == payers)
-        spent = Spending(self.spent.days[rows], self.spent.value[rows])
+        spent = Spending(self.spent.paid[rows], self.spent.value[rows])
         return _Lessons(self.players[rows], self.situations.take(rows), spent, self.weights[rows])
 
 
@@ -163,9 +158,8 @@ def _refit(state: SpendingState, panel: Panel, time: int, game: Game, *, scores:
     _learn_non_payers(state, terms, lessons.of(payers=False))
 
     if state.followed_payers >= FEWEST_FOLLOWED and (state.served or state.payers >= FEWEST_PAYERS):
-        weights = [state.pays.weights, state.further_days.weights, state.amount.weights]
-        payers = Fit(weights, state.payer_ranges.lows, state.payer_ranges.highs)
-        non_payers = Fit([state.first_pays.weights], state.non_payer_ranges.lows, state.non_payer_ranges.highs)
+        payers = Fit(state.pays.weights, state.payer_ranges.lows, state.payer_ranges.highs)
+        non_payers = Fit(state.first_pays.weights, state.non_payer_ranges.lows, state.non_payer_ranges.highs)
         count, spent = state.first_purchases
         first_value = (max(spent, 0) + terms.typical_amount) / (count + 1)
         is_known = state.followed_non_payers >= FEWEST_FOLLOWED
@@ -233,24 +227,17 @@ def _draws(panel: Panel, start: int, time: int) -> Iterator[tuple[Ints, Ints, Fl
 
 def _learn_payers(state: SpendingState, terms: Terms, lessons: _Lessons) -> None:
     state.followed_payers = max(state.followed_payers, lessons.distinct_players())
-    prior, (days, value), weights = terms.of_payer(lessons.situations, ARRAYS), lessons.spent, lessons.weights
-    inputs, paid = state.payer_ranges.widen_and_clip(prior.terms, terms.nodes), days > 0
-    state.pays.learn(Rows(inputs, prior.log_odds, paid * 1.0, weights), "logistic", _CHANCE_PRECISION, _FADING)
-
-    inputs, days, weights = inputs[paid], days[paid], weights[paid]
-    further = Rows(inputs, np.log(prior.further_days[paid]), days - 1.0, weights)
-    state.further_days.learn(further, "poisson", _DAYS_PRECISION, _FADING)
-    # As a ratio to the player's own amount, a whale's purchase weighs no more than anybody else's.
-    ratios = (value[paid] / days / prior.amount[paid]).clip(0, _LARGEST_RATIO)
-    state.amount.learn(Rows(inputs, np.zeros(len(ratios)), ratios, weights), "poisson", _AMOUNT_PRECISION, _FADING)
+    prior = terms.of_payer(lessons.situations, ARRAYS)
+    inputs = state.payer_ranges.widen_and_clip(prior.terms, terms.nodes)
+    state.pays.learn(Rows(inputs, prior.log_odds, lessons.spent.paid, lessons.weights), _FADING)
 
 
 def _learn_non_payers(state: SpendingState, terms: Terms, lessons: _Lessons) -> None:
     state.followed_non_payers = max(state.followed_non_payers, lessons.distinct_players())
     inputs = state.non_payer_ranges.widen_and_clip(terms.of_non_payer(lessons.situations, ARRAYS), terms.nodes)
-    paid, weights = lessons.spent.days > 0, lessons.weights
-    rows = Rows(inputs, np.full(len(paid), FIRST_PURCHASE_LOG_ODDS), paid * 1.0, weights)
-    state.first_pays.learn(rows, "logistic", _CHANCE_PRECISION, _FADING)
+    paid, weights = lessons.spent.paid, lessons.weights
+    rows = Rows(inputs, np.full(len(paid), FIRST_PURCHASE_LOG_ODDS), paid, weights)
+    state.first_pays.learn(rows, _FADING)
     count, spent = state.first_purchases
     count = _FADING * count + float(weights[paid].sum())
     spent = _FADING * spent + float(weights[paid] @ lessons.spent.value[paid])

@@ -1,19 +1,16 @@
 """The model that is served: a player's chance of paying in the next 30 days, and what they are expected to spend.
 
 For a payer, BG/NBD gives a probability P of a purchase, and the number C of purchase days if there is one. It knows
-nothing of play, so three regressions on the player's terms x correct it:
+nothing of play, so a logistic regression on the player's terms x corrects it:
 
-    pay_probability = sigmoid(logit(P) + x·w₁)
-    expected_value  = pay_probability · (1 + (C − 1) · exp(x·w₂)) · M · exp(x·w₃)
+    pay_probability = sigmoid(logit(P) + x·w)
+    expected_value  = pay_probability · C · M
 
-M is the player's mean amount for a purchase day, shrunk by one such day towards that of the typical payer. A player who
-has not paid has a logistic regression on play alone, times the mean that new payers spent in their 30 days.
-
-Each term is clipped to the range that was seen in training, and the last two corrections are bounded. So a whale is
-predicted from their own purchases, and never by extrapolating a regression.
+M is the player's mean amount for a purchase day, shrunk by one such day towards that of the typical payer. C and M have
+no correction, so a whale is predicted from their own purchases and never by extrapolating a regression. A player who has
+not paid has a logistic regression on play alone, times the mean that new payers spent in their 30 days.
 """
 
-import math
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -40,14 +37,14 @@ PLAY_TERMS = (
 )
 PURCHASE_TERMS = (
     *("bgnbd", "purchase_days", "paid_once", "recent_purchase_days", "since_purchase", "since_first_purchase"),
-    *("amount", "shrinkage"),
+    *("amount", "amount_shrinkage"),
 )
 FIRST_PURCHASE_LOG_ODDS = -4.0
 """The offset for players who have not paid. It only centres the prior."""
 
 _SILENCES = PLAY_TERMS.index("silence"), PLAY_TERMS.index("long_silence")
-_LOG_TWO = math.log(2)
 _LEAST = 1e-9
+_LARGEST_LOG_ODDS = 13.0
 
 
 class Situation(Struct, gc=False):
@@ -75,12 +72,10 @@ class Forecasts(NamedTuple):
 
 
 class PayerPrior(Struct, gc=False):
-    """What is expected of a payer before the corrections, and the terms that those are computed from."""
+    """What is expected of a payer from their purchases alone, and the terms that correct it."""
 
     log_odds: Any
-    further_days: Any
-    """C − 1."""
-    amount: Any
+    value_if_paying: Any
     terms: list[Any]
 
 
@@ -138,7 +133,7 @@ class Terms(Struct, frozen=True):
             maths.log(maths.maximum(total / days / amount, 0.1)),
         )
         terms += [player.state >> node & 1 for node in range(self.nodes)]
-        return PayerPrior(log_odds, maths.maximum(count - 1, _LEAST), amount, terms)
+        return PayerPrior(log_odds, maths.minimum(count, HORIZON_DAYS) * amount, terms)
 
     def today(self, player: Situation, maths: Maths) -> Any:
         """Return the day on which the silence has brought the player. A gap in the feed does not age a purchase."""
@@ -152,27 +147,26 @@ class Terms(Struct, frozen=True):
 
 
 class Fit(Struct, frozen=True, dict=True):
-    """The weights of K regressions on the same P terms, and the range to which each term is clipped."""
+    """A regression's weights, and the range to which each term is clipped, which is the one seen in training."""
 
-    weights: list[list[float]]
+    weights: list[float]
     lows: list[float]
     highs: list[float]
 
-    def linear(self, terms: list[Any]) -> Any:
-        """Return the (K, N) linear predictors of N players."""
+    def chance(self, offset: Any, terms: list[Any], maths: Maths) -> Any:
+        """Return the probability of paying. It is never quite 0 or 1."""
         weights, lows, highs = self._arrays
-        return weights @ np.array(terms).clip(lows[:, None], highs[:, None])
-
-    def linear_of_one(self, terms: list[float]) -> Any:
-        """Return each regression's linear predictor for one player, whose terms are first clipped to their bounds."""
-        weights, lows, highs = self._arrays
-        return weights.dot(np.minimum(np.maximum(np.fromiter(terms, np.float64), lows), highs)).tolist()
+        if maths is FLOATS:
+            log_odds = offset + float(np.minimum(np.maximum(np.fromiter(terms, np.float64), lows), highs).dot(weights))
+        else:
+            log_odds = offset + weights @ np.array(terms).clip(lows[:, None], highs[:, None])
+        return 1 / (1 + maths.exp(maths.maximum(maths.minimum(-log_odds, _LARGEST_LOG_ODDS), -_LARGEST_LOG_ODDS)))
 
     @cached_property
     def _arrays(self) -> tuple[Floats, Floats, Floats]:
         highs = np.array(self.highs)
         for term in _SILENCES:
-            if self.weights[0][term] < 0:
+            if self.weights[term] < 0:
                 highs[term] = np.inf  # A silence longer than any in training goes on lowering the chance of paying.
         return np.array(self.weights), np.array(self.lows), highs
 
@@ -184,7 +178,6 @@ class SpendingModel(Struct, frozen=True):
     """It was fitted to what had happened before this time."""
     terms: Terms
     payers: Fit
-    """w₁, w₂ and w₃."""
     non_payers: Fit | None
     """It is None while too few players who had not paid have been followed."""
     first_value: float
@@ -193,12 +186,9 @@ class SpendingModel(Struct, frozen=True):
     def parameters(self, activations: Sequence[str]) -> SpendingParameters:
         """Return the parameters as `/v1/model` shows them."""
         nodes = [f"activation_{name}" for name in activations]
-        weights = {
-            name: dict(zip([*PLAY_TERMS, *PURCHASE_TERMS, *nodes], row, strict=True))
-            for name, row in zip(("pays", "further_days", "amount"), self.payers.weights, strict=True)
-        }
+        weights = {"payers": dict(zip([*PLAY_TERMS, *PURCHASE_TERMS, *nodes], self.payers.weights, strict=True))}
         if self.non_payers:
-            weights["first_pays"] = dict(zip([*PLAY_TERMS, *nodes], self.non_payers.weights[0], strict=True))
+            weights["non_payers"] = dict(zip([*PLAY_TERMS, *nodes], self.non_payers.weights, strict=True))
         return SpendingParameters(
             fitted_at=format_time(self.time),
             bgnbd=asdict(self.terms.repeats),
@@ -210,12 +200,9 @@ class SpendingModel(Struct, frozen=True):
     def forecast(self, player: Situation) -> tuple[float, float] | None:
         """Return one player's probability of paying and expected value, if there is a model for such a player."""
         if player.purchases.days:
-            prior = self.terms.of_payer(player, FLOATS)
-            chance, value = _of_payer(prior, self.payers.linear_of_one(prior.terms), FLOATS)
+            chance, value = self._of_payer(player, FLOATS)
         elif self.non_payers:
-            [linear] = self.non_payers.linear_of_one(self.terms.of_non_payer(player, FLOATS))
-            chance = _chance(FIRST_PURCHASE_LOG_ODDS + linear, FLOATS)
-            value = chance * self.first_value
+            chance, value = self._of_non_payer(self.non_payers, player, FLOATS)
         else:
             return None
         return round(chance * MILLION) / MILLION, round(value * MILLION) / MILLION
@@ -223,26 +210,18 @@ class SpendingModel(Struct, frozen=True):
     def forecasts(self, players: Situation) -> Forecasts:
         """Do as `forecast` for a situation of arrays."""
         has_paid = players.purchases.days > 0
-        chances, values = np.full((2, len(has_paid)), np.nan)
+        found = np.full((2, len(has_paid)), np.nan)
         if has_paid.any():
-            prior = self.terms.of_payer(players.take(has_paid), ARRAYS)
-            chances[has_paid], values[has_paid] = _of_payer(prior, self.payers.linear(prior.terms), ARRAYS)
+            found[:, has_paid] = self._of_payer(players.take(has_paid), ARRAYS)
         if self.non_payers and not has_paid.all():
-            [linear] = self.non_payers.linear(self.terms.of_non_payer(players.take(~has_paid), ARRAYS))
-            chances[~has_paid] = chance = _chance(FIRST_PURCHASE_LOG_ODDS + linear, ARRAYS)
-            values[~has_paid] = chance * self.first_value
-        return Forecasts(np.rint(chances * MILLION) / MILLION, np.rint(values * MILLION) / MILLION)
+            found[:, ~has_paid] = self._of_non_payer(self.non_payers, players.take(~has_paid), ARRAYS)
+        return Forecasts(*np.rint(found * MILLION) / MILLION)
 
+    def _of_payer(self, player: Situation, maths: Maths) -> tuple[Any, Any]:
+        prior = self.terms.of_payer(player, maths)
+        chance = self.payers.chance(prior.log_odds, prior.terms, maths)
+        return chance, chance * prior.value_if_paying
 
-def _of_payer(prior: PayerPrior, corrections: Any, maths: Maths) -> tuple[Any, Any]:
-    to_chance, to_days, to_amount = corrections
-    chance = _chance(prior.log_odds + to_chance, maths)
-    # Further days may fall to none, as they do where the only purchase is a monthly subscription.
-    days = maths.minimum(1 + prior.further_days * maths.exp(maths.minimum(to_days, _LOG_TWO)), HORIZON_DAYS)
-    amount = prior.amount * maths.exp(maths.maximum(maths.minimum(to_amount, _LOG_TWO), -_LOG_TWO))
-    return chance, chance * days * amount
-
-
-def _chance(log_odds: Any, maths: Maths) -> Any:
-    """It is never quite 0 or 1."""
-    return 1 / (1 + maths.exp(maths.maximum(maths.minimum(-log_odds, 13.0), -13.0)))
+    def _of_non_payer(self, fit: Fit, player: Situation, maths: Maths) -> tuple[Any, Any]:
+        chance = fit.chance(FIRST_PURCHASE_LOG_ODDS, self.terms.of_non_payer(player, maths), maths)
+        return chance, chance * self.first_value

@@ -45,8 +45,7 @@ class PanelAmounts(NamedTuple):
 class Spending(NamedTuple):
     """What N players did in a period."""
 
-    days: Ints
-    """The days on which they made a purchase."""
+    paid: Bools
     value: Floats
     """Their purchases less their refunds."""
 
@@ -82,9 +81,7 @@ class Panel:
         buying = np.flatnonzero(amounts.millionths > 0)
         self.first_bought = _earliest(payer[buying], amounts.time[buying], len(keys))
         """When each player made their first purchase, or NEVER."""
-        opens_day = np.zeros(len(payer), np.int64)
-        opens_day[buying] = _changes(payer[buying], amounts.day[buying])
-        self._purchase_counts, self._day_counts = _running(amounts.millionths > 0), _running(opens_day)
+        self._purchase_counts = _running(amounts.millionths > 0)
 
     def sessions_between(self, start: int, end: int) -> Ints:
         """Count, for every player, the sessions that ended after `start` and by `end`."""
@@ -114,10 +111,8 @@ class Panel:
     def spending(self, players: Ints, start: Ints | int, end: Ints | int) -> Spending:
         """Return each player's purchase days and revenue in a period."""
         low, high = self._by_amount.after(players, start), self._by_amount.after(players, end)
-        # A period may begin in the middle of a purchase day.
-        has_bought = self._purchase_counts[high] > self._purchase_counts[low]
-        days = np.maximum(self._day_counts[high] - self._day_counts[low], has_bought)
-        return Spending(days, (self._sums[high] - self._sums[low]) / MILLION)
+        paid = self._purchase_counts[high] > self._purchase_counts[low]
+        return Spending(paid, (self._sums[high] - self._sums[low]) / MILLION)
 
     def unseen(self, players: Ints, start: Ints | int, end: Ints | int) -> Ints:
         """Return how much of each period lay in gaps of the feed, for players who had begun by its start."""
@@ -155,7 +150,7 @@ class _Index:
 
 def _purchases_after_each(payer: Ints, day: Ints, sums: Ints) -> list[Ints | Floats]:
     """Return the columns of `Purchases`, as they stood after each amount. A row for no purchases comes first."""
-    opens_entry = _changes(payer, day)
+    opens_entry = (np.diff(payer, prepend=-1) != 0) | (np.diff(day, prepend=-1) != 0)
     entry, opening = opens_entry.cumsum() - 1, np.flatnonzero(opens_entry)
     # An entry is one payer's day, as in `ValueHistory.days`. An amount's own entry counts only up to that amount.
     entry_day, entry_payer = day[opening], payer[opening]
@@ -180,11 +175,6 @@ def _earliest(players: Ints, times: Ints, size: int) -> Ints:
     earliest = np.full(size, NEVER)
     np.minimum.at(earliest, players, times)
     return earliest
-
-
-def _changes(payer: Ints, day: Ints) -> Bools:
-    """Say which rows differ from the row before."""
-    return np.asarray((np.diff(payer, prepend=-1) != 0) | (np.diff(day, prepend=-1) != 0))
 
 
 def _running(values: Ints | Bools) -> Ints:

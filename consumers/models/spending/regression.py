@@ -1,9 +1,9 @@
-"""Logistic and Poisson regressions with an offset, which learn one batch at a time by recursive Newton steps.
+"""A logistic regression with an offset, which learns one batch at a time by recursive Newton steps.
 
 A and b sum the quadratic approximations of all earlier batches. With the prior's precision Λ, a batch of inputs X
 (N, P), outcomes y and row weights n repeats
 
-    μ = mean(offset + Xw),   A' = Xᵀ·diag(n · variance(μ))·X,   b' = A'·w + Xᵀ(n · (y − μ)),
+    p = sigmoid(offset + Xw),   A' = Xᵀ·diag(n · p(1 − p))·X,   b' = A'·w + Xᵀ(n · (y − p)),
     w = solve(A + A' + Λ, b + b').
 
 A sale or a holiday moves everybody's spending at once, and says nothing about the next month. So each batch has a
@@ -11,20 +11,20 @@ random intercept of its own, which is integrated out before the batch joins A an
 with the calendar, such as tenure, would take the credit for the latest season and carry it forward.
 """
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
 
-from consumers.models.arrays import Floats
+from consumers.models.arrays import Bools, Floats
 from consumers.models.binomial import sigmoid
 
 _ITERATIONS = 25
 _LONGEST_STEP, _LAST_STEP = 3.0, 0.1
-"""In the linear predictor of any row."""
-_BIAS_PRECISION = 0.05
+"""In the log-odds of any row."""
+_BIAS_PRECISION, _WEIGHT_PRECISION = 0.05, 1.0
 _BATCH_PRECISION = 16.0
-"""A season or a sale is taken to move a rate by about a quarter."""
+"""A season or a sale is taken to move the odds by about a quarter."""
 
 
 class Rows(NamedTuple):
@@ -33,7 +33,7 @@ class Rows(NamedTuple):
     inputs: Floats
     """(N, P). The first column is all ones."""
     offsets: Floats
-    outcomes: Floats
+    outcomes: Bools
     weights: Floats
 
 
@@ -44,7 +44,7 @@ class Regression(Struct):
     sums: bytes = b""
     """A and b, side by side."""
 
-    def learn(self, rows: Rows, family: Literal["logistic", "poisson"], precision: float, fading: float) -> None:
+    def learn(self, rows: Rows, fading: float) -> None:
         """Take in a batch, which may be empty, after multiplying the earlier evidence by `fading`."""
         size = rows.inputs.shape[1]
         # The last place of each of these is for the batch's own intercept.
@@ -55,14 +55,13 @@ class Regression(Struct):
             stored = fading * np.frombuffer(self.sums, "<f8").reshape(size, -1)
             earlier[:size, :size], pull[:size] = stored[:, :-1], stored[:, -1]
         earlier[size, size] = _BATCH_PRECISION
-        prior = np.diag([_BIAS_PRECISION, *[precision] * (size - 1), 0.0])
+        prior = np.diag([_BIAS_PRECISION, *[_WEIGHT_PRECISION] * (size - 1), 0.0])
 
         linear = rows.offsets + inputs @ weights
         for _ in range(_ITERATIONS):
-            mean = sigmoid(linear) if family == "logistic" else np.exp(linear)
-            variance = mean * (1 - mean) if family == "logistic" else mean
-            curvature = inputs.T * (rows.weights * variance) @ inputs
-            slope = (rows.weights * (rows.outcomes - mean)) @ inputs
+            chance = sigmoid(linear)
+            curvature = inputs.T * (rows.weights * chance * (1 - chance)) @ inputs
+            slope = (rows.weights * (rows.outcomes - chance)) @ inputs
             sums = np.column_stack([earlier + curvature, pull + curvature @ weights + slope])
             step = np.linalg.solve(sums[:, :-1] + prior, sums[:, -1]) - weights
             moves = inputs @ step

@@ -61,7 +61,7 @@ def score_period(model: SpendingModel, panel: Panel) -> ScoredPeriod | None:
     situations, weights = panel.situations(players, then), panel.weights[players]
     chances, values = model.forecasts(situations)
     before, after = panel.spending(players, then - _HORIZON, then), panel.spending(players, then, then + _HORIZON)
-    paid = after.days > 0
+    paid = after.paid
 
     def totals(predicted: Floats, actual: Floats | Bools, naive: Floats | Bools) -> tuple[float, float, float]:
         return float(weights @ predicted), float(weights @ actual), float(weights @ naive)
@@ -73,9 +73,9 @@ def score_period(model: SpendingModel, panel: Panel) -> ScoredPeriod | None:
     return ScoredPeriod(
         start=model.time,
         players=float(weights.sum()),
-        payers=totals(chances, paid, before.days > 0),
+        payers=totals(chances, paid, before.paid),
         value=totals(values, after.value, before.value),
-        auc=_as_auc(_ranked(paid * 1.0, weights, chances, before.days * 1.0)),
+        auc=_as_auc(_ranked(paid * 1.0, weights, chances, before.value)),
         gini=_ranked(np.maximum(after.value, 0), weights, values, before.value),
         first_purchase_auc=_as_auc(first),
         sampled=bool(weights.max() > 1),

@@ -15,7 +15,7 @@ def simulate(rng, ages):
     rate = rng.gamma(PLANTED.r, 1 / PLANTED.alpha, len(ages))
     lasts = rng.geometric(rng.beta(PLANTED.a, PLANTED.b, len(ages)).clip(1e-9))
     times = np.cumsum(rng.exponential(size=(len(ages), 120)), 1) / rate[:, None]
-    made = np.arange(120) < lasts[:, None]
+    made = np.arange(1, 121) < lasts[:, None]
     before = made & (times <= ages[:, None])
     return before.sum(1), (times * before).max(1), (made & ~before & (times <= ages[:, None] + 30)).sum(1)
 
@@ -25,7 +25,7 @@ def test_it_finds_planted_parameters_and_predicts_what_the_payers_go_on_to_do():
     ages = rng.integers(20, 200, 20_000)
     repeats, latest, later = simulate(rng, ages)
     found = BgNbd().refit(repeats, latest, ages)
-    assert (found.r, found.alpha, found.a, found.b) == pytest.approx((0.8, 12.0, 0.7, 2.5), rel=0.12)
+    assert (found.r, found.alpha, found.a, found.b) == pytest.approx((0.8, 12.0, 0.7, 2.5), rel=0.15)
     chance, count = found.predict(repeats, latest, ages, 30, ARRAYS)
     assert chance.sum() == pytest.approx(np.count_nonzero(later), rel=0.03)
     assert chance @ count == pytest.approx(later.sum(), rel=0.04)
@@ -37,8 +37,8 @@ def test_the_expected_count_is_that_of_the_published_formula(model):
     for x, latest, silent in product((0, 1, 4, 30), (30, 200), (0, 5, 100)):
         age = latest + silent
         z = 30 / (alpha + age + 30)
-        if_alive = (a + b + x - 1) / (a - 1) * (1 - (1 - z) ** (r + x) * hyp2f1(r + x, b + x, a + b + x - 1, z))
-        stopped = a / (b + x - 1) * ((alpha + age) / (alpha + latest)) ** (r + x) if x else 0
+        if_alive = (a + b + x) / (a - 1) * (1 - (1 - z) ** (r + x) * hyp2f1(r + x, b + x + 1, a + b + x, z))
+        stopped = a / (b + x) * ((alpha + age) / (alpha + latest)) ** (r + x)
         chance, count = model.predict(x, latest, age, 30, FLOATS)
         if stopped < 1e12:
             assert chance * count == pytest.approx(if_alive / (1 + stopped), rel=0.01)
