@@ -7,8 +7,8 @@ nothing of play, so a logistic regression on the player's terms x corrects it:
     expected_value  = pay_probability · C · M
 
 M is the player's mean amount for a purchase day, shrunk by one such day towards that of the typical payer. C and M have
-no correction, so a whale is predicted from their own purchases and never by extrapolating a regression. A player who has
-not paid has a logistic regression on play alone, times the mean that new payers spent in their 30 days.
+no correction, so a whale is predicted from their own purchases and never by extrapolating a regression. A player who
+has not paid has a logistic regression on play alone, times the mean that new payers spent in their 30 days.
 """
 
 from collections.abc import Sequence
