@@ -53,7 +53,7 @@ class PanelBuilder:
         for place, gap in enumerate(self._gaps):
             if gap.segment != WHOLE_GAME:
                 covered[:, place] = sessions.segments[gap.segment][rows] == gap.value
-        pasts = sessions.pasts[np.ix_(rows, _PLAY_COLUMNS)]
+        pasts = sessions.pasts[rows[:, None], _PLAY_COLUMNS]
         self._sessions.append(PanelSessions(sessions.player[rows], pasts, sessions.after[rows], covered))
 
     def finish(self) -> Panel:

@@ -31,9 +31,7 @@ def player_value(game_state: GameState) -> PlayerValue | None:
 def _outlook(store: Store) -> SpendingOutlook | Missing:
     ranking = read_ranking(store)
     if not (ranking and ranking.model and ranking.model.spending):
-        return Missing(
-            unavailable="The players have not been ranked with these predictions yet. Start a worker, or wait."
-        )
+        return Missing(unavailable="No worker has ranked the players with these predictions yet.")
     active, churned = (select(store, ranking, Filters(state=each), "expected_value") for each in ("active", "churned"))
     chances, values, purchase_days = (
         np.append(active.column(name), churned.column(name))

@@ -9,9 +9,11 @@ from schemas.impact import FeatureImpact, ImpactStudy, ModePart
 from schemas.model import TrackRecord
 from schemas.network import QUIT_NODE, NetworkPart, TypesPart
 from schemas.parts import Missing
+from schemas.player_value import SpendingRecord
 from schemas.snapshot import Snapshot
 from schemas.times import parse_span
 from service.rendering import gaps, headlines, revenue, uncounted, verdicts, words
+from service.rendering.charts import player_value
 
 _NAMED = 4
 _FEWEST_SEEN = 10
@@ -24,6 +26,7 @@ _PARTS = {
     "Revenue": "uncounted",
     "Not play": "uncounted",
     "Churn risk": "track_record",
+    "Predicted value": "value_record",
 }
 """The topics that may cover more than a snapshot is limited to, each with its part."""
 
@@ -51,6 +54,7 @@ def findings_by_topic(snapshot: Snapshot, *, with_counts: bool = True) -> dict[s
         "Activations": _network(snapshot.network, in_segment=bool(snapshot.scope.segment)),
         "Player types": _types(snapshot.player_types, is_sample=_is_sample(snapshot, "player_types")),
         "Churn risk": _track_record(snapshot.track_record, parse_span(snapshot.game.churn_after)),
+        "Predicted value": _value_record(snapshot.value_record),
     }
     for topic, part in _PARTS.items():
         if topics.get(topic) and (mark := verdicts.beyond_scope(snapshot, part)):
@@ -178,6 +182,12 @@ def _types(part: TypesPart | Missing, *, is_sample: bool) -> list[str]:
         return [f"{who} show no distinct types: they differ by degree."]
     types = "; ".join(f"{each.name.lower()} ({each.share:.0%})" for each in part.types)
     return [f"{who} fall into {len(part.types)} types: {types}."]
+
+
+def _value_record(record: SpendingRecord | Missing | None) -> list[str]:
+    if isinstance(record, Missing):
+        return [record.unavailable]
+    return [player_value.verdict(record)] if record else []
 
 
 def _track_record(record: TrackRecord | Missing, churn_after: int) -> list[str]:

@@ -75,7 +75,7 @@ def score_period(model: SpendingModel, panel: Panel) -> ScoredPeriod | None:
         players=float(weights.sum()),
         payers=totals(chances, paid, before.paid),
         value=totals(values, after.value, before.value),
-        auc=_as_auc(_ranked(paid * 1.0, weights, chances, before.value)),
+        auc=_as_auc(_ranked(paid.astype(np.float64), weights, chances, before.value)),
         gini=_ranked(np.maximum(after.value, 0), weights, values, before.value),
         first_purchase_auc=_as_auc(first),
         sampled=bool(weights.max() > 1),
@@ -86,8 +86,8 @@ def report(periods: list[ScoredPeriod]) -> SpendingRecord | Missing:
     """Summarise the scored periods, or say why there is none yet."""
     if not periods:
         return Missing(
-            unavailable=f"A model is scored once the {HORIZON_DAYS} days that it predicted are over, if the feed "
-            "worked through them. That has not happened yet. Keep sending events, or load more history."
+            unavailable=f"Players have a predicted value, but it has no track record yet. That needs {HORIZON_DAYS} "
+            "days after the first prediction, without a long gap. Keep sending events, or load more history."
         )
     predicted, actual, naive = np.array([each.value for each in periods]).T
     error = None

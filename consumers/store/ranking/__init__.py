@@ -192,7 +192,8 @@ class _ShardReader:
         key = log.id, scoring.id
         known = self._forecasts.pop(key, np.zeros((2, 0)))
         if (done := known.shape[1]) < log.rows:
-            known = np.append(known, forecasts_of(self.recent(log)[done:], scoring.model, scoring.timeline), axis=1)
+            later = forecasts_of(self.recent(log)[done:], scoring.model, scoring.timeline)
+            known = np.hstack([known, np.array(later)])
         self._forecasts = dict([*self._forecasts.items(), (key, known)][-_KEPT_SCORINGS:])
         return Forecasts(*known[:, : log.rows])
 

@@ -40,8 +40,8 @@ def verdict(record: SpendingRecord) -> str:
     sentences = []
     if error := record.error:
         sentences.append(
-            f"Over {counted(len(record.periods), 'period')} of 30 days, the predicted total was {error.model:.0%} from "
-            f"the revenue that came. Repeating the 30 days before was {error.naive:.0%} from it."
+            f"Over {counted(len(record.periods), 'period')} of 30 days, the revenue predicted from present players was "
+            f"off by {error.model:.0%}. Repeating the 30 days before was off by {error.naive:.0%}."
         )
     if gini := record.gini:
         if abs(gini.model - gini.naive) < 0.01:
