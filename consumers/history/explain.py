@@ -22,10 +22,11 @@ from consumers.models.analytics.calendar import WEEK, Calendar, as_date, gap_day
 from consumers.models.analytics.causes import Entrants, Property
 from consumers.models.analytics.explanation import Comparison, counted_days, describe_change, describe_values
 from consumers.models.arrays import Floats, Ints
-from consumers.models.discovery.names import is_a_date, names_plumbing, names_the_outcome
+from consumers.models.discovery.names import is_a_date, names_a_segment, names_a_span, names_plumbing, names_the_outcome
 from consumers.players.days import day_of
 from consumers.players.timeline import GameTimeline
 from consumers.players.valuation import MILLION
+from consumers.players.values import is_label
 from schemas.events import JOINED
 from schemas.explanation import ExplainedMeasure, Explanation, Period, SplitChange
 from schemas.game import Game
@@ -36,6 +37,9 @@ EXAMINED_VALUES = 30
 UNDECLARED_PROPERTIES = 12
 _SURVEYED_PLAYERS, _SURVEYED_EVENTS = 2_000, 30
 _NEARLY_ALL = 0.8
+_NUMBERED_GROUPS = 12
+
+_Value = str | int | float
 
 
 def explain(
@@ -211,7 +215,7 @@ def _undeclared_properties(history: History, declared: list[str]) -> list[str]:
         SEMI JOIN (SELECT player FROM entrants ORDER BY player LIMIT {_SURVEYED_PLAYERS}) USING (player)
         QUALIFY row_number() OVER (PARTITION BY player ORDER BY time, properties) <= {_SURVEYED_EVENTS}
     """
-    seen: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+    seen: dict[str, dict[int, list[_Value]]] = defaultdict(lambda: defaultdict(list))
     opening: dict[str, set[int]] = defaultdict(set)
     money = history.game.value
     for player, is_first, is_early, written in history.db.execute(query).fetchall():
@@ -232,18 +236,26 @@ def _undeclared_properties(history: History, declared: list[str]) -> list[str]:
         distinct = {values[0] for values in by_player.values()}
         is_fixed = sum(repeated) >= _NEARLY_ALL * len(repeated) and len(opening[name]) >= _NEARLY_ALL * len(by_player)
         divides = len(distinct) <= len(by_player) / 4 and (len(distinct) > 1 or len(by_player) < surveyed)
-        if is_fixed and divides and not any(map(is_a_date, distinct)):
+        if is_fixed and divides and _are_labels(name, distinct):
             found.append(name)
     return sorted(found, key=lambda name: (-len(seen[name]), name))[:UNDECLARED_PROPERTIES]
 
 
-def _flattened(properties: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
+def _are_labels(name: str, values: set[_Value]) -> bool:
+    """Tell the names of groups from dates, and from measurements such as a loading time."""
+    texts = [value for value in values if isinstance(value, str)]
+    is_named_as_one = is_label(name) or names_a_segment(name)
+    is_measured = len(values) - len(texts) > _NUMBERED_GROUPS or (names_a_span(name) and not texts)
+    return not any(map(is_a_date, texts)) and (is_named_as_one or not is_measured)
+
+
+def _flattened(properties: Any, prefix: str = "") -> Iterator[tuple[str, _Value]]:
     """Yield each property that has a single value. Nested ones get dotted names, as in a rule."""
     for key, value in properties.items() if isinstance(properties, dict) else ():
         if isinstance(value, dict) and prefix.count(".") < 2:
             yield from _flattened(value, f"{prefix}{key}.")
         elif isinstance(value, str | int | float) and value != "":
-            yield f"{prefix}{key}", str(value)
+            yield f"{prefix}{key}", value
 
 
 def _is_informative(found: Property, outcome: Floats) -> bool:

@@ -108,18 +108,26 @@ class Sessions:
         Routine events are those that nearly every player has, and the commonest up to two thirds of all events. Rarer
         ones do not count, or an activation would lengthen its own session and be explained away by that.
         """
-        events, sessions = self.events, len(self.number)
+        events = self.events
         _, name, counts = np.unique(events.name, return_inverse=True, return_counts=True)
         pairs = np.unique(self.player[events.session] * len(counts) + name)
         is_routine = np.bincount(pairs % max(len(counts), 1), minlength=len(counts)) > _ROUTINE_REACH * self.players
         for common in np.argsort(-counts, kind="stable")[:100]:
             is_routine[common] |= counts[is_routine].sum() < _ROUTINE_EVENTS * counts.sum()
-        session, start, time = (each[is_routine[name]] for each in (events.session, events.start, events.time))
+        routine, every = (self._measure(counted) for counted in (is_routine[name], np.ones(len(name), np.bool_)))
+        # Where a rare event takes the place of a routine one, leaving it out is what would change the session's size.
+        size, seconds = (
+            min(pair, key=lambda each: each.var() if len(each) else 0) for pair in zip(routine, every, strict=True)
+        )
+        return size, seconds
+
+    def _measure(self, counted: Bools) -> tuple[Floats, Floats]:
+        events, sessions = self.events, len(self.number)
         began, ended = np.full(sessions, np.iinfo(np.int64).max), np.zeros(sessions, np.int64)
-        np.minimum.at(began, session, start)
-        np.maximum.at(ended, session, time)
-        seconds = np.maximum(ended - began, 0) // SECOND
-        return np.bincount(session, minlength=sessions).astype(np.float64), seconds.astype(np.float64)
+        np.minimum.at(began, events.session[counted], events.start[counted])
+        np.maximum.at(ended, events.session[counted], events.time[counted])
+        size, seconds = np.bincount(events.session[counted], minlength=sessions), np.maximum(ended - began, 0) // SECOND
+        return size.astype(np.float64), seconds.astype(np.float64)
 
 
 def _spline(amounts: Floats) -> Floats:

@@ -77,3 +77,12 @@ def test_a_large_history_is_sampled_within_its_budget(history, monkeypatch):
 def test_init_confirms_the_planted_activation_and_no_other(seed):
     assert [rule["event"] for rule in suggested(simulate(1_000, seed))] == [PLANTED]
     assert not {rule["event"] for rule in suggested(simulate(1_000, seed, weight=0))} & {PLANTED, *HARMLESS}
+
+
+@pytest.mark.parametrize("replaces_a_match", [False, True])
+def test_an_activation_is_not_explained_away_by_its_own_part_in_a_sessions_size(events, replaces_a_match):
+    """Every session is one match, so the activation is all that could make one session larger than another."""
+    bare = events[events.name.isin(["match", PLANTED])].drop_duplicates(["player", "session", "name"])
+    if replaces_a_match:
+        bare = bare.sort_values(["player", "session", "name"]).drop_duplicates(["player", "session"])
+    assert [rule["event"] for rule in suggested(bare)] == [PLANTED]

@@ -46,7 +46,15 @@ def history(players, tmp_path_factory):
     payers = players[players.conversion]
     table = pd.concat(
         [
-            events(players, "opened", 0, channel=players.channel, platform=players.platform, level="1"),
+            events(
+                players,
+                "opened",
+                0,
+                channel=players.channel,
+                platform=players.platform,
+                level="1",
+                fps=players.index % 25,
+            ),
             events(players[players.d1], "opened", DAY, level="2", channel="returning"),
             events(players[players.d7], "opened", 7 * DAY, level="3"),
             events(payers, "purchase", MINUTE, price=payers.value, item="gems"),
