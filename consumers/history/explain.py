@@ -27,6 +27,7 @@ from consumers.players.days import day_of
 from consumers.players.timeline import GameTimeline
 from consumers.players.valuation import MILLION
 from consumers.players.values import is_label
+from consumers.runtime.wall_clock import now
 from schemas.events import JOINED
 from schemas.explanation import ExplainedMeasure, Explanation, Period, SplitChange
 from schemas.game import Game
@@ -48,7 +49,7 @@ def explain(
     """Compare the players who began in the choice's period with those of the period before it. Raises BadInput."""
     game = history.game
     as_of = timeline.game_clock() or last_play(history)
-    calendar, history_from = _read_calendar(history, timeline, choice, as_of)
+    calendar, history_from = _read_calendar(history, timeline, choice, as_of or now())
     currency = game.value.currency if game.value and measure == "value" else None
     comparison = Comparison.plan(measure, choice.since, choice.until, days, calendar.today, currency)
     _check(comparison, game, days)
