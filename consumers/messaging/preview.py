@@ -61,17 +61,19 @@ def preview_trigger(store: Store, ranking: Ranking, rules: TriggerRules, moment:
     treated, held_out = round(entries * (1 - rules.holdout)), round(entries * rules.holdout)
     detectable = detectable_lift(treated, held_out, rate, ongoing=True, variants=rules.variants)
 
-    message = f"{matching_now:,} match now, and then about {_roughly(per_day)} players a day"
+    message = (
+        f"The filters match {matching_now:,} now. After those, they will match about {_roughly(per_day)} players a day"
+    )
     message += f", of whom {most:,} a day would enter." if max(per_day, matching_now) > most else "."
     if in_another:
-        message += f" About {in_another:,} of those who match are in another open test, and wait for its end."
+        message += f" About {in_another:,} of those who match are in another open test, and can enter when it ends."
     if rules.send_between:
         message += f" {_about_hours(game, rules, players, outside_hours)}"
     if rules.variants:
         message += f" {describe_split(rules.variants)}"
     if rules.holdout:
         message += (
-            f" {describe_power(detectable, has_variants=bool(rules.variants))} That is with {_WEEKS} weeks of entries."
+            f" {describe_power(detectable, has_variants=bool(rules.variants))} That assumes it runs for {_WEEKS} weeks."
         )
     else:
         message += " With nobody held out, its lift cannot be measured."

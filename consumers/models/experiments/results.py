@@ -87,7 +87,7 @@ def _about_value(found: Finding | None, members: MemberColumns) -> str:
     if not len(known):
         return ""
     if (few := np.count_nonzero(known)) < FEWEST_AMOUNTS:
-        return f"Value cannot be compared: {few} players had any in the window, and it takes {FEWEST_AMOUNTS}."
+        return f"Value cannot be compared, because that needs {FEWEST_AMOUNTS} players who paid and there were {few}."
     return "Value cannot be compared: that takes two players in each group, and amounts that vary."
 
 
