@@ -34,7 +34,7 @@ function load(address) {
   location.assign(address);
 }
 
-// Loads the page that a form describes. `follow` is the text of a link to follow on that page.
+// Loads the page that a form describes. `follow` is the purpose of a link to follow on that page.
 function apply(form, { button = null, follow = null } = {}) {
   if (!form.reportValidity()) return;
   const query = `${new URLSearchParams([...new FormData(form, button)].filter(([, value]) => value))}`;
@@ -73,13 +73,16 @@ document.addEventListener("change", ({ target }) => {
   else apply(target.form);
 });
 
+// What a link is for, whatever the filters are. A page may have several called "Download CSV".
+const purposeOf = (link) => [link.textContent, link.pathname, new URLSearchParams(link.search).get("table")].join();
+
 // A link that acts on the figures must not act on old ones. The changes are applied first, and the link is followed as
 // the new page has it. A link to another page of the old list means nothing in the new one, which opens at its top.
 function holdBackLink(event) {
   const [link, form] = [event.target.closest("main a:is([download], [data-current], [data-paging])"), unappliedForm()];
   if (!link || !form || event.button > 1) return;
   event.preventDefault();
-  apply(form, { follow: link.matches("[data-paging]") ? null : link.textContent });
+  apply(form, { follow: link.matches("[data-paging]") ? null : purposeOf(link) });
 }
 document.addEventListener("click", holdBackLink);
 document.addEventListener("auxclick", holdBackLink);
@@ -165,7 +168,7 @@ function arrive() {
   prepare();
   if (left?.to !== location.pathname + location.search || unappliedForm()) return;
   if (!location.hash) restorePlace(left.place);
-  if (left.follow) all("main a:is([download], [data-current])").find((link) => link.textContent === left.follow)?.click();
+  if (!one("#mistakes")) all("main a:is([download], [data-current])").find((link) => purposeOf(link) === left.follow)?.click();
 }
 
 // Going back may bring a page as it was left, with the fields that led away from it.
