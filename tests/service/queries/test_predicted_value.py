@@ -30,6 +30,7 @@ from service.queries.scoring import Scorer
 from service.rendering.environment import templates_of
 from service.reports.export import export_rows
 from tests.support import spenders
+from tests.support.dispatch import Dispatch
 from tests.support.pipeline import Pipeline, at, event
 
 GAME = f"""timezone = "Asia/Tokyo"
@@ -165,6 +166,17 @@ def test_the_live_models_survive_the_loss_of_redis_and_are_those_of_a_rebuild(sh
     assert read_trainer_state(shared_pipeline.lose_redis().store).spending == live
     assert answers_of(shared_pipeline) == answers
     assert read_trainer_state(shared_pipeline.rebuild().store).spending == live
+
+
+def test_a_trigger_fills_its_day_with_the_highest_expected_values_and_sends_them(shared_pipeline):
+    with Dispatch(shared_pipeline, DAYS) as dispatch:
+        dispatch.make(state="churned", sort="expected_value", min_expected_value=0.001, max_per_day=5, holdout=0)
+        dispatch.advance(DAYS + 0.001).enter().deliver()
+        messages = [each.message["data"] for each in dispatch.receiver.requests]
+    churned = [each for each in answers_of(shared_pipeline).values() if each["state"] == "churned"]
+    best = sorted(churned, key=lambda each: -each["expected_value"])[:5]
+    sent, wanted = ({each["player_id"]: each["expected_value"] for each in found} for found in (messages, best))
+    assert sent == pytest.approx(wanted, abs=2e-6)
 
 
 def test_a_few_dozen_payers_give_no_number_and_every_answer_says_what_is_needed(make_pipeline):
