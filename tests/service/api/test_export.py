@@ -47,7 +47,7 @@ def test_parquet_has_each_player_once_with_types_and_ids_as_they_were_sent(game_
     assert sorted(table.index) == sorted(IDS)
     bond, other = table.loc["007"], table.loc["=1+1"]
     assert (bond.state, bond.events, bond.sessions, bond.value, bond.segment_platform) == ("active", 3, 2, 1.5, "ios")
-    assert (bond['activation_won "big"'], *bond.iloc[-3:]) == (pd.Timestamp(format_time(at(20))), 3, 5, False)
+    assert (bond['activation_won "big"'], *bond.iloc[-5:-2]) == (pd.Timestamp(format_time(at(20))), 3, 5, False)
     assert (other.state, other.risk) == ("churned", 1)
     assert other[["segment_platform", 'activation_won "big"']].isna().all()
 
