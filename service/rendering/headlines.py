@@ -89,8 +89,8 @@ def retention_sentences(activity: Activity | Missing, cohorts: Cohorts | Missing
             found.append("A gap in the feed touches that week, so its counts may be too low.")
     if silent := sum(day.silent for day in activity.days):
         found.append(
-            f"Hardly anybody played on {silent:,} of {len(activity.days):,} days. They are not gaps, because they "
-            "recur each week or too few returns were due, but retention that falls on them is left out."
+            f"Hardly anybody played on {silent:,} of {len(activity.days):,} days. Such a day is not a gap if it "
+            "recurs each week or too few returns were due, but retention that falls on it is left out."
         )
     for column in ("d1", "d7", "d30"):
         if (rate := latest_retention(cohorts, column)) and rate.players >= _FEWEST:
