@@ -52,14 +52,14 @@ class PlayerChoice:
 
     @property
     def label(self) -> str | None:
-        """The segments and activations in words, or None if there are none."""
+        """Return the segments and activations in words, or None if there are none."""
         activations = [f"activated {name}" for name in self.activated]
         activations += [f"not activated {name}" for name in self.not_activated]
         return ", ".join([*self.segments, *activations]) or None
 
     @property
     def wanted(self) -> dict[str, list[str]]:
-        """The wanted values of each property, sorted."""
+        """Return the wanted values of each property, sorted."""
         values = defaultdict(list)
         for name, _, value in (each.partition(":") for each in sorted(set(self.segments))):
             values[name].append(value)

@@ -46,7 +46,9 @@ _SCORED_AT_ONCE = 2_048
 
 @cache
 def row_type(segments: int) -> np.dtype[Any]:
-    """`state` has the activations at the end of the last session, which the model sees, and `activated` has all.
+    """Return the numpy type of one player's row in the ranking.
+
+    `state` has the activations at the end of the last session, which the model sees, and `activated` has all.
 
     In a shard's log of rows, `replaces` is the place of the player's previous row, or −1.
     """
@@ -59,7 +61,7 @@ def row_type(segments: int) -> np.dtype[Any]:
 
 
 def blank_rows(places: list[tuple[int, bytes]], segments: int) -> RankedRows:
-    """For these shards and digests. A row with no sessions is in no list."""
+    """Return empty rows for these shards and digests. A row with no sessions is in no list."""
     rows = np.zeros(len(places), row_type(segments))
     rows["shard"], rows["replaces"] = [shard for shard, _ in places], -1
     rows["player"] = np.frombuffer(b"".join(digest for _, digest in places), "V12")
@@ -67,7 +69,7 @@ def blank_rows(places: list[tuple[int, bytes]], segments: int) -> RankedRows:
 
 
 def rows_of(players: Iterable[tuple[tuple[int, bytes], Player]], rules: Rules, outages: Outages = ()) -> RankedRows:
-    """Of players, each with their shard and digest. The rows are not scored yet."""
+    """Return the unscored rows of players, each of whom comes with their shard and digest."""
     places, numbers, values, codes = [], list[int](), list[float](), list[int]()
     for place, player in players:
         past, seen = player.history(rules.churn_after, outages), player.last_seen
@@ -89,12 +91,14 @@ def rows_of(players: Iterable[tuple[tuple[int, bytes], Player]], rules: Rules, o
 
 
 def is_listed(player: Player, rules: Rules) -> bool:
-    """Active or churned, rather than new or finished."""
+    """Say whether a player is active or churned, and not new or finished."""
     return bool(player.sessions) and not rules.finished_at(player)
 
 
 def clocks(rows: RankedRows, timeline: GameTimeline) -> Ints:
-    """When each answer is as of: `GameTimeline.clock_of`, or the player's last event if that is later."""
+    """Return the time that each answer is as of: `GameTimeline.clock_of`, or the player's last
+    event if that is later.
+    """
     clock = np.full(len(rows), timeline.clock)
     for gap in reversed(timeline.open_gaps()):
         clock[_covered(rows, gap.segment, gap.value) & (rows["end"] < gap.end)] = gap.start
@@ -102,7 +106,7 @@ def clocks(rows: RankedRows, timeline: GameTimeline) -> Ints:
 
 
 def silences(rows: RankedRows, timeline: GameTimeline) -> Ints:
-    """`GameTimeline.silence`, from each last session until `clocks`."""
+    """Return `GameTimeline.silence` for each row, from its last session until `clocks`."""
     until, reached = clocks(rows, timeline), rows["end"].copy()
     away, earliest = until - reached, reached.min(initial=timeline.clock)
     for gap in timeline.gaps:
@@ -162,13 +166,13 @@ def scored(rows: RankedRows, model: ServingModel | None, timeline: GameTimeline,
 
 
 def model_inputs(rows: RankedRows, timeline: GameTimeline) -> list[tuple[SessionStats, int, int]]:
-    """Each row's past, activations and silence."""
+    """Return each row's past, activations and silence."""
     columns = rows[_PAST].tolist(), rows["state"].tolist(), silences(rows, timeline).tolist()
     return [(SessionStats(*past), state, silence) for past, state, silence in zip(*columns, strict=True)]
 
 
 def explain(rows: RankedRows, model: ServingModel | None, game: Game, timeline: GameTimeline) -> list[list[Reason]]:
-    """The reasons for each risk that is not certain."""
+    """Return the reasons for each risk that is not certain."""
     wording = Wording(game)
     return [
         model.risk.explain(*inputs, game.churn_after, wording)[1]
@@ -210,11 +214,12 @@ def matching(
 
 
 def keys_of(rows: RankedRows) -> list[tuple[int, bytes]]:
+    """Return each row's shard and digest."""
     return list(zip(rows["shard"].tolist(), rows["player"].tolist(), strict=True))
 
 
 def short_digests(digests: NDArray[np.void]) -> Ints:
-    """Their first 63 bits, which numpy sorts and searches many times faster than bytes."""
+    """Return the digests' first 63 bits, which numpy sorts and searches many times faster than bytes."""
     return np.asarray(digests.view([("head", ">u8"), ("tail", "V4")])["head"] >> 1, np.int64)
 
 

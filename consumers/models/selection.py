@@ -37,7 +37,7 @@ class Selection:
 
     @classmethod
     def of(cls, rows: RankedRows, wanted: Bools, sort: Sort) -> "Selection":
-        """From rows that are scored."""
+        """Make a selection from rows that have been scored."""
         return cls([Chosen(rows, rows["risk"], np.flatnonzero(wanted))], sort)
 
     def __len__(self) -> int:
@@ -58,7 +58,7 @@ class Selection:
         return self._take(order[np.linspace(0, len(order) - 1, min(size, len(order))).round().astype(np.int64)])
 
     def column(self, name: str) -> NDArray[Any]:
-        """In no useful order, but in the same for every column."""
+        """Return one column of the rows. Their order means nothing, but is the same for every column."""
         return np.concatenate([part.scores().get(name, part.rows[name])[part.places] for part in self._parts])
 
     @cached_property

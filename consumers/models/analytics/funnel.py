@@ -30,7 +30,9 @@ class StepCounts(NamedTuple):
 def funnel_steps(
     rows: Mapping[int, StepCounts], progress: Progress, last: int, *, has_finish: bool = False, split: str | None = None
 ) -> list[FunnelStep]:
-    """`last` is the game's last step, which the players of these rows need not have reached.
+    """Return a row for each step, with how many players reached it and how many stopped there.
+
+    `last` is the game's last step, which the players of these rows need not have reached.
 
     `has_finish` says that the definition has `finished`. With neither that nor `completed`, nothing tells stopping at
     the last step from finishing the game. Reaching it then counts as completing it, and it has no stop rate.

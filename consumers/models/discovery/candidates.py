@@ -25,6 +25,8 @@ Entry = TypeVar("Entry")
 
 
 class Candidate(NamedTuple):
+    """A rule that could become an activation, with the players who reached it."""
+
     name: str
     rule: dict[str, Any]
     """As it is written under `[activations]`."""
@@ -90,6 +92,7 @@ def survey(sample: PlayerSample, not_proposed: Collection[str]) -> Survey:
 
 
 def holds_times_or_ids(values: pd.Series) -> bool:
+    """Say whether a property's values look like dates, epochs or long ids."""
     if values.dtype == float:
         return bool(values.abs().median() >= 1e9)
     return names.is_a_date(str(values.iloc[0]))

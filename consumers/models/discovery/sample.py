@@ -44,11 +44,12 @@ class PlayerSample:
 
     @cached_property
     def players(self) -> int:
+        """Return the number of players in the sample."""
         return int(self.events.player.nunique())
 
     @cached_property
     def sessions(self) -> pd.Series:
-        """Each player's number of sessions, once they are numbered."""
+        """Return each player's number of sessions, once they are numbered."""
         return self.events.groupby("player").session.max()
 
     def drop(self, events: pd.Series) -> None:
@@ -60,7 +61,7 @@ class PlayerSample:
             vars(self).pop("players", None)
 
     def numbers(self) -> list[str]:
-        """The properties that are numbers."""
+        """Return the properties that are numbers."""
         return [name for name, values in self.properties.items() if values.dtype == float and name not in self.truths]
 
     def reorder(self, by: str) -> None:
@@ -78,15 +79,15 @@ class PlayerSample:
         return Events(session, pd.factorize(self.events.name)[0], time - self.events.duration.to_numpy(np.int64), time)
 
     def having(self, name: str) -> pd.DataFrame:
-        """The events that have a property, with it as `value`."""
+        """Return the events that have a property, with it as `value`."""
         return self.events.join(self.properties[name].rename("value"), how="inner")
 
     def with_trait(self, name: str) -> pd.DataFrame:
-        """The events of the players who have a trait, with it as `value`."""
+        """Return the events of the players who have a trait, with it as `value`."""
         return self.events.join(self.traits[name].rename("value"), on="player", how="inner")
 
     def rule_for(self, names: Iterable[str]) -> dict[str, Any]:
-        """The rule that picks the events with these names."""
+        """Return the rule that picks the events with these names."""
         picked = sorted(set(names))
         if self.events.name.nunique() == 1:
             return {}

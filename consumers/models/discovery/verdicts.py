@@ -11,6 +11,7 @@ from schemas.game import Activation, Bounds
 
 
 def describe_trial(name: str, rule: Activation, reached: Reached, edge: Edge | None, sessions: Sessions) -> Trial:
+    """Return a rule's trial as the API gives it, with its reach and its edge into `quit`."""
     reach = len(reached.players) / max(sessions.players, 1)
     written = {"kind": rule.kind} | _with_whole_numbers(rule.model_dump(mode="json", exclude_defaults=True))
     if len(rule.event) == 1:

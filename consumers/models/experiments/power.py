@@ -24,11 +24,13 @@ def detectable_lift(
     ongoing: bool = False,
     variants: Mapping[str, float] | None = None,
 ) -> float | None:
-    """The smallest rise above `return_rate` that would be a finding four times in five. None if there is none.
+    """Return the smallest rise above `return_rate` that would be found four times in five, or None if there is none.
 
     With p the two groups' rates and p̄ their pooled rate, the rise must reach
-    threshold · √(p̄(1 − p̄) Σ 1/n) + z₀.₈ √(Σ p(1 − p)/n). With the weights of `variants`, it is the rise that the
-    smallest of them could show.
+
+        threshold · √(p̄(1 − p̄) Σ 1/n) + z₀.₈ √(Σ p(1 − p)/n)
+
+    With the weights of `variants`, it is the rise that the smallest of them could show.
     """
     if variants:
         treated = round(treated * min(variants.values()) / sum(variants.values()))
@@ -44,7 +46,7 @@ def detectable_lift(
 
 
 def expected_return_rate(rows: RankedRows, model: ServingModel | None, timeline: GameTimeline, window: int) -> float:
-    """The share who would return in the window if left alone. Without a model it is a half, the hardest case."""
+    """Return the share who would return in the window if left alone. Without a model it is a half, the hardest case."""
     rows = rows[~np.isnan(rows["risk"])]
     if model is None or not len(rows):
         return 0.5
