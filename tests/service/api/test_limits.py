@@ -257,9 +257,9 @@ def test_ingest_waits_for_the_workers_once_the_backlog_is_past_its_limit(serve, 
 
 
 def test_the_table_in_the_docs_has_every_limit_with_its_value():
-    units = {"": 1, "KiB": 2**10, "MiB": 2**20}
+    units = {"": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30}
     rows = re.findall(
-        r"\| ([\d,e]+) ?(KiB|MiB)?[^|]* \|[^|]+\| `([A-Z_]+)` \|", (ROOT / "docs/reference/limits.md").read_text()
+        r"\| ([\d,e]+) ?(KiB|MiB|GiB)?[^|]* \|[^|]+\| `([A-Z_]+)` \|", (ROOT / "docs/reference/limits.md").read_text()
     )
     stated = {name: float(number.replace(",", "")) * units[unit] for number, unit, name in rows}
     assert stated == {name: value for name, value in vars(limits).items() if name.isupper()}
