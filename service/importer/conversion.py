@@ -22,9 +22,7 @@ from service.importer.cells import (
     identifier,
     value_at,
 )
-from service.importer.layout import (
-    evident,
-)
+from service.importer.lookup import evident
 from service.importer.staging import Converted, canonical
 from service.importer.tables import DEVICES, Block, Column, Fields, Table
 

@@ -27,13 +27,8 @@ from service.importer.conversion import (
     row_digests,
     sender_columns,
 )
-from service.importer.layout import (
-    evident,
-    find_joined,
-    find_player,
-    lookup,
-    own_columns,
-)
+from service.importer.layout import find_joined, find_player
+from service.importer.lookup import evident, lookup, own_columns
 from service.importer.staging import Converted
 from service.importer.tables import Block, Column, Fields, Table, dotted, quoted
 from service.importer.times import TimeReader
