@@ -28,7 +28,7 @@ WRITERS = {
     "ingest": r"POST /(v1/events|segment/.*|amplitude.*|v1/(batch|import|track|identify|page|screen|group|alias|\w)/?)"
     r"|GET (/v1/events/schema|(/segment)?/v1/projects/x/settings)",
     "read": r"(GET|HEAD) (?!/v1/events/schema).*"
-    r"|POST /(v1/risk|v1/(campaigns|triggers)/preview|login|logout)",
+    r"|POST /(v1/risk|v1/(campaigns|triggers)/preview|v1/activations/trial|login|logout)",
     "campaign": r"POST /v1/campaigns",
     "admin": r"DELETE /v1/(players|campaigns|triggers)/x|PATCH /v1/triggers/x"
     r"|POST /v1/(snapshots|triggers|destinations/x/(test|enable)|feed/release)",
