@@ -22,10 +22,11 @@ _TimeOfDay = Annotated[str, Field(pattern=r"^([01][0-9]|2[0-3]):[0-5][0-9]$")]
 
 class TriggerForm(ExperimentForm):
     min_percent: Percent = 60
-    sort: Sort = "value_at_risk"
     holdout_percent: Annotated[int, Field(ge=0, le=99)] = 10
     cooldown: Span = Field(default_factory=lambda: 14 * DAY)
     max_per_day: Annotated[int, Field(ge=1, le=2**31)] | None = None
+    first: Sort = "value_at_risk"
+    """Who enters first when `max_per_day` leaves no room for all."""
     hours: Literal["limited", "any"] = "limited"
     send_from: _TimeOfDay = "09:00"
     send_until: _TimeOfDay = "21:00"
@@ -40,10 +41,11 @@ class TriggerForm(ExperimentForm):
         limited = self.hours == "limited"
         return TriggerRules(
             holdout=self.holdout_percent / 100,
+            sort=self.first,
             variants=read_variants(self.variants),
             send_between=(self.send_from, self.send_until) if limited else None,
             timezone_property=self.timezone_property if limited else None,
-            **self.model_dump(include={"window", "cooldown", "max_per_day", "sort"}),
+            **self.model_dump(include={"window", "cooldown", "max_per_day"}),
             **self.filters(scored=True).model_dump(),
         )
 

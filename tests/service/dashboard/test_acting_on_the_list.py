@@ -38,6 +38,15 @@ def test_the_download_of_a_count_waits_for_its_segment_too(visitor):
     visitor.sees("platform:ios", ".lead")
 
 
+def test_of_several_downloads_with_one_name_the_one_that_was_clicked_follows_the_filter(visitor):
+    page = visitor.page
+    visitor.open("/revenue")
+    visitor.choose("Segments", "platform: ios")
+    with page.expect_download() as started:
+        page.locator("a[download][href^='/v1/forecast']").first.click()
+    assert re.search(r"/v1/forecast\?.*segment=platform%3Aios", started.value.url)
+
+
 @pytest.mark.parametrize(("path", "button"), [("/campaigns", "Freeze the list"), ("/triggers", "Start sending")])
 def test_nothing_starts_with_settings_that_were_not_previewed(visitor, demo, path, button):
     page, start = visitor.page, visitor.page.get_by_role("button", name=button)

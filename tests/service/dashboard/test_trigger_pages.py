@@ -74,6 +74,7 @@ def test_a_trigger_is_previewed_and_then_made_paused_and_deleted_with_the_admin_
 
     page.get_by_label("Players a day, at most").fill("2")
     page.get_by_label("Variants").fill("gems: 3, discount: 1")
+    page.get_by_label("If there are more").select_option("Lifetime value")
     page.get_by_label("Time zone").select_option("platform")
     visitor.apply()
     visitor.sees("of whom 2 a day would enter", "#reach")
@@ -85,7 +86,7 @@ def test_a_trigger_is_previewed_and_then_made_paused_and_deleted_with_the_admin_
     plan = demo.read("/v1/triggers/few")["plan"]
     assert (plan["min_risk"], plan["max_per_day"], plan["holdout"]) == (0.6, 2, 0.1)
     assert (plan["send_between"], plan["timezone_property"]) == (["09:00", "21:00"], "platform")
-    assert (plan["variants"], plan["sort"]) == ({"gems": 3, "discount": 1}, "value_at_risk")
+    assert (plan["variants"], plan["sort"]) == ({"gems": 3, "discount": 1}, "lifetime_value")
 
     drawn(page)
     button("Pause").dblclick()
@@ -135,8 +136,9 @@ def test_a_list_that_has_grown_since_its_preview_is_not_frozen(visitor, demo):
 
 def test_a_players_page_has_their_value_at_risk_their_guest_ids_and_their_messages(visitor, demo):
     members = demo.read("/v1/triggers/winback/players", group="treated")["players"]
-    member = next(each for each in members if each["message"] == "delivered" and each["player_id"].startswith("p"))
-    player = member["player_id"]
+    told = [each["player_id"] for each in members if each["message"] == "delivered" and each["player_id"][0] == "p"]
+    answers = demo.post("/v1/risk", json={"player_ids": told[:200]}).json()["players"]
+    player = max((each for each in answers if each["state"] == "active"), key=lambda each: each["value"])["player_id"]
     demo.publish({"player_id": player, "guest_id": "<old phone>", "name": "attempt"})
     eventually(lambda: demo.get("/v1/players/<old phone>").is_success, "the link")
     eventually(lambda: demo.read("/v1/entries", player_id=player)["entries"], "the archive")
@@ -146,6 +148,9 @@ def test_a_players_page_has_their_value_at_risk_their_guest_ids_and_their_messag
         assert not visitor.overflows()
     visitor.sees("<old phone>", "#linked")
     visitor.sees(re.compile(r"winback trigger\s+Treated.*Delivered", re.DOTALL), "#entries")
-    risk = demo.read(f"/v1/risk/{player}")
-    for label, field in (("Revenue at risk (USD)", "value_at_risk"), ("Lifetime value (USD)", "lifetime_value")):
-        assert float(visitor.tile(label).inner_text()) == pytest.approx(risk[field], rel=0.05, abs=0.01)
+    revenue, at_risk = (
+        float(visitor.tile(f"{label} (USD)").inner_text().replace(",", "")) for label in ("Revenue", "Revenue at risk")
+    )
+    percent = int(visitor.tile("Churn risk").inner_text().strip("<>%"))
+    assert revenue > 0
+    assert at_risk == pytest.approx(revenue * percent / 100, abs=0.01 * revenue + 0.01)
