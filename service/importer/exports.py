@@ -41,7 +41,7 @@ from service.importer.staging import Converted, StagedRow, staged_call
 from service.importer.tables import Block, Column, Fields, Table, dotted, fold, quoted
 from service.importer.time_columns import unreadable_times
 from service.importer.times import TimeReader
-from service.importer.vendors import ExportRow, Vendor, has, plain_key
+from service.importer.vendors.vendor import ExportRow, Vendor, has, plain_key
 
 _FIELDS = {
     "player_id": "the player",
