@@ -24,8 +24,8 @@ from numpy.typing import NDArray
 from scipy.special import ndtr, ndtri, xlogy
 
 from consumers.models.arrays import Bools, Floats, Ints
+from consumers.models.multiple_tests import benjamini_hochberg
 
-FALSE_DISCOVERY_RATE = 0.05
 MOST_CAUSES = 5
 FEWEST_PLAYERS = 20
 """Fewer players than this are not tested, whether they are a period's or a value's."""
@@ -194,17 +194,15 @@ def _screen(entrants: Entrants, whole: Overall, everyone: int) -> list[_Suspect]
         for at in np.flatnonzero(np.minimum(players, len(each.codes) - players) >= FEWEST_PLAYERS).tolist():
             tests += [("mix", each, at), ("rate", each, at)]
             scores += [z_mix[at], z_rate[at]]
-    chances = 2 * ndtr(-np.abs(scores))
-    ranked = np.sort(chances)
-    passing = ranked[ranked <= FALSE_DISCOVERY_RATE * np.arange(1, len(ranked) + 1) / max(len(ranked), 1)]
+    passed = benjamini_hochberg(2 * ndtr(-np.abs(scores)))
 
     smallest = max(
         _SMALLEST_PART_OF_MEAN * abs(whole.before + whole.after) / 2,
         _SMALLEST_PART_OF_CHANGE * abs(whole.after - whole.before),
     )
     sized = []
-    for (kind, each, at), z, chance in zip(tests, scores, chances, strict=True):
-        if chance > passing.max(initial=-1):
+    for (kind, each, at), z, has_passed in zip(tests, scores, passed, strict=True):
+        if not has_passed:
             continue
         part = contributions(entrants, each)[at]
         size = np.sign(z) * (part.rate if kind == "rate" else part.effect - part.rate) * len(entrants.day) / everyone

@@ -2,10 +2,10 @@
 
 import numpy as np
 from scipy.special import ndtr
-from scipy.stats import false_discovery_control
 
 from consumers.models.arrays import Bools, Floats
 from consumers.models.binomial import Binomial
+from consumers.models.multiple_tests import benjamini_hochberg
 from consumers.models.network.sdbn import FOLDS, TENURES, Network, Transitions, refit, regressions
 from consumers.models.network.transitions import unpack
 from consumers.players.implication import implies
@@ -13,7 +13,6 @@ from schemas.game import Game
 from schemas.network import QUIT_NODE, Edge, FoldCheck, NetworkPart, Node, TenureNode
 from schemas.parts import Missing
 
-FALSE_DISCOVERY_RATE = 0.05
 SMALLEST_WEIGHT = 0.3
 FEWEST_SESSIONS = 20
 _Z95 = 1.959964
@@ -123,7 +122,7 @@ def _found(weights: Floats, errors: Floats, implied: Bools) -> Bools:
     """Which of the edges (K + 1, K) are large enough and pass Benjamini–Hochberg, taken as one family."""
     edges = ~implied  # Each activation implies itself.
     found = edges & (np.abs(weights) >= SMALLEST_WEIGHT)
-    found[edges] &= false_discovery_control(2 * ndtr(-np.abs(weights / errors)[edges])) <= FALSE_DISCOVERY_RATE
+    found[edges] &= benjamini_hochberg(2 * ndtr(-np.abs(weights / errors)[edges]))
     return found
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from consumers.models.arrays import Floats
+from consumers.models.binomial import sigmoid
 
 _STEPS = 25
 _USUAL_SLOPE, _SLOPE_SPREAD = -1.0, 0.75
@@ -84,5 +85,5 @@ def fit_tail(totals: Floats, exposure: Floats, oldest: int, dispersion: float) -
     exponential = fit_slope(scaled[known], seen, exposed, _USUAL_SLOPE, _SLOPE_SPREAD, 0)
     rates = power.at(np.log(ages)), exponential.at(scaled)
     evidence = float(seen @ np.log(rates[0][known] / rates[1][known]))
-    trust = float(np.clip(1 / (1 + np.exp(-np.clip(evidence + 0.5, -9, 9))), 0.15, 0.85))
+    trust = float(np.clip(sigmoid(np.asarray(evidence + 0.5)), 0.15, 0.85))
     return Tail(*rates, trust, np.abs(np.log(ages) - power.centre) * np.sqrt(power.variance))

@@ -12,6 +12,7 @@ import numpy as np
 from msgspec import Struct, field
 
 from consumers.models.arrays import Bools, Floats, Ints
+from consumers.models.binomial import sigmoid
 from consumers.models.risk.baseline import EVERY_ROW, network_terms, risks_by_silence
 from consumers.models.risk.batch import IntervalArrays, LabelArrays, Moments, SessionArrays
 from consumers.models.risk.correction import HORIZONS
@@ -126,7 +127,7 @@ class Track(Struct):
             formula = alone + network_terms(baselines, players.states, players.sessions)
             logits = np.array([served, alone, formula, served])
             self.table = added(self.table, tabulate(logits, scored.lasted, moments.silences < churn_after // 7))
-            self.value.add(moments.times, 1 / (1 + np.exp(-served)), labels.value[moments.session], scored.lasted)
+            self.value.add(moments.times, sigmoid(served), labels.value[moments.session], scored.lasted)
             self.evidence = scored.added_to(self.evidence)
 
     def add_horizons(
