@@ -12,6 +12,8 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 YEAR_2000 = 946_684_800 * SECOND
 YEAR_5000 = 95_617_584_000 * SECOND
+MIDNIGHT_MARGIN = 10 * MINUTE
+"""A copy of an event this near to midnight is sought on both days. The worker and the archive must agree on it."""
 
 # .NET counts tenths of a microsecond: ticks from the year 1, and file times from 1601. As nanoseconds, both would be
 # before 2000. DateTime.ToBinary gives ticks, with a bit that says UTC.

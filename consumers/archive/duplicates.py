@@ -8,9 +8,8 @@ midnight. If its time is an estimate, a retry has a later one, so it also search
 from consumers.archive.engine import Connection, scalar
 from consumers.archive.events import DAY_OF_EVENT
 from consumers.archive.table import temporary
-from schemas.times import DAY, MINUTE
+from schemas.times import DAY, MIDNIGHT_MARGIN
 
-_MIDNIGHT_MARGIN = 10 * MINUTE
 # A guest's ids are kept apart from those of an account with the same spelling.
 SENDER = "coalesce(player_key, twin_key)"
 _FINGERPRINT = f"hash({SENDER}, name, id)"
@@ -18,8 +17,8 @@ _FINGERPRINT = f"hash({SENDER}, name, id)"
 
 def searched_days(horizon: int) -> tuple[str, str]:
     """Return SQL for the first and the last day that an event searches."""
-    reach = f"CASE WHEN time_estimated THEN {horizon:d} ELSE {_MIDNIGHT_MARGIN} END"
-    return f"(epoch_us(time) - {reach}) // {DAY}", f"(epoch_us(time) + {_MIDNIGHT_MARGIN}) // {DAY}"
+    reach = f"CASE WHEN time_estimated THEN {horizon:d} ELSE {MIDNIGHT_MARGIN} END"
+    return f"(epoch_us(time) - {reach}) // {DAY}", f"(epoch_us(time) + {MIDNIGHT_MARGIN}) // {DAY}"
 
 
 def find_copies(db: Connection, new: str, kept: str, horizon: int, into: str) -> int:

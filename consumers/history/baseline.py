@@ -23,7 +23,7 @@ from msgspec.structs import replace
 
 from consumers.archive import Archive, Progress, Reading
 from consumers.archive.engine import load
-from consumers.history.columns import STEP_BITS, STREAMED, STRETCH, SUMMARY, TRAITS
+from consumers.history.columns import SIGNALS, STEP_BITS, STREAMED, STRETCH, SUMMARY, TRAITS
 from consumers.history.days import day_sql
 from consumers.models.arrays import Ints
 from consumers.players.conditions import Conditions
@@ -44,9 +44,8 @@ T = TypeVar("T")
 _NAME = "baseline"
 """The name of the table, and the kind of its two documents."""
 _PLAYERS_AT_ONCE = 10_000
-_SIGNALS = ("size", "names", "exit", "tries", "wins", "scores", "score")
 _LABELS = "STRUCT(time BIGINT, text VARCHAR)[]"
-_SESSION_NUMBERS = ", ".join(f"{name} BIGINT" for name in ("first_time", "last_time", "start_time", *_SIGNALS))
+_SESSION_NUMBERS = ", ".join(f"{name} BIGINT" for name in ("first_time", "last_time", "start_time", *SIGNALS))
 _SCHEMA = {
     "key": "BIGINT",
     "id": "VARCHAR",
@@ -181,7 +180,7 @@ class Baseline:
         game = self._game
         nothing = dict.fromkeys(schema, "NULL") | {"key": "key", "is_account": "false", "excluded": "false"}
         nothing |= {
-            name: "0" for name in schema if name in ("events", *_SIGNALS) or name.startswith(("sums_", "unusable_"))
+            name: "0" for name in schema if name in ("events", *SIGNALS) or name.startswith(("sums_", "unusable_"))
         }
 
         def select(columns: Mapping[str, str], own: str, source: str) -> str:
@@ -208,7 +207,7 @@ class Baseline:
             }"""
             days["amounts"] = f"CASE WHEN played.millionths <> 0 THEN [{amount}] END"
 
-        recent = {name: f"one.{name}" for name in ("first_time", "last_time", "start_time", "hour_ends", *_SIGNALS)}
+        recent = {name: f"one.{name}" for name in ("first_time", "last_time", "start_time", "hour_ends", *SIGNALS)}
         recent["kind"] = str(SUMMARY if game.by_summaries else STRETCH)
         recent["day"] = day_sql("one.first_time", self._stored.timezone)
         recent |= _labels("segment", "one.segments", game.segments, self._stored.segments)

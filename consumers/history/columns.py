@@ -18,6 +18,9 @@ from schemas.events import JOINED
 from schemas.game import INVALID_RECEIPT, Game, Progress, Rule, ValueRule, Where
 from schemas.times import DAY, HOUR, SECOND
 
+SIGNALS = ("size", "names", "exit", "tries", "wins", "scores", "score")
+"""The columns that describe the play of a session, as opposed to its times."""
+
 STRETCH, SUMMARY, STREAMED, TRAITS, LINKS = range(5)
 """The kinds of part. The first three are play, and the first two make sessions.
 

@@ -10,8 +10,8 @@ from msgspec.structs import astuple
 from numpy.typing import NDArray
 
 from consumers.history.baseline import Veteran, read_veterans
-from consumers.history.columns import SUMMARY, reached_sql
-from consumers.history.views import SIGNALS, History, amounts_sql, sessions_sql
+from consumers.history.columns import SIGNALS, SUMMARY, reached_sql
+from consumers.history.views import History, amounts_sql, sessions_sql
 from consumers.models.arrays import Bools, Floats, Ints
 from consumers.players.player import NOT_SENT, Outages, Session, SessionStats
 from consumers.players.timeline import NEVER

@@ -26,15 +26,13 @@ from numpy.typing import ArrayLike
 
 from consumers.archive import Reading
 from consumers.history.baseline import Baseline
-from consumers.history.columns import PAYMENT, STEP_FIELDS, STREAMED, SUMMARY, PartColumns, reached_sql
+from consumers.history.columns import PAYMENT, SIGNALS, STEP_FIELDS, STREAMED, SUMMARY, PartColumns, reached_sql
 from consumers.history.days import day_sql
 from consumers.history.links import STANDING_LINKS
 from consumers.history.parts import PartBuilder
 from consumers.players.rules import Rules
 from schemas.game import Game
 from schemas.times import HOUR
-
-SIGNALS = ("size", "names", "exit", "tries", "wins", "scores", "score")
 
 _IDENTITY = f"""
     -- One row is a guest's spelling, with its account if it has one, and whether it is an account's spelling too.

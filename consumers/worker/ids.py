@@ -15,15 +15,14 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from schemas.events import Event, Role, qualified_id
-from schemas.times import DAY, MINUTE
+from schemas.times import DAY, MIDNIGHT_MARGIN
 
 IdHash = tuple[int, int, Sequence[int]]
 """An event's deduplication key, the event's day, and the other days under which a copy may be remembered."""
 
 _encode = msgspec.msgpack.Encoder().encode
 _LOAD = 64
-_MIDNIGHT_MARGIN = 10 * MINUTE
-_LAST_MARGIN = DAY - _MIDNIGHT_MARGIN
+_LAST_MARGIN = DAY - MIDNIGHT_MARGIN
 
 
 def hash_id(player_id: str, role: Role, name: str, event_id: str) -> int:
@@ -62,7 +61,7 @@ class Ids:
             return None
         hashed, day = hash_id(event.player_id, event.role, event.name, event.id), time // DAY
         self._arriving[day].append(hashed)
-        if event.dated and _MIDNIGHT_MARGIN <= time % DAY < _LAST_MARGIN:
+        if event.dated and MIDNIGHT_MARGIN <= time % DAY < _LAST_MARGIN:
             return hashed, day, ()
         return hashed, day, self._seek_on_other_days(event, hashed)
 
@@ -99,8 +98,8 @@ class Ids:
         A copy without a time has the day of its own receipt, and correcting a device's clock can move a copy past
         midnight.
         """
-        earliest = event.time - (_MIDNIGHT_MARGIN if event.dated else self._horizon)
-        days = list(range(earliest // DAY, (event.time + _MIDNIGHT_MARGIN) // DAY + 1))
+        earliest = event.time - (MIDNIGHT_MARGIN if event.dated else self._horizon)
+        days = list(range(earliest // DAY, (event.time + MIDNIGHT_MARGIN) // DAY + 1))
         days.remove(event.time // DAY)
         for day in days:
             self._sought[day].append(hashed)

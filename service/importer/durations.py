@@ -19,7 +19,7 @@ from service.importer.tables import (
     quoted,
 )
 
-_UNITS = {"us": 1, "ms": 1000, "s": SECOND, "m": MINUTE, "h": HOUR}
+UNITS = {"us": 1, "ms": 1000, "s": SECOND, "m": MINUTE, "h": HOUR}
 _NAMED = {
     "us": "us|micros|microseconds",
     "ms": "ms|msecs?|millis|milliseconds",
@@ -52,7 +52,7 @@ class DurationReader:
         """Return seconds, from a number or a span such as 00:01:25.5 or PT85S. Any other value stays as it is."""
         value = self._cells.read(self.column[-1], value_at(record, self.column))
         if type(value) in (int, float) and self.unit != "s":
-            return value * _UNITS[self.unit] / SECOND
+            return value * UNITS[self.unit] / SECOND
         if isinstance(value, str) and (span := _STOPWATCH.fullmatch(value)):
             return sum(float(part or 0) * size for part, size in zip(span.groups(), (3600, 60, 1) * 2, strict=True))
         return value

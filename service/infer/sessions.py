@@ -8,14 +8,13 @@ import pandas as pd
 from consumers.models.discovery.sample import PlayerSample
 from schemas.play import words
 from schemas.times import DAY, HOUR, MINUTE, SECOND, format_span
-from service.importer.durations import named_unit
+from service.importer.durations import UNITS, named_unit
 
 _ORDER = re.compile(r"(event )?(order|seq|sequence|index|sequence index|sequence number)")
 _LEVEL = re.compile(r"level|stage|chapter")
 _SPAN = re.compile(r"\b(time|length|duration|elapsed|playtime)\b")
 _PLAY = re.compile(r"\b(match|game|round|play(ed|time)?|session|race|battle|run|level|solve|attempt|duration|spent)\b")
 _NOT_PLAY = re.compile(r"\b(load(ing)?|wait|queue|idle|left|remaining|limit|best|avg|mean|since|until|ping|latency)\b")
-_UNITS = {"us": 1, "ms": 1000, "s": SECOND, "m": MINUTE, "h": HOUR}
 
 
 class PlayLength(NamedTuple):
@@ -81,7 +80,7 @@ def find_duration(sample: PlayerSample, columns: list[str]) -> PlayLength | None
         rows = sample.having(name)
         by_player = rows.groupby("player").time
         for each in [unit] if unit else ["s", "ms"]:
-            spans, named = rows.value * _UNITS[each], bool(_PLAY.search(text))
+            spans, named = rows.value * UNITS[each], bool(_PLAY.search(text))
             ends = _fits(spans, by_player.diff(), named)
             if not ends and not _fits(spans, -by_player.diff(-1), named):
                 continue
