@@ -4,6 +4,8 @@ Both figures are ratios of CPU time. The route is compared with the same store s
 in alternating rounds. It needs wrk.
 """
 
+import re
+import subprocess
 import sys
 import tempfile
 import time
@@ -16,7 +18,6 @@ from unittest.mock import patch
 import msgspec
 import pandas as pd
 
-from benchmarks import risk
 from benchmarks.meters import cpu_seconds, machine
 from benchmarks.player_value import CDNOW, read_orders
 from consumers.history.spending import PanelBuilder
@@ -31,7 +32,9 @@ from tests.support.needs import eventually
 from tests.support.pipeline import Pipeline
 from tests.support.processes import Redis, Service
 
-ROUNDS = 7
+ROUNDS, SECONDS, ASKED, CONNECTIONS = 7, 2, 5_000, 16
+SCRIPT = """local paths, at = {%s}, 0
+request = function() at = at %% #paths + 1; return wrk.format("GET", paths[at]) end"""
 
 
 def import_ratio(pipeline: Pipeline, path: Path) -> float:
@@ -59,12 +62,21 @@ def import_ratio(pipeline: Pipeline, path: Path) -> float:
         return 1 - spent / (time.process_time() - began)
 
 
+def count_answers(url: str, script: Path) -> int:
+    """Have wrk send the script's requests for `SECONDS`, and return how many were answered."""
+    command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{SECONDS}s", "-s", script, url]
+    said = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert "Non-2xx" not in said, said
+    assert "Socket errors" not in said, said
+    return round(float(re.search(r"Requests/sec:\s+(\S+)", said)[1]) * SECONDS)
+
+
 def route_ratio(pipeline: Pipeline, service: Service, script: Path) -> float:
     """Return the route's answers per CPU-second with the models, over those without them, for active players."""
     store = pipeline.store
     since = pipeline.totals().clock - store.game.churn_after
-    active = [player.id for _, player in all_players(store) if player.last_seen > since][: risk.ASKED]
-    script.write_text(risk.SCRIPT % ",".join(f'"/v1/risk/{player_id}"' for player_id in active))
+    active = [player.id for _, player in all_players(store) if player.last_seen > since][:ASKED]
+    script.write_text(SCRIPT % ",".join(f'"/v1/risk/{player_id}"' for player_id in active))
     model = read_model(store)
     assert model.spending
 
@@ -73,7 +85,7 @@ def route_ratio(pipeline: Pipeline, service: Service, script: Path) -> float:
         store.server.call("SET", store.model_keys.model, msgspec.json.encode(served))
         eventually(lambda: ("value_unavailable" not in service.read(f"/v1/risk/{active[0]}")) == predicts, "the model")
         began = cpu_seconds(service.process.pid)
-        answers = risk.load(service.url, script)[0] * risk.SECONDS
+        answers = count_answers(service.url, script)
         return answers / (cpu_seconds(service.process.pid) - began)
 
     return median(rate(predicts=True) / rate(predicts=False) for _ in range(ROUNDS))
@@ -93,7 +105,6 @@ def measure(title: str, definition: str, events: pd.DataFrame) -> None:
 
 def main() -> None:
     print(machine())
-    risk.SECONDS = 2
     measure("25,000 free-to-play players", spenders.FREE_TO_PLAY, spenders.free_to_play(25_000, 180, seed=0))
     measure("CDNOW", spenders.SHOP, read_orders(CDNOW))
 

@@ -97,11 +97,11 @@ def with_ticks(events: Iterable[dict[str, Any]]) -> Iterator[Sent | int]:
     yield midnight
 
 
-def publish(servers: str, game: str, stream: Iterable[Sent | int], *, keyed_well: bool = True) -> None:
-    """Make the game's topic and fill it. Unless `keyed_well`, librdkafka partitions in its own way."""
+def publish(servers: str, game: str, stream: Iterable[Sent | int]) -> None:
+    """Make the game's topic and fill it."""
     with closing(KafkaLog(servers, game, SHARDS)):
         topic = f"onemore.{game}.events"
-    producer = connect(servers, keyed_well=keyed_well, linger_ms=50)
+    producer = connect(servers, linger_ms=50)
     producer.list_topics(topic)
     for count, item in enumerate(stream, 1):
         if isinstance(item, int):
@@ -116,11 +116,11 @@ def publish(servers: str, game: str, stream: Iterable[Sent | int], *, keyed_well
     producer.flush()
 
 
-def connect(servers: str, *, keyed_well: bool = True, linger_ms: int = 5) -> Producer:
+def connect(servers: str, *, linger_ms: int = 5) -> Producer:
     return Producer(
         {
             "bootstrap.servers": servers,
-            "partitioner": "murmur2_random" if keyed_well else "consistent_random",
+            "partitioner": "murmur2_random",
             "compression.type": "lz4",
             "enable.idempotence": True,
             "linger.ms": linger_ms,

@@ -1,7 +1,7 @@
 """Our records in Kafka's record batch format, version 2.
 
 Fetched bytes are read here, not by kafka-python, because every event passes through: its reader builds two objects
-for each, and stops for good at a header whose name is not UTF-8. `python -m benchmarks.kafka_fetch` compares the two.
+for each, and stops for good at a header whose name is not UTF-8.
 """
 
 import json
