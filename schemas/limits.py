@@ -18,6 +18,10 @@ SPLIT_VALUES = 10
 FUNNEL_STEPS = 12
 EVENTS_PER_PAGE = 1_000
 LISTED_NAMES = 200
+COHORT_DAYS = 366
+"""The greatest age, in days, to which a cohort's value is counted or projected."""
+TRIAL_CONDITIONS = 20
+TRIAL_CHARACTERS = 10_000
 BACKLOG = 5_000_000
 EVENT_BYTES = 900_000  # leaves room for headers in Kafka's default record limit of 1 MiB
 UNPACKED_BATCH_BYTES = 64 * 2**20
@@ -68,6 +72,8 @@ SIGN_IN_LINK_SECONDS = 900
 SNAPSHOT_REQUESTS = 10
 CAMPAIGNS = 1_000
 VARIANTS = 8
+SPEND_ROWS = 1_000_000
+"""The most rows of spend that one import may have, and that an archive keeps."""
 
 TRIGGERS = 50
 OUTBOX = 250_000

@@ -8,12 +8,8 @@ from pydantic import Field
 from schemas.analytics import Counted
 from schemas.parts import Missing, Part
 
-COHORT_DAYS = 366
-"""The greatest age, in days, to which a cohort's value is counted or projected."""
 DEFAULT_DAYS = 90
 FORECAST_DAYS = 30
-SPEND_ROWS = 1_000_000
-"""The most rows of spend that one import may have, and that an archive keeps."""
 
 UnmatchedCause = Literal["no_players", "not_divided", "no_rate", "outside_history", "veterans"]
 Payback = Literal["paid_back", "likely", "unclear", "unlikely"]

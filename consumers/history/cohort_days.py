@@ -21,7 +21,7 @@ from consumers.models.revenue.ledger import Ledger
 from consumers.players.days import day_of
 from consumers.players.timeline import WHOLE_GAME, GameTimeline
 from consumers.players.valuation import MILLION
-from schemas.revenue import COHORT_DAYS
+from schemas.limits import COHORT_DAYS
 from schemas.times import format_time
 
 _ALL = ChosenPlayers(None)

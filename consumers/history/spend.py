@@ -15,8 +15,9 @@ from consumers.history.choice import may_have_sql
 from consumers.history.names import property_names
 from consumers.history.rules import RuleCompiler
 from consumers.models.revenue.spend import Merged, label_of, merge, plain
+from schemas import limits
 from schemas.problems import BadInput
-from schemas.revenue import SPEND_ROWS, Spend
+from schemas.revenue import Spend
 
 _TABLE = "spend"
 _COLUMNS = {"day": "DATE", "days": "INTEGER", "labels": "VARCHAR", "currency": "VARCHAR", "cost": "DOUBLE"}
@@ -45,8 +46,10 @@ def store_spend(
             db, version = reading.db, reading.attach(table, _TABLE).get(_TABLE, 0)
             stored = _entries(db)
             merged = merge(stored, arriving, is_stray)
-            if len(merged.entries) > SPEND_ROWS:
-                raise BadInput(f"An archive keeps at most {SPEND_ROWS:,} entries of spend. Leave out a fine column.")
+            if len(merged.entries) > limits.SPEND_ROWS:
+                raise BadInput(
+                    f"An archive keeps at most {limits.SPEND_ROWS:,} entries of spend. Leave out a fine column."
+                )
             if merged.entries != stored:
                 relation = _load(db, merged.entries) if merged.entries else None
                 table.replace(db, relation, "true", transactions={_TABLE: version + 1}, expect={_TABLE: version})

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
-from schemas.revenue import COHORT_DAYS
+from schemas.limits import COHORT_DAYS
 from service.queries import revenue
 from service.queries.game_state import GameStateCache
 from service.queries.player_value import player_value

@@ -30,7 +30,7 @@ from schemas.imports import RejectedRow
 from schemas.money import currency_in_name, currency_of, read_amount
 from schemas.play import words
 from schemas.problems import BadInput, Rejected
-from schemas.revenue import SPEND_ROWS, Spend, SpendReport
+from schemas.revenue import Spend, SpendReport
 from schemas.times import DAY
 from service.importer.cells import CellReader, property_name
 from service.importer.files import open_files, settings_for
@@ -193,8 +193,10 @@ def _read_table(table: Table, game: Game, found: SpendFiles) -> Iterator[Spend]:
     for block in table.blocks():
         bad_rows: list[BadRow] = list(block.bad_rows)
         found.rows += len(block.lines) + len(block.bad_rows)
-        if found.rows > SPEND_ROWS:
-            raise BadInput(f"{table.name}: tables of spend may have {SPEND_ROWS:,} rows. Sum them by day and channel.")
+        if found.rows > limits.SPEND_ROWS:
+            raise BadInput(
+                f"{table.name}: tables of spend may have {limits.SPEND_ROWS:,} rows. Sum them by day and channel."
+            )
         for row, record in enumerate(block.records()) if reader else ():
             try:
                 if reader and (entry := reader.read(record)):

@@ -8,7 +8,7 @@ import pandas as pd
 from consumers.models.revenue.hindsight import Hindsight
 from consumers.models.revenue.ledger import Ledger
 from consumers.models.revenue.projection import Projection, learn_curve
-from schemas.revenue import COHORT_DAYS
+from schemas.limits import COHORT_DAYS
 
 
 @dataclass(frozen=True)

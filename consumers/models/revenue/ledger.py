@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from consumers.models.arrays import Bools, Floats, Ints
-from schemas.revenue import COHORT_DAYS
+from schemas.limits import COHORT_DAYS
 
 _BLOCKS = (1, 3, 7, 14, 30, 60, 120, 240)
 _FEWEST_SPANS = 20

@@ -20,7 +20,7 @@ import numpy as np
 from consumers.models.arrays import Floats, Ints
 from consumers.models.revenue.decay import fit_slope, fit_tail
 from consumers.models.revenue.ledger import Ledger, Spans
-from schemas.revenue import COHORT_DAYS
+from schemas.limits import COHORT_DAYS
 
 COVERAGE = 0.9
 FEWEST_PAYERS = 100

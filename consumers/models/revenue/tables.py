@@ -10,7 +10,8 @@ from consumers.models.analytics.calendar import as_date
 from consumers.models.arrays import Bools, Floats, Ints
 from consumers.models.revenue.ledger import Ledger
 from consumers.models.revenue.projection import Projection
-from schemas.revenue import COHORT_DAYS, CohortValue, GroupValue, Payback, ReturnOnSpend, ValueByAge
+from schemas.limits import COHORT_DAYS
+from schemas.revenue import CohortValue, GroupValue, Payback, ReturnOnSpend, ValueByAge
 
 _CURVE_POINTS = 16
 
