@@ -7,7 +7,7 @@ writer saw, so the commits of a table are serialised, and a writer that loses a 
 import json
 import re
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from functools import cache
 from threading import RLock
 from typing import TYPE_CHECKING, Any
@@ -19,15 +19,13 @@ from consumers.archive.engine import connect, no_rows
 from consumers.archive.errors import damaged, summary
 from consumers.archive.storage import Storage
 from consumers.runtime import wall_clock
-from schemas.times import MINUTE
+from schemas.times import MINUTE, from_datetime, to_datetime
 
 if TYPE_CHECKING:
     from deltalake import DeltaTable, Schema
 
 CHECKPOINT_EVERY = 20
 LOG_RETENTION = 10 * MINUTE
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
 _LOG_FILE = re.compile(r"/(\d{20})\.(.+)$")
 
 
@@ -360,7 +358,7 @@ class DeltaLog:
         def written(column: str, value: int) -> int | str:
             if self.layout.columns[column] != "TIMESTAMPTZ":
                 return value
-            return (_EPOCH + value * _MICROSECOND).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+            return to_datetime(value).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
         return json.dumps(
             {
@@ -371,14 +369,9 @@ class DeltaLog:
         )
 
 
-def microseconds(time: datetime) -> int:
-    """Return a time as microseconds since the epoch."""
-    return (time - _EPOCH) // _MICROSECOND
-
-
 def _range(low: int | datetime, high: int | datetime) -> tuple[int, int]:
     if isinstance(low, datetime) and isinstance(high, datetime):
-        return microseconds(low), microseconds(high) + 999  # Delta's statistics are cut to the millisecond.
+        return from_datetime(low), from_datetime(high) + 999  # Delta's statistics are cut to the millisecond.
     assert isinstance(low, int)
     assert isinstance(high, int)
     return low, high

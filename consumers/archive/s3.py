@@ -19,10 +19,10 @@ from fsspec.spec import AbstractBufferedFile, AbstractFileSystem
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from consumers.archive.delta import microseconds
 from consumers.archive.engine import Connection, scratch_path
 from consumers.archive.storage import LeaseKind
 from schemas.problems import BadInput
+from schemas.times import from_datetime
 
 LEASE_SECONDS = 120.0
 """A lease whose holder has not renewed it for this long has ended."""
@@ -80,7 +80,7 @@ class Bucket:
 
     def files(self, folder: str) -> dict[str, int]:
         with _as_os_errors():
-            return {each["path"]: microseconds(each["last_modified"]) for each in self._store.list(folder).collect()}
+            return {each["path"]: from_datetime(each["last_modified"]) for each in self._store.list(folder).collect()}
 
     def exists(self, path: str) -> bool:
         try:

@@ -12,11 +12,12 @@ import duckdb
 from msgspec.structs import replace
 from xxhash import xxh3_64
 
-from consumers.archive.delta import DataFile, DeltaLog, LostRace, Snapshot, State, microseconds
+from consumers.archive.delta import DataFile, DeltaLog, LostRace, Snapshot, State
 from consumers.archive.engine import Connection, Parameters, identifier, no_rows, quoted
 from consumers.archive.errors import Conflict, damaged, is_refusal, unavailable
 from consumers.archive.storage import Storage, chunks_of
 from consumers.runtime import wall_clock
+from schemas.times import from_datetime
 
 FILE_ROWS = 1_000_000
 
@@ -325,7 +326,7 @@ def _checksum(chunks: Iterable[bytes]) -> str:
 
 
 def _number(statistic: str, kind: str) -> int:
-    return microseconds(datetime.fromisoformat(statistic)) if kind == "TIMESTAMPTZ" else int(statistic)
+    return from_datetime(datetime.fromisoformat(statistic)) if kind == "TIMESTAMPTZ" else int(statistic)
 
 
 def _without_wildcards(address: str) -> str:

@@ -19,7 +19,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-FALSE_DISCOVERIES = 0.05
+from consumers.models.binomial import sigmoid
+from consumers.models.multiple_tests import benjamini_hochberg
+
 WALL_RATIO = 1.5
 FEWEST = 10
 """With fewer players a step is no neighbour and no ending. Otherwise one cheat past the ending would make it a wall."""
@@ -76,12 +78,10 @@ def _judge(steps: Sequence[Stops], ending: int, left_out: Collection[int]) -> Ju
             expected[at] = expected[at]._replace(rate=max(expected[at].rate, falling))
 
     chances = {at: fisher_greater(*steps[at], math.ceil(rate * size), size) for at, (rate, size) in expected.items()}
-    ranked = enumerate(sorted(chances.values()), 1)
-    bar = max((chance for rank, chance in ranked if chance <= FALSE_DISCOVERIES * rank / len(chances)), default=-1)
     walls = {
         at
-        for at, chance in chances.items()
-        if chance <= bar
+        for at, has_passed in zip(chances, benjamini_hochberg(list(chances.values())), strict=True)
+        if has_passed
         and _rate(steps[at]) >= WALL_RATIO * expected[at].rate
         and all(_stands_above(steps[at], [steps[near] for near in side[:_BESIDE]]) for side in sides[at] if side)
     }
@@ -117,8 +117,7 @@ def _fit(steps: Sequence[Stops], neighbours: dict[int, list[int]]) -> dict[int, 
 
 
 def _logistic(log_odds: np.ndarray) -> np.ndarray:
-    rates: np.ndarray = 1 / (1 + np.exp(-np.clip(log_odds, -20, 20)))
-    return rates
+    return sigmoid(np.clip(log_odds, -20, 20))
 
 
 def _rate(step: Stops) -> float:

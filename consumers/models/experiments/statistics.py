@@ -202,7 +202,6 @@ class Outcomes:
         """(N,). Each outcome less the part that its covariates predict. Their mean is that of the outcomes."""
         if covariates is not None and len(observed):
             self.adjusted, used = _adjust(observed, numbers, np.asarray(covariates, np.float64))
-        self.is_adjusted = bool(used)
 
         players = np.bincount(numbers)
 

@@ -22,6 +22,7 @@ from consumers.models.impact.regressors import (
     rounded,
     sample,
 )
+from consumers.models.multiple_tests import benjamini_hochberg
 from schemas.game import Game
 from schemas.impact import Curve, Direction, Effect, FeatureImpact, ImpactStudy, PredictedVsActual, Regressor, Study
 from schemas.parts import Missing
@@ -38,7 +39,6 @@ FEWEST_SHUFFLED = 24
 TAIL = 0.005
 """The early study pulls this share of each feature's values in from either end, so that a bot sets no scale."""
 PLOTTED_PLAYERS = 300
-FALSE_DISCOVERIES = 0.05
 NEARLY_FLAT = 0.15
 """A regressor's move counts for nothing while it is below this share of the mean curve's."""
 
@@ -227,7 +227,7 @@ def _confirmed(sweeps: list[_Sweep], held_out: Floats, labels: Floats) -> Bools:
         favour = np.interp(column[present], sweep.values, sweep.ensemble)
         agreement = correlation(stats.rankdata(favour), labels[present])
         chances.append(stats.norm.sf(agreement * np.sqrt(max(len(favour) - 1, 0))))
-    return np.asarray(stats.false_discovery_control(chances) <= FALSE_DISCOVERIES)
+    return benjamini_hochberg(chances)
 
 
 def _note(game: Game, study: Study, players: int, found: bool) -> str:
