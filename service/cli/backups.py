@@ -1,50 +1,48 @@
 """The commands that copy a store and put a copy back: backup and restore."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from service.cli.options import DATA, ArchiveLocation, Data, GameFile, Kafka, Redis
+from service.cli.options import store_options
 from service.cli.output import progress, say
 
+if TYPE_CHECKING:
+    from service.bootstrap.settings import Settings
 
+
+@store_options(game=False)
 def backup(
     target: Annotated[Path, typer.Argument(metavar="DIR", help="Write the backup to this folder, which must be new.")],
-    data: Data = DATA,
-    redis: Redis = None,
-    kafka: Kafka = None,
-    archive: ArchiveLocation = None,
+    *,
+    settings: "Settings",
 ) -> None:
     """Copy the archive, the embedded log and the keys to a new folder.
 
     The service may keep running. Redis needs no backup, because it is rebuilt from the archive.
     """
     from service.bootstrap.backup import back_up
-    from service.bootstrap.settings import Settings
 
     with progress("Copying"):
-        parts = back_up(Settings(None, data, redis, kafka, archive=archive), target)
+        parts = back_up(settings, target)
     say(f"Copied {' and '.join(parts)} to {target}.")
 
 
+@store_options()
 def restore(
     source: Annotated[Path, typer.Argument(metavar="DIR", help="Restore this folder, which `onemore backup` made.")],
-    game: GameFile = None,
-    data: Data = DATA,
-    redis: Redis = None,
-    kafka: Kafka = None,
-    archive: ArchiveLocation = None,
+    *,
+    settings: "Settings",
 ) -> None:
     """Replace the store with a backup, and apply later erasures to it.
 
     Stop the service first. What the store has gained since the backup is deleted, unless Kafka still holds it.
     """
     from service.bootstrap.restore import restore as put_back
-    from service.bootstrap.settings import Settings
 
     with progress("Restoring"):
-        restored = put_back(source, Settings(game, data, redis, kafka, archive=archive))
+        restored = put_back(source, settings)
     say(*restored.notes, aside=True)
     erasures = {0: "no later erasure", 1: "1 later erasure"}.get(restored.erased, f"{restored.erased:,} later erasures")
     say(

@@ -10,43 +10,35 @@ from typing import TYPE_CHECKING, Annotated
 
 from schemas.problems import BadInput
 from service.cli.options import (
-    DATA,
     FILES,
-    ArchiveLocation,
     ChurnAfter,
-    Data,
     Files,
-    GameFile,
     Json,
-    Kafka,
-    Redis,
-    Shards,
     SpendTables,
     TraitsFiles,
     instant,
     option,
     span,
+    store_options,
 )
 from service.cli.output import by_reason, progress, say, say_json, say_table, say_toml
 
 if TYPE_CHECKING:
     from schemas.game import Game
     from schemas.imports import ImportReport
+    from service.bootstrap.settings import Settings
     from service.importer.history import History
 
 
+@store_options(shards=True)
 def import_(
     files: Annotated[list[Path] | None, FILES] = None,
     traits: TraitsFiles = None,
     spend: SpendTables = None,
     dry_run: Annotated[bool, option("dry-run", "Only show what would be read and rejected.")] = False,
     rejected: Annotated[Path | None, option("rejected", "Write every rejected row to this CSV file.", "FILE")] = None,
-    game: GameFile = None,
-    data: Data = DATA,
-    redis: Redis = None,
-    kafka: Kafka = None,
-    archive: ArchiveLocation = None,
-    shards: Shards = None,
+    *,
+    settings: "Settings",
     as_json: Json = False,
 ) -> None:
     """Load files into the store, and learn from them.
@@ -57,7 +49,7 @@ def import_(
     from consumers.store.totals import read_totals
     from schemas.game import Game
     from schemas.imports import ImportReport
-    from service.bootstrap.settings import Settings, read_game
+    from service.bootstrap.settings import read_game
     from service.bootstrap.system import NoStore, open_system
     from service.importer.importing import import_history, preview
     from service.importer.spend import import_spend, read_spend_files
@@ -72,7 +64,7 @@ def import_(
         _spare(files + traits + spend, [rejected])
         write_rejected(rejected, ())  # A path that cannot be written is reported before anything is loaded.
     with ExitStack() as stack:
-        settings, definition, system = Settings(game, data, redis, kafka, shards, archive), read_game(game), None
+        definition, system = read_game(settings.game), None
         # The files are read before a store is made, so a mistake in them leaves none behind.
         if settings.has_store:
             with suppress(NoStore):

@@ -2,8 +2,6 @@
 
 import inspect
 import logging
-from collections.abc import Callable
-from functools import wraps
 from typing import Annotated, Any
 
 import typer
@@ -11,11 +9,11 @@ import typer
 from consumers.runtime.logs import LogFormat, LogLevel, configure_logging
 from schemas.problems import BadInput, Problem, Unavailable
 from service.cli.environment import check_address_space, service_link
-from service.cli.options import option
+from service.cli.options import Command, option, standing_for
 from service.cli.output import say
 
 
-def with_logging(command: Callable[..., None]) -> Callable[..., None]:
+def with_logging(command: Command) -> Command:
     """Add the logging options to a command, and report its errors in the format that they ask for."""
 
     def run(
@@ -45,9 +43,4 @@ def with_logging(command: Callable[..., None]) -> Callable[..., None]:
             ) from None
 
     *added, _ = inspect.signature(run).parameters.values()
-    annotations = run.__annotations__ | command.__annotations__
-    wraps(command)(run).__dict__["__signature__"] = inspect.Signature(
-        [*inspect.signature(command).parameters.values(), *added]
-    )
-    run.__annotations__ = annotations
-    return run
+    return standing_for(command, run, [*inspect.signature(command).parameters.values(), *added])

@@ -4,13 +4,23 @@ import json
 from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from schemas.problems import BadInput
-from service.cli.options import DATA, ArchiveLocation, Data, GameFile, Json, Kafka, Redis, Shards, instant, option
+from service.cli.options import (
+    DATA,
+    Data,
+    Json,
+    instant,
+    option,
+    store_options,
+)
 from service.cli.output import by_reason, progress, say, say_json, say_table
+
+if TYPE_CHECKING:
+    from service.bootstrap.settings import Settings
 
 
 class KeyKind(StrEnum):
@@ -38,22 +48,19 @@ def keys(
         say_table({each: getattr(made, each) for each in KeyKind})
 
 
+@store_options()
 def status(
-    game: GameFile = None,
-    data: Data = DATA,
-    redis: Redis = None,
-    kafka: Kafka = None,
-    archive: ArchiveLocation = None,
+    *,
+    settings: "Settings",
     as_json: Json = False,
 ) -> None:
     """Show the store's health, and its counts of events and players."""
-    from service.bootstrap.settings import Settings
     from service.bootstrap.system import open_system
     from service.queries import status as answers
     from service.queries.game_state import GameStateCache
     from service.rendering.uncounted import sentences
 
-    with open_system(Settings(game, data, redis, kafka, archive=archive), create=False, adopt=False) as system:
+    with open_system(settings, create=False, adopt=False) as system:
         found = answers.status(GameStateCache(system).latest)
     if as_json:
         return say_json(found.model_dump_json(indent=2))
@@ -80,6 +87,7 @@ def status(
     )
 
 
+@store_options()
 def snapshot(
     snapshot_id: Annotated[
         str | None,
@@ -94,11 +102,8 @@ def snapshot(
     since: Annotated[str | None, option("since", "Study only play from this day on.", "DATE")] = None,
     days: Annotated[int | None, option("last-days", "Study only this many of the latest days.", "N")] = None,
     out: Annotated[Path | None, option("out", "Write snapshot.json and report.html in this folder.", "DIR")] = None,
-    game: GameFile = None,
-    data: Data = DATA,
-    redis: Redis = None,
-    kafka: Kafka = None,
-    archive: ArchiveLocation = None,
+    *,
+    settings: "Settings",
     as_json: Json = False,
 ) -> None:
     """Take or fetch an impact snapshot, and show its findings."""
@@ -108,7 +113,6 @@ def snapshot(
     from consumers.store.snapshots import list_snapshots, read_snapshot
     from schemas.game import describe_mistakes
     from schemas.snapshot import Scope
-    from service.bootstrap.settings import Settings
     from service.bootstrap.system import open_system
     from service.reports.findings import findings
 
@@ -118,7 +122,7 @@ def snapshot(
         raise BadInput(*describe_mistakes(error, "snapshot")) from None
     if snapshot_id and scope != Scope():
         raise BadInput("A snapshot never changes, so --segment, --since and --last-days go only with a new one.")
-    with open_system(Settings(game, data, redis, kafka, archive=archive), create=False, adopt=False) as system:
+    with open_system(settings, create=False, adopt=False) as system:
         if snapshot_id is None:
             from consumers.jobs.snapshots import take_snapshot
 
@@ -140,6 +144,7 @@ def snapshot(
         say(f"Snapshot {found.id}", *(f"- {sentence}" for sentence in findings(found)))
 
 
+@store_options(shards=True)
 def rebuild(
     files: Annotated[
         list[Path] | None,
@@ -154,12 +159,8 @@ def rebuild(
             "TIME",
         ),
     ] = None,
-    game: GameFile = None,
-    data: Data = DATA,
-    redis: Redis = None,
-    kafka: Kafka = None,
-    archive: ArchiveLocation = None,
-    shards: Shards = None,
+    *,
+    settings: "Settings",
     force: Annotated[bool, option("force", "Rebuild even if some of the history would be lost.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -169,12 +170,10 @@ def rebuild(
     """
     from consumers.jobs.rebuild import latest_identity
     from schemas.times import format_time
-    from service.bootstrap.settings import Settings
     from service.bootstrap.system import check_shards, open_parts
     from service.cli.history import read_files
     from service.importer.importing import rebuild_from_files
 
-    settings = Settings(game, data, redis, kafka, shards, archive)
     if cut and not files:
         raise BadInput("--cut is the time up to which files replace the archive's events. Name the files too.")
     until = instant("cut", cut) if cut else 0
@@ -184,7 +183,7 @@ def rebuild(
         )
         identity = latest_identity(system, system.any_archive(create=force))
         assert identity, "A store that could be opened has an identity."
-        check_shards(identity, shards)
+        check_shards(identity, settings.shards)
         definition, history = given or identity.game, None
         if files:
             history = stack.enter_context(read_files(files, [], definition, until - 1 if until else None))

@@ -1,5 +1,8 @@
 """Options that mean the same wherever they appear. Each option has an ONEMORE_… variable of the same name."""
 
+import inspect
+from collections.abc import Callable, Sequence
+from functools import update_wrapper
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -110,3 +113,49 @@ def instant(name: str, text: str) -> int:
         raise BadInput(
             f"--{name}: {text!r} is not a time between the year 2000 and now. Write 2026-03-01 or 2026-03-01T12:00:00Z."
         ) from None
+
+
+Command = Callable[..., None]
+_STORE_OPTIONS = [
+    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+    for name, annotation, default in (
+        ("game", GameFile, None),
+        ("data", Data, DATA),
+        ("redis", Redis, None),
+        ("kafka", Kafka, None),
+        ("archive", ArchiveLocation, None),
+        ("shards", Shards, None),
+    )
+]
+
+
+def store_options(*, game: bool = True, shards: bool = False) -> Callable[[Command], Command]:
+    """Give a command the options that locate a store. It receives them together, as its parameter `settings`.
+
+    `shards` is for the commands that may create a store.
+    """
+    left_out = {"game": not game, "shards": not shards}
+    offered = [each for each in _STORE_OPTIONS if not left_out.get(each.name)]
+
+    def decorate(command: Command) -> Command:
+        def run(*positional: Any, **arguments: Any) -> None:
+            from service.bootstrap.settings import Settings
+
+            given = {each.name: arguments.pop(each.name, each.default) for each in _STORE_OPTIONS}
+            command(*positional, settings=Settings(**given), **arguments)
+
+        parameters: list[inspect.Parameter] = []
+        for each in inspect.signature(command).parameters.values():
+            parameters += offered if each.name == "settings" else [each]
+        return standing_for(command, run, parameters)
+
+    return decorate
+
+
+def standing_for(command: Command, wrapper: Command, parameters: Sequence[inspect.Parameter]) -> Command:
+    """Give the wrapper the command's name and help, and these parameters, from which Typer makes options."""
+    update_wrapper(wrapper, command)
+    named = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in parameters]
+    wrapper.__dict__["__signature__"] = inspect.Signature(named)
+    wrapper.__annotations__ = {each.name: each.annotation for each in parameters}
+    return wrapper

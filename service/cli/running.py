@@ -4,6 +4,7 @@ import logging
 import os
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,25 +12,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from schemas.problems import BadInput, Unavailable
-from service.cli.options import (
-    DATA,
-    ArchiveLocation,
-    Data,
-    GameFile,
-    Host,
-    Kafka,
-    Port,
-    Redis,
-    Shards,
-    instant,
-    option,
-    span,
-)
+from service.cli.options import Host, Port, instant, option, span, store_options
 from service.cli.output import progress, say
 from service.simulate import Simulated, definition, events
 
 if TYPE_CHECKING:
     from consumers.runtime.loops import Loops
+    from service.bootstrap.settings import Settings
     from service.web.access import Keys
 
 _DEMO_PLAYERS, _DEMO_DAYS = 4_000, 60
@@ -54,18 +43,15 @@ AdminKey = Annotated[
 ]
 
 
+@store_options(shards=True)
 def serve(
     role: Annotated[
         list[ServiceRole] | None, option("role", "Run only this role. By default, all three run. It may be repeated.")
     ] = None,
     host: Host = "127.0.0.1",
     port: Port = 8000,
-    game: GameFile = None,
-    data: Data = DATA,
-    redis: Redis = None,
-    kafka: Kafka = None,
-    archive: ArchiveLocation = None,
-    shards: Shards = None,
+    *,
+    settings: "Settings",
     tick_every: Annotated[
         str | None,
         option(
@@ -104,7 +90,6 @@ def serve(
     Unless it is given keys, it makes them in the data folder. `onemore keys` prints them.
     """
     from consumers.messaging.destinations.settings import DestinationSettings
-    from service.bootstrap.settings import Settings
     from service.bootstrap.system import open_system
     from service.server import serving
     from service.server.credentials import complete_keys
@@ -112,14 +97,13 @@ def serve(
     from service.web.cors import parse_origin
 
     roles = role or list(ServiceRole)
-    settings = Settings(game, data, redis, kafka, shards, archive)
     keys = _given_keys(ingest_key, read_key, campaign_key, admin_key)
     keyless = no_keys and not keys
     if no_keys and keys:
         logging.getLogger("onemore").warning("--no-keys is ignored, because keys were given too.")
     every = span("tick-every", tick_every) if tick_every else None
     origins, tls = [parse_origin(each) for each in cors_origin or ()], tls_context(tls_cert, tls_key)
-    destinations = DestinationSettings.parse(destination or (), os.environ, kafka, alarms_to)
+    destinations = DestinationSettings.parse(destination or (), os.environ, settings.kafka, alarms_to)
     with (
         suppress(KeyboardInterrupt),
         serving.listening(host, port, keyless=keyless) as listener,
@@ -218,6 +202,7 @@ def _given_keys(
     return Keys(*([key for key in given or () if key] for given in (ingest, read, campaign, admin)))
 
 
+@store_options(shards=True)
 def simulate(
     name: Annotated[
         Simulated, typer.Argument(metavar="GAME", help="Simulate this game: football, puzzle or showcase.")
@@ -236,12 +221,8 @@ def simulate(
     show_definition: Annotated[
         bool, option("definition", "Print the game's game.toml in place of its events.")
     ] = False,
-    game: GameFile = None,
-    data: Data = DATA,
-    redis: Redis = None,
-    kafka: Kafka = None,
-    archive: ArchiveLocation = None,
-    shards: Shards = None,
+    *,
+    settings: "Settings",
 ) -> None:
     """Write a simulated game's events as JSON Lines, or send them."""
     import msgspec
@@ -259,11 +240,10 @@ def simulate(
         sys.stdout.buffer.writelines(lines)
     else:
         from consumers.runtime.loops import Loops
-        from service.bootstrap.settings import Settings
         from service.bootstrap.system import open_system
         from service.simulate.sender import Sender
 
-        with open_system(Settings(game or definition(name), data, redis, kafka, shards, archive)) as system:
+        with open_system(replace(settings, game=settings.game or definition(name))) as system:
             sender = Sender(name, players, days, seed, end, follow=follow)
             with progress("Learning") as advance:
                 report = sender.send_history(system, advance)

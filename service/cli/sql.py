@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from schemas.problems import BadInput
-from service.cli.options import DATA, ArchiveLocation, Data, GameFile, Kafka, Redis, option
+from service.cli.options import option, store_options
 from service.cli.output import say
 
 if TYPE_CHECKING:
@@ -20,14 +20,12 @@ if TYPE_CHECKING:
     from service.bootstrap.settings import Settings
 
 
+@store_options()
 def sql(
     query: Annotated[str, typer.Argument(metavar="QUERY", help="One SELECT, or - to read it from standard input.")],
     out: Annotated[Path | None, option("out", "Write a .csv or .parquet file instead of printing CSV.", "FILE")] = None,
-    game: GameFile = None,
-    data: Data = DATA,
-    redis: Redis = None,
-    kafka: Kafka = None,
-    archive: ArchiveLocation = None,
+    *,
+    settings: "Settings",
 ) -> None:
     """Run read-only SQL, in DuckDB's dialect, over the views events, sessions, players and payments.
 
@@ -36,14 +34,13 @@ def sql(
     """
     from consumers.history import open_history
     from consumers.history.sql import run_query, text_rows
-    from service.bootstrap.settings import Settings
     from service.reports.export import check_export_path
     from service.reports.tables import as_csv
 
     if out:
         check_export_path(out)
     text = sys.stdin.read() if query == "-" else query
-    opened, definition = _open_archive(Settings(game, data, redis, kafka, archive=archive))
+    opened, definition = _open_archive(settings)
     with open_history(opened, definition) as history, run_query(history, text) as result:
         if out:
             _write(history, result, out)
