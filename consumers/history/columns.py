@@ -251,7 +251,10 @@ class PartColumns:
             self._add_list(f"seen_{cell.place}", "BIGINT", hashed, f"{hashed} IS NOT NULL", smallest)
 
     def _add_labels(self, game: Game) -> None:
-        """Add the latest value of each segment and the first of each compared property, each with its time."""
+        """Add the latest value of each segment and the first of each compared property, each with its time.
+
+        `switched_i` says whether a compared property had any other value too.
+        """
         for prefix, keys, pick in (("segment", game.segments, "max"), ("compare", game.compare, "min")):
             for place, key in enumerate(keys):
                 label = self._measure(
@@ -262,6 +265,9 @@ class PartColumns:
                 of_events, of_parts = picked.format("time", label), picked.format(time, text)
                 self.columns[text] = Column("VARCHAR", f"{of_events}['text']", f"{of_parts}['text']")
                 self.columns[time] = Column("BIGINT", f"{of_events}['time']", f"{of_parts}['time']")
+                if prefix == "compare":
+                    name = f"switched_{place}"
+                    self.columns[name] = Column("BOOLEAN", _varies(label), f"(bool_or({name}) OR {_varies(text)})")
 
     def _add_not_play(self) -> None:
         """Add the names of the events that are not play, and when a table of players says that the player began."""
@@ -357,6 +363,12 @@ def reached_sql(game: Game, place: int, earliest: str) -> str:
     """Return SQL for when a threshold was reached, from its merged column `earliest`. It is NULL if it has not been."""
     times = [*game.activations.values(), *filter(None, [game.finished])][place].times
     return earliest if times == 1 else f"({earliest})[{times}]"
+
+
+def _varies(text: str) -> str:
+    """Return an aggregate that says whether a text has several values. Hashes are quicker to aggregate than texts."""
+    hashed = f"CASE WHEN {text} IS NOT NULL THEN hash({text}) END"
+    return f"min({hashed}) <> max({hashed})"
 
 
 def _wholes(number: str) -> str:

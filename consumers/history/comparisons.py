@@ -111,10 +111,9 @@ def _find_entrants(history: History) -> None:
     game, columns = history.game, history.builder.layout.columns
     aggregates = [f"min(CASE WHEN kind <= {STREAMED} THEN day END) AS first_played", "min(joined) AS joined"]
     for place in range(len(game.compare)):
-        # Aggregating texts over all parts is slow, so this takes only their times and their hashes.
-        hashed = f"CASE WHEN compare_{place} IS NOT NULL THEN hash(compare_{place}) END"
+        # Aggregating texts over all parts is slow, so this takes only their times, and whether they differ.
         aggregates.append(f"min(compare_time_{place}) AS exposed_{place}")
-        aggregates.append(f"min({hashed}) <> max({hashed}) AS switched_{place}")
+        aggregates.append(f"coalesce({columns[f'switched_{place}'].of_parts}, false) AS switched_{place}")
     for node in range(len(game.activations)):
         aggregates.append(f"{reached_sql(game, node, columns[f'earliest_{node}'].of_parts)} AS reached_{node}")
     aggregates.append(f"{'coalesce(sum(older_value), 0) > 0' if history.baseline else 'false'} AS paid_long_ago")

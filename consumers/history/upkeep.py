@@ -22,7 +22,7 @@ from schemas.problems import Problem
 from schemas.times import DAY
 
 _PREFIX = "session_parts_"
-_LAYOUT = 2
+_LAYOUT = 3
 """Raise this whenever a part's columns change in meaning. Every table is then computed afresh."""
 _PERIOD_DAYS = 32
 """The table is partitioned by periods of this many days, so that an erasure or a merge rewrites only some files."""

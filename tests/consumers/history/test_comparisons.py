@@ -106,6 +106,13 @@ def test_a_player_who_met_two_arms_counts_once_in_the_first_and_is_mentioned(mak
     assert "1 player met more than one arm" in groups["B"].message
 
 
+def test_a_change_of_arm_within_one_session_is_noticed(make_pipeline):
+    pipeline = make_pipeline(GAME).send(*visitors("A", 3, 0), *visitors("B", 3, 0))
+    pipeline.send(event("A-0", 0.501, arm="B"), event("A-1", 0.501, arm="A"), event("A-2", 0.501))
+    _, groups = read(pipeline.tick(5).work())
+    assert [(group.players, group.switched) for group in groups.values()] == [(3, 1), (3, 0)]
+
+
 def test_only_what_follows_exposure_counts_even_within_its_session(make_pipeline):
     pipeline = make_pipeline(GAME + 'activations.value = { event = "guild" }').send(*visitors("A", 1, 0))
     pipeline.send(event("p", 0.2), event("p", 0.499, "guild", price=5), event("p", 0.5, arm="B"))
