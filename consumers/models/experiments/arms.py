@@ -30,6 +30,8 @@ _CONTROLS = ("control", "ctrl", "baseline", "holdout", "default", "original", "o
 _ESTABLISHED = 100
 _USUAL_SHARES = (0.5, 0.8, 0.9, 0.95, 0.2, 0.1, 0.05)
 """What one arm may have of all players, while the others divide the rest evenly."""
+_ODD_ARM_RATIO, _ODD_CONTROL_RATIO = 4, 2
+"""How many times larger or smaller than the others that arm must be, or it could be an even share that lost players."""
 _STRAY_SHARE = 0.01
 
 
@@ -41,6 +43,11 @@ class Split(NamedTuple):
     weights: list[float]
     """The intended split, or the usual one that fits best."""
     is_sound: bool
+
+    @property
+    def is_plainly_uneven(self) -> bool:
+        """Say whether the sizes fit `weights`, and could not have come from an even split."""
+        return self.is_sound and split_p_value(list(self.players.values()), [1] * len(self.players)) < SPLIT_ALPHA
 
 
 def is_named_like_arms(name: str, values: Iterable[str]) -> bool:
@@ -108,8 +115,11 @@ def first_established(groups: Ints, days: Ints, count: int) -> int:
     return int(np.argmax(2 * players + 3 * np.sqrt(players.max()) * (players > 0) >= players.max()))
 
 
-def check_split(players: Mapping[str, int], plan: ExperimentPlan) -> Split | None:
-    """Check the arms' sizes against the plan's weights or, without them, against every usual split."""
+def check_split(players: Mapping[str, int], plan: ExperimentPlan, *, is_closed: bool = False) -> Split | None:
+    """Check the arms' sizes against the plan's weights or, without them, against every usual split.
+
+    Once a test `is_closed` to new players its sizes stand still, and they must also pass the sharper test for one look.
+    """
     if plan.weights:
         arms = {arm: players.get(arm, 0) for arm in plan.weights}
         candidates = [list(plan.weights.values())]
@@ -119,10 +129,27 @@ def check_split(players: Mapping[str, int], plan: ExperimentPlan) -> Split | Non
         arms = arms if len(arms) > 1 else dict(players)
         if len(arms) < 2:
             return None
-        candidates = [[1.0] * len(arms)] + [
-            [share if place == odd else (1 - share) / (len(arms) - 1) for place in range(len(arms))]
-            for share in _USUAL_SHARES
-            for odd in range(len(arms))
-        ]
-    fits = [split_p_value(list(arms.values()), weights) for weights in candidates]
+        candidates = _usual_splits(list(arms), plan.control or named_control(list(arms)))
+    tests = [split_p_value, _p_value_at_one_look] if is_closed else [split_p_value]
+    fits = [min(test(list(arms.values()), weights) for test in tests) for weights in candidates]
     return Split(arms, candidates[fits.index(max(fits))], max(fits) >= SPLIT_ALPHA)
+
+
+def _usual_splits(arms: Sequence[str], control: str | None) -> list[list[float]]:
+    """Return the even split, and then those in which one arm is plainly meant to differ from the rest."""
+    splits = [[1 / len(arms)] * len(arms)]
+    for share in _USUAL_SHARES:
+        rest = (1 - share) / (len(arms) - 1)
+        ratio = round(max(share / rest, rest / share), 6)
+        for odd in arms:
+            if ratio >= (_ODD_CONTROL_RATIO if odd == control else _ODD_ARM_RATIO):
+                splits.append([share if arm == odd else rest for arm in arms])
+    return splits
+
+
+def _p_value_at_one_look(players: Sequence[int], weights: Sequence[float]) -> float:
+    """Test the arms' sizes against their weights by the G-test, which holds only for sizes that no longer change."""
+    from scipy.special import chdtrc, rel_entr  # SciPy is slow to load.
+
+    expected = sum(players) * np.array(weights) / sum(weights)
+    return float(chdtrc(len(players) - 1, max(2 * rel_entr(players, expected).sum(), 0)))

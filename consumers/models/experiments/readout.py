@@ -90,7 +90,8 @@ class _Readout:
 
         self.split = None
         if self.is_checked and (plan.weights or not self.has_rest):
-            self.split = arms.check_split(dict(zip(self.names, self.sizes, strict=True)), plan)
+            is_closed = plan.ends is not None and as_day(plan.ends) < calendar.today
+            self.split = arms.check_split(dict(zip(self.names, self.sizes, strict=True)), plan, is_closed=is_closed)
         self.problem: ComparisonProblem | None = "sample_ratio" if self.split and not self.split.is_sound else None
         self.established = self._count(players.established)
         self.never_seen = self._count(~players.seen)
@@ -180,7 +181,7 @@ class _Readout:
         # In a random split, the days of exposure even out as players arrive. Between versions they never do.
         growing = replace(found, extra_variance=0.0) if self._began_together else found
         if verdict == "unclear" and (growth := growing.growth_needed(last_alpha, sequential=not has_end)):
-            more = _rounded_up(growth * (row.players + row.baseline_players) - enrolled)
+            more = sentences.rounded_up(growth * (row.players + row.baseline_players) - enrolled)
         return row.model_copy(
             update={
                 "low": round(low, 6),
@@ -232,7 +233,10 @@ class _Readout:
     def _property_notes(self, too_late: int) -> list[str]:
         undated = 0 if self.plan.starts or self.is_version else int(self.players.undated.sum())
         is_unchecked = self.by in self.game.experiments and not (self.is_checked or self.is_version)
-        return sentences.about_plan(self.by, self.plan, self.names, too_late, undated, is_unchecked=is_unchecked)
+        notes = sentences.about_plan(self.by, self.plan, self.names, too_late, undated, is_unchecked=is_unchecked)
+        if self.split and not self.plan.weights and self.split.is_plainly_uneven:
+            notes.append(sentences.about_assumed_split(self.by, self.split))
+        return notes
 
     def _count(self, chosen: Bools) -> list[int]:
         counts: list[int] = np.bincount(self.groups[chosen], minlength=len(self.names)).tolist()
@@ -306,11 +310,3 @@ class _DailyMeans:
             excess += players @ (totals / players - mean) ** 2 - (len(players) - 1) * variance
             weight += size - players @ players / size
         return max(excess, 0) / weight if weight else 0
-
-
-def _rounded_up(players: float) -> int:
-    """Round a number of players up to two digits, since it is only an estimate."""
-    if players <= 0:
-        return 0
-    unit: int = 10 ** max(len(str(math.ceil(players))) - 2, 0)
-    return math.ceil(players / unit) * unit

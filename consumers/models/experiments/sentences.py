@@ -1,5 +1,6 @@
 """What the comparison of a test's arms, or of versions, says in words."""
 
+import math
 from collections.abc import Sequence
 
 from consumers.models.experiments.arms import Split
@@ -58,6 +59,15 @@ def about_split(by: str, value: str, baseline: str, split: Split, *, is_planned:
         f"{by} {value} cannot be compared with {baseline}, because of a sample ratio mismatch: the players are "
         f"{sizes}, which is too far from {expected} to be chance. An arm has probably lost players in assignment or "
         f"logging, and those who are left are not typical. {remedy}"
+    )
+
+
+def about_assumed_split(by: str, split: Split) -> str:
+    """Say which uneven split the arms' sizes were taken to be, since an arm that lost players can look the same."""
+    shares = ":".join(f"{100 * share:.3g}" for share in split.weights)
+    return (
+        f"The split was taken to be {shares}. If it was meant to be even, an arm has lost players, and the results do "
+        f"not hold. Give `weights` under `[experiments.{by}]` to have that checked."
     )
 
 
@@ -124,6 +134,14 @@ def about_plan(
     return notes
 
 
+def rounded_up(players: float) -> int:
+    """Round a number of players up to two digits, since it is only an estimate."""
+    if players <= 0:
+        return 0
+    unit: int = 10 ** max(len(str(math.ceil(players))) - 2, 0)
+    return math.ceil(players / unit) * unit
+
+
 def _about_unclear(name: str, rows: Sequence[GroupComparison], plan: ExperimentPlan) -> str:
     """Describe the primary measure, or else the first one that has an interval."""
     baseline = rows[0].baseline
@@ -153,7 +171,7 @@ def _about_size(row: GroupComparison) -> str:
         ending = "This is the final result. " if row.final else ""
         return f"{ending}Even a hundred times as many players would not show a difference of the size that was seen."
     if row.final:
-        players = row.players + row.baseline_players + row.more_players
+        players = rounded_up(row.players + row.baseline_players + row.more_players)
         return (
             f"This is the final result. If the true difference is the one that was seen, a new test needs about "
             f"{players:,} players to show it."

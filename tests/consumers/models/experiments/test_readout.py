@@ -141,6 +141,11 @@ def test_only_days_that_are_over_and_in_no_gap_count():
         ({"A": 5040, "B": 4960}, {}, True),
         ({"A": 1000, "B": 9000}, {}, True),
         ({"A": 4500, "B": 4500, "holdout": 1000, "qa": 4}, {}, True),
+        ({"control": 2000, "gems": 4000, "coins": 4000}, {}, True),
+        ({"control": 5000, "gems": 2500, "coins": 2500}, {}, True),
+        ({"A": 500, "B": 250, "C": 500}, {}, False),
+        ({"A": 500, "B": 350, "C": 500, "D": 500}, {}, False),
+        ({"A": 3500, "B": 5000, "C": 5000, "D": 5000}, {}, False),
         ({"A": 7000, "B": 3000}, {}, False),
         ({"A": 7000, "B": 3000}, {"A": 7, "B": 3}, True),
         ({"A": 8000, "B": 2000}, {"A": 1, "B": 1}, False),
@@ -149,6 +154,22 @@ def test_only_days_that_are_over_and_in_no_gap_count():
 )
 def test_a_split_must_fit_its_weights_or_a_usual_split(players, weights, is_sound):
     assert check_split(players, ExperimentPlan(weights=weights)).is_sound == is_sound
+
+
+def test_a_final_result_has_the_sharper_check_of_its_split():
+    """B lost half of those who played once. Its D1 would pass the final threshold."""
+    rows, _ = read(cohort(0, 0, 300, 120), cohort(1, 0, 210, 120), game=planned("ends = 1970-01-01"))
+    assert (rows["d1"].final, rows["d1"].problem, rows["d1"].verdict) == (True, "sample_ratio", "unclear")
+
+
+def test_an_uneven_split_that_was_not_declared_is_named():
+    def notes(game):
+        players = cohort(0, 0, 800), cohort(1, 0, 200)
+        players = Exposed(**{name: np.concatenate([each[name] for each in players]) for name in players[0]})
+        return " ".join(read_out("arm", "AB", players, game, Calendar(60))[1][0].notes)
+
+    assert "taken to be 80:20" in notes(PLAIN)
+    assert not notes(planned("weights = { A = 4, B = 1 }"))
 
 
 def test_only_properties_that_are_named_like_arms_are_checked_without_weights():
