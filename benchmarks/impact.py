@@ -12,7 +12,8 @@ from consumers.models.impact.study import study_impact
 from consumers.models.impact.win_ratio import study_win_ratio
 from schemas.game import Game
 from schemas.impact import ImpactStudy, ModeCurves, ModePart, StudyComparison
-from service.simulate import football, football_rows
+from service.simulate import football
+from tests.support import football_rows
 
 SEEDS, SEED_PLAYERS = 10, 15_000
 

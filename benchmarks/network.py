@@ -29,7 +29,7 @@ def timed(what: str, job: Callable[[], object], repeats: int = 1) -> None:
 
 def recovery() -> None:
     for players, seeds in (2_000, 40), (50_000, 10):
-        counts = [puzzle.transitions(puzzle.journeys(players, seed)) for seed in range(seeds)]
+        counts = [count_first_runs(puzzle.journeys(players, seed)) for seed in range(seeds)]
         errors = [planted.rmse(refit(each, NODES)) for each in counts]
         parts = [study_network(GAME, each) for each in counts]
         found = np.array([planted.true_weight(e.source, e.target) != 0 for p in parts for e in p.edges if e.found])
@@ -43,7 +43,7 @@ def recovery() -> None:
 
 def speed() -> None:
     journeys = puzzle.journeys(50_000, 0)
-    counts, tick = puzzle.transitions(journeys), puzzle.transitions(puzzle.journeys(100, 1))
+    counts, tick = count_first_runs(journeys), count_first_runs(puzzle.journeys(100, 1))
     network = refit(counts, NODES)
     print(f"50,000 players, {counts.sessions:,} sessions, {len(counts.to_bytes()):,} bytes of counts")
     timed("refit from nothing", lambda: refit(counts, NODES), 5)
@@ -58,7 +58,7 @@ def speed() -> None:
 
 
 def unequal_quitters(players: int = 20_000, seeds: int = 10) -> None:
-    parts = [study_network(GAME, puzzle.transitions(planted.unequal_quitters(players, seed))) for seed in range(seeds)]
+    parts = [study_network(GAME, count_first_runs(planted.unequal_quitters(players, seed))) for seed in range(seeds)]
     edges = [edge for part in parts for edge in part.edges if edge.target == "quit"]
     idle = [edge for edge in edges if edge.source != planted.HELPFUL]
     print(
@@ -74,7 +74,7 @@ def types(players: int = 10_000, seeds: int = 5, seeds_without: int = 20) -> Non
         scores, parts = [], []
         for seed in range(seeds):
             journeys, labels = planted.typed_players(name, players, seed)
-            network = refit(puzzle.transitions(journeys), NODES)
+            network = refit(count_first_runs(journeys), NODES)
             parts.append(study_types(GAME, network, journeys, seed))
             scores.append(planted.agreement(network, parts[-1], journeys, labels))
         print(
@@ -83,7 +83,7 @@ def types(players: int = 10_000, seeds: int = 5, seeds_without: int = 20) -> Non
         )
     for size in 400, players:
         alike = [puzzle.journeys(size, seed) for seed in range(seeds_without)]
-        false = sum(study_types(GAME, refit(puzzle.transitions(each), NODES), each, 0).distinct for each in alike)
+        false = sum(study_types(GAME, refit(count_first_runs(each), NODES), each, 0).distinct for each in alike)
         print(f"  none planted, {size:,} players: distinct in {false} of {seeds_without}")
 
 

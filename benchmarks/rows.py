@@ -10,7 +10,8 @@ import pandas as pd
 from consumers.models.arrays import FeatureRows
 from schemas.game import Game, parse_game
 from schemas.times import SECOND
-from service.simulate import football, football_rows
+from service.simulate import football
+from tests.support import football_rows
 
 ROOT = Path(__file__).parent.parent
 DODGE_THE_MUD = ROOT.parent / "shared" / "data" / "dodge-the-mud.csv.gz"

@@ -16,8 +16,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from consumers.models.arrays import Floats, Journeys
-from consumers.models.network.forward import count_first_runs, play
-from consumers.models.network.sdbn import TENURES, Network, Transitions
+from consumers.models.network.forward import play
+from consumers.models.network.sdbn import TENURES, Network
 from schemas.events import Properties
 from schemas.times import DAY, MINUTE, SECOND, format_time
 from service.simulate.schedule import Life, in_time_order, next_visit, sign_ups
@@ -79,11 +79,6 @@ def journeys(
     """Whole lives as arrays, with no events. `aptitude` and `restlessness` make players differ, as in `play`."""
     limits = np.full(players, _MOST_SESSIONS)
     return play(network, limits, np.random.default_rng(seed), aptitude=aptitude, restlessness=restlessness)
-
-
-def transitions(played: Journeys) -> Transitions:
-    """All that these players teach: nobody here returns from a lapse, so a first run is a whole life."""
-    return count_first_runs(played)
 
 
 def activation_events(session: int, activated_in: list[int], dice: random.Random) -> Iterator[tuple[str, Properties]]:

@@ -11,7 +11,8 @@ from consumers.players.apply import apply
 from consumers.players.rules import Rules
 from schemas.events import parse_event
 from schemas.times import DAY, parse_time
-from service.simulate import football, football_players, football_rows
+from service.simulate import football, football_players
+from tests.support import football_rows
 from tests.support.replay import archived
 
 START = parse_time("2026-01-01T00:00:00Z")

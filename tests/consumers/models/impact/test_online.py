@@ -9,7 +9,7 @@ from sklearn.model_selection import cross_val_predict
 from sklearn.pipeline import make_pipeline
 
 from consumers.models.impact.online import OnlineRegressors
-from service.simulate import football_rows
+from tests.support import football_rows
 
 pytestmark = pytest.mark.slow
 

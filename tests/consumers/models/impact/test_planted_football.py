@@ -5,7 +5,8 @@ import pytest
 
 from consumers.models.impact.study import study_impact
 from consumers.models.impact.win_ratio import study_win_ratio
-from service.simulate import football, football_rows
+from service.simulate import football
+from tests.support import football_rows
 
 pytestmark = pytest.mark.slow
 

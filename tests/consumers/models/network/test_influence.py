@@ -6,6 +6,7 @@ from scipy.stats import norm
 
 from benchmarks import planted
 from benchmarks.planted import GAME
+from consumers.models.network.forward import count_first_runs
 from consumers.models.network.influence import study_network
 from consumers.models.network.sdbn import Transitions, refit
 from schemas.game import Game, parse_game
@@ -15,7 +16,7 @@ from service.simulate import puzzle
 
 
 def study(journeys):
-    return study_network(GAME, puzzle.transitions(journeys))
+    return study_network(GAME, count_first_runs(journeys))
 
 
 def edge(part, source, target):
@@ -67,8 +68,8 @@ def test_when_players_only_quit_at_different_rates_idle_nodes_get_no_credit():
 def test_a_fit_since_a_patch_shows_what_the_patch_changed():
     weights = puzzle.TRUTH.weights.copy()
     weights[puzzle.NODES.index("used_ghost"), puzzle.NODES.index("used_replay")] = 0
-    before = puzzle.transitions(puzzle.journeys(4_000, 0))
-    since = puzzle.transitions(puzzle.journeys(1_000, 1, dataclasses.replace(puzzle.TRUTH, weights=weights)))
+    before = count_first_runs(puzzle.journeys(4_000, 0))
+    since = count_first_runs(puzzle.journeys(1_000, 1, dataclasses.replace(puzzle.TRUTH, weights=weights)))
     assert edge(study_network(GAME, before + since), "used_replay", "used_ghost").found
     assert not edge(study_network(GAME, since), "used_replay", "used_ghost").found
 
@@ -122,7 +123,7 @@ def test_lessons_from_one_fold_that_are_all_censored_give_a_finite_study():
 
 
 def test_the_study_reports_the_live_network():
-    counts = puzzle.transitions(puzzle.journeys(200, 0))
+    counts = count_first_runs(puzzle.journeys(200, 0))
     live = refit(counts, planted.NODES)
     into_quit = study_network(GAME, counts).edges[-planted.NODES :]
     assert [edge.weight_with_tenure for edge in into_quit] == pytest.approx(live.quit_with_tenure[1:15])

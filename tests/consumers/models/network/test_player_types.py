@@ -7,6 +7,7 @@ from scipy.optimize import minimize
 from benchmarks import planted
 from benchmarks.planted import GAME, NODES
 from consumers.models.arrays import Journeys
+from consumers.models.network.forward import count_first_runs
 from consumers.models.network.influence import study_network
 from consumers.models.network.offsets import fit_offsets
 from consumers.models.network.outlook import describe_player, next_activations
@@ -20,7 +21,7 @@ pytestmark = pytest.mark.slow
 
 
 def study(journeys, game=GAME):
-    network = refit(puzzle.transitions(journeys), len(game.activations))
+    network = refit(count_first_runs(journeys), len(game.activations))
     return network, study_types(game, network, journeys, 0)
 
 
@@ -150,7 +151,7 @@ def test_a_game_without_activations_has_nothing_to_say_of_a_player():
 
 def test_next_activations_are_the_likeliest_that_are_still_off():
     state = sum(1 << puzzle.NODES.index(node) for node in ("used_replay", "used_hint"))
-    part = study_network(GAME, puzzle.transitions(puzzle.journeys(5_000, 0)))
+    part = study_network(GAME, count_first_runs(puzzle.journeys(5_000, 0)))
     upcoming = next_activations(GAME, puzzle.TRUTH, part, state)
     assert len(upcoming) == NODES - 2
     assert [node.name for node in upcoming[:2]] == ["cleared_meadow", "used_ghost"]

@@ -8,6 +8,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks import planted
+from consumers.models.network.forward import count_first_runs
 from consumers.models.network.sdbn import CENSORED, QUIT, TENURES, Network, Transitions, quit_logit, refit
 from service.simulate import puzzle
 from tests.support.needs import ROOT
@@ -70,7 +71,7 @@ def test_billions_of_sessions_still_converge(lessons):
 
 @pytest.mark.parametrize(("players", "largest"), [(2_000, 0.12), (50_000, 0.035)])
 def test_planted_parameters_are_recovered(players, largest):
-    assert planted.rmse(refit(puzzle.transitions(puzzle.journeys(players, 0)), planted.NODES)) <= largest
+    assert planted.rmse(refit(count_first_runs(puzzle.journeys(players, 0)), planted.NODES)) <= largest
 
 
 def test_with_no_nodes_quit_is_the_plain_rate():
