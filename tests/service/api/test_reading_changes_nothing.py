@@ -36,10 +36,12 @@ def call_every_read_route(service):
     names = {"player_id": player, "campaign_id": "one", "trigger_id": "one", "name": "style.css"}
     names |= dict.fromkeys(["snapshot_id", "before", "after"], "latest")
     bodies = {"/v1/risk": {"player_ids": [player]}, "/v1/campaigns/preview": {"id": "two"}}
+    bodies["/v1/activations/trial"] = {"event": "attempt"}
+    queries = {"/v1/funnel": {"step": ["attempt", "attempt"]}, "/v1/entries": {"player_id": player}}
     for route in ROUTES["read"]:
         method, path = route.split()
         body = bodies.get(path, {}) if method == "POST" else None
-        reply = service.request(method, path.format(**names), json=body)
+        reply = service.request(method, path.format(**names), json=body, params=queries.get(path))
         assert reply.is_success, (route, reply.text)
 
 

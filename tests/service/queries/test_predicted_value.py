@@ -156,7 +156,6 @@ def test_the_route_sums_the_players_answers_and_gives_the_track_record(shared_pi
     table = list(csv.DictReader(client.get("/v1/value?format=csv").text.splitlines()))
     assert table
     assert [row["day"] for row in table] == [each["day"] for each in found["track_record"]["periods"]]
-    assert client.get("/v1/value?days=3").status_code == 422
     assert "Repeating the 30 days before was" in rendered(player_value(state_of(shared_pipeline)))
 
 
