@@ -13,6 +13,8 @@ all on Android also lowers Android's rate. So causes are found one at a time:
 2. Benjamini–Hochberg is applied to all the tests of all properties together.
 3. A value is dropped if its evidence vanishes once another is held fixed, while the other's survives the reverse.
 4. The largest that is left is a cause. Its players are set aside, and the search starts again among the rest.
+
+Functions import scipy themselves, because every API process loads this module, and would pay a second and 60 MB.
 """
 
 from collections.abc import Sequence
@@ -21,7 +23,6 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import ndtr, ndtri, xlogy
 
 from consumers.models.arrays import Bools, Floats, Ints
 from consumers.models.multiple_tests import benjamini_hochberg
@@ -186,6 +187,8 @@ def _can_be_tested(entrants: Entrants) -> bool:
 
 def _screen(entrants: Entrants, whole: Overall, everyone: int) -> list[_Suspect]:
     """Return the largest of the values whose mix or rate is both more than chance and large enough to matter."""
+    from scipy.special import ndtr
+
     tests: list[tuple[Kind, Property, int]] = []
     scores: list[float] = []
     for each in entrants.properties:
@@ -326,6 +329,7 @@ def _contrast(first: Floats, second: Floats) -> Floats:
 
     It is the signed root of the quasi-binomial deviance, which stays accurate for rare outcomes and unequal groups.
     """
+    from scipy.special import xlogy
 
     def likelihood(sums: Floats) -> Floats:
         mean = np.clip(_mean(sums), 0, 1)
@@ -353,6 +357,8 @@ def _dispersion(daily: Floats, variance: Floats, is_later: Bools) -> Floats:
     It goes by the steps from each day to the next, without the largest two, so that neither a lasting change nor a
     single odd day counts as noise. So few steps measure it only roughly, and a small excess is taken for chance.
     """
+    from scipy.special import ndtri
+
     usable = (variance[..., 1:] > 0) & (variance[..., :-1] > 0) & (is_later[1:] == is_later[:-1])
     steps = np.where(usable, _ratio(np.diff(daily) ** 2, variance[..., 1:] + variance[..., :-1]), np.inf)
     count, rank = usable.sum(-1, keepdims=True), np.arange(steps.shape[-1])

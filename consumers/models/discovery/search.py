@@ -10,10 +10,10 @@ weights W. Then z = c̃·(y − p) / √(c̃·W·c̃), and the rule's weight is 
 
 from collections.abc import Sequence
 from functools import cached_property
+from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from consumers.models.arrays import Bools, Floats, Ints
 from consumers.models.binomial import Binomial, sigmoid
@@ -235,7 +235,7 @@ def _select(score: Floats, information: Floats, handicaps: Floats) -> list[int]:
 
 def _confirm(score: Floats, information: Floats, signs: Floats) -> dict[int, float]:
     """Test each rule in its screened direction, given those confirmed before it, with Bonferroni's bound."""
-    needed, confirmed = -ndtri(_FALSE_SUGGESTIONS / len(signs)), {}
+    needed, confirmed = -NormalDist().inv_cdf(_FALSE_SUGGESTIONS / len(signs)), {}
     for at, sign in enumerate(signs):
         precision = max(information[at, at], 0) + 1
         if sign * score[at] >= max(needed * np.sqrt(precision), SMALLEST_WEIGHT * precision):
