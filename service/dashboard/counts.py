@@ -22,6 +22,7 @@ from service.dashboard.explanations import add_explanation_pages
 from service.dashboard.funnels import add_funnel_page
 from service.dashboard.paging import page_of, usual_periods
 from service.dashboard.studies import SnapshotReader
+from service.dashboard.troubles import TroubleReader
 from service.queries.game_state import GameStateCache
 from service.queries.questions import ActivityBy, Choice, CohortsBy, Day
 
@@ -33,7 +34,7 @@ _DATES, _SPLIT_DATES = 45, 14
 """The dates on one page of a table."""
 
 
-def first_questions(states: GameStateCache, snapshots: SnapshotReader) -> dict[str, Any]:
+def first_questions(states: GameStateCache, snapshots: SnapshotReader, troubles: TroubleReader) -> dict[str, Any]:
     """Return what the overview opens with. Without the archive the page says why, and still shows risk and status."""
     store, analytics = states.latest.store, states.analytics
     live = {"alarms": read_alarms(store), "value": value_at_risk(store)}
@@ -42,9 +43,8 @@ def first_questions(states: GameStateCache, snapshots: SnapshotReader) -> dict[s
             "uncounted": None,
             "activity": analytics.activity(),
             "cohorts": analytics.cohorts(),
-            "funnel": analytics.funnel(),
-            "comparisons": analytics.comparisons(),
             "snapshot": snapshots.find(),
+            "checked": troubles.read(),
         }
     except Problem as problem:
         return live | {"uncounted": str(problem), "snapshot": None}

@@ -17,6 +17,7 @@ from service.dashboard.revenue import add_revenue_page
 from service.dashboard.route import PageRoute, address_mistakes
 from service.dashboard.studies import SnapshotReader, add_study_pages
 from service.dashboard.triggers import add_trigger_pages
+from service.dashboard.troubles import TroubleReader
 from service.queries import status
 from service.queries.game_state import GameStateCache
 from service.rendering.assets import headers, policy
@@ -53,7 +54,7 @@ def page_routes(states: GameStateCache, keys: Keys, destinations: DestinationSet
         )
         return HTMLResponse(html, 422 if mistakes else code, headers(policy()))
 
-    snapshots = SnapshotReader(states)
+    snapshots, troubles = SnapshotReader(states), TroubleReader(states)
 
     @router.get("/")
     def overview_page(request: Request) -> Response:
@@ -62,7 +63,7 @@ def page_routes(states: GameStateCache, keys: Keys, destinations: DestinationSet
             overview=status.overview(states),
             rejections=read_rejections(states.latest.store, _REJECTIONS),
             origin=str(request.base_url).removesuffix("/"),
-            **first_questions(states, snapshots),
+            **first_questions(states, snapshots, troubles),
         )
 
     add_player_pages(router, states, page, _UNKNOWN)
