@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from schemas.analytics import Filtered
 from schemas.parts import Part
+from schemas.problems import BadInput
 
 _CONDITION = re.compile(r"\s*\[([^\[\]=]+)=([^\[\]]+)\]\Z")
 
@@ -25,9 +26,11 @@ class Step(NamedTuple):
 
 
 def parse_step(text: str) -> Step:
-    """Read a step such as `purchase` or `attempt[level=3][solved=true]`."""
+    """Read a step such as `purchase` or `attempt[level=3][solved=true]`. Raises BadInput for any test but `=`."""
     where = set()
     while (condition := _CONDITION.search(text)) and condition.start():
+        if condition[1].rstrip().endswith(("<", ">", "!")):
+            raise BadInput(f"step: {condition[0].strip()} is not supported. A condition can only test with `=`.")
         where.add((condition[1].strip(), condition[2].strip()))
         text = text[: condition.start()]
     return Step(text, tuple(sorted(where)))
@@ -54,4 +57,5 @@ class EventFunnel(Filtered):
     """The most time from the first step to the last, or null for no limit."""
     steps: list[EventFunnelStep]
     notes: list[str]
-    """A sentence for each step that no event in the whole archive matches, which is usually a mistake in its name."""
+    """A sentence for each step that no event in the whole archive matches, which is usually a mistake in its name, and
+    one if a gap in the feed or an upgrade may have hidden steps."""

@@ -98,7 +98,7 @@ class Overview(Part):
     as_of: Time | None
     active: int
     joined: int
-    """Active players whose first session was within `churn_after`."""
+    """Active players whose first session was within `churn_after`, without those who installed before the history."""
     churned: int
     new: int
     """Those without a session yet, which only a game with session summaries has."""

@@ -58,6 +58,12 @@ def try_activation(history: History, timeline: GameTimeline, written: str) -> Tr
     """Try a rule, which is given as JSON so that it can be the key of a cache."""
     rule = Activation.model_validate_json(written)
     [trial] = _try_rules(history, timeline, [name_for(rule)], [rule])
+    if rule.event and not any(map(history.game.is_play, rule.event)):
+        message = (
+            f"{rule.event[0]!r} is not play in this game, and only play can reach an activation. To count it, take it "
+            "out of `ignore` or add it to `play` in game.toml."
+        )
+        return trial.model_copy(update={"message": message})
     if not trial.reached and rule.event and not set(rule.event) & set(known := event_names(history)):
         return trial.model_copy(update={"message": f"{trial.message} {suggestion(rule.event[0], known)}".strip()})
     return trial

@@ -16,6 +16,7 @@ from consumers.history.columns import STREAMED, TRAITS, reached_sql
 from consumers.history.names import property_names, suggestion
 from consumers.history.rules import RuleCompiler
 from consumers.models.analytics.calendar import as_day
+from consumers.players.values import label, spelled
 from schemas import limits
 from schemas.filters import Filters, check_filters
 from schemas.game import Game
@@ -118,8 +119,11 @@ class ChosenPlayers:
             yield value, ChosenPlayers(f"{self.table}_{place}")
 
 
-def choose_players(history: "History", choice: PlayerChoice) -> ChosenPlayers:
-    """Find the players who meet the choice. Raises BadInput for a filter that this game cannot answer."""
+def choose_players(history: "History", choice: PlayerChoice, ranking_days: range | None = None) -> ChosenPlayers:
+    """Find the players who meet the choice. Raises BadInput for a filter that this game cannot answer.
+
+    A split shows the values with the most players or, given `ranking_days`, with the most who played on those days.
+    """
     game = history.game
     choice.check(game)
     if choice == EVERYONE:
@@ -133,9 +137,13 @@ def choose_players(history: "History", choice: PlayerChoice) -> ChosenPlayers:
     having = [*_activation_tests(history, choice), *_date_tests(history, choice)]
     where = []
     for name, values in choice.wanted.items():
-        wanted = [compiler.bind(value) for value in values]
         if name in undeclared:
-            where.append(f"coalesce(value_{list(undeclared).index(name)}, '{NOT_SET}') IN ({', '.join(wanted)})")
+            source, column = str(latest), f"value_{list(undeclared).index(name)}"
+        else:
+            source, column = "all_parts", f"segment_{game.segments.index(name)}"
+        wanted = [compiler.bind(each) for each in sorted({_as_stored(history, source, column, v) for v in values})]
+        if name in undeclared:
+            where.append(f"coalesce({column}, '{NOT_SET}') IN ({', '.join(wanted)})")
         else:
             having.append(_has_latest_value(game.segments.index(name), wanted, or_none=NOT_SET in values))
     aggregated, value = "", "NULL"
@@ -160,7 +168,19 @@ def choose_players(history: "History", choice: PlayerChoice) -> ChosenPlayers:
         WHERE {" AND ".join(where) or "true"}
         """,
     )
-    return _split(history, table) if choice.split else ChosenPlayers(table)
+    return _split(history, table, ranking_days) if choice.split else ChosenPlayers(table)
+
+
+def _as_stored(history: "History", source: str, column: str, value: str) -> str:
+    """Return the label that a filter's value stands for.
+
+    A program writes a property's value in its own way, such as `True` or `2.0`, where the label is `true` or `2`. The
+    value is taken as it is written only if the column has that very text.
+    """
+    usual = value.lower() if value.lower() in ("true", "false") else label(spelled(value))
+    if usual == value or history.db.execute(f"SELECT 1 FROM {source} WHERE {column} = ? LIMIT 1", [value]).fetchall():
+        return value
+    return usual
 
 
 def _activation_tests(history: "History", choice: PlayerChoice) -> Iterator[str]:
@@ -242,10 +262,14 @@ def may_have_sql(compiler: RuleCompiler, names: Iterable[str]) -> str:
     return " OR ".join(f"""contains(properties, {compiler.bind(ending + '"')})""" for ending in endings)
 
 
-def _split(history: "History", valued: str) -> ChosenPlayers:
+def _split(history: "History", valued: str, ranking_days: range | None) -> ChosenPlayers:
     """Number the groups of a table of players and their values. A value spelled like `OTHER` joins the rare ones."""
     db, table = history.db, f"split_{next(_numbers)}"
-    query = f"SELECT value FROM {valued} GROUP BY value ORDER BY count(*) DESC, value LIMIT {limits.SPLIT_VALUES + 1}"
+    largest = "count(*) DESC, value"
+    if ranking_days is not None:
+        played = f"SELECT player FROM parts WHERE day >= {ranking_days.start:d} AND day < {ranking_days.stop:d}"
+        largest = f"count_if(player IN ({played})) DESC, {largest}"
+    query = f"SELECT value FROM {valued} GROUP BY value ORDER BY {largest} LIMIT {limits.SPLIT_VALUES + 1}"
     shown = [value for (value,) in db.execute(query).fetchall()]
     splits = shown
     if len(shown) > limits.SPLIT_VALUES:

@@ -17,7 +17,7 @@ from consumers.history import History
 from consumers.history.choice import EVERYONE, NOT_SET, OTHER, ChosenPlayers, PlayerChoice, choose_players
 from consumers.history.comparisons import read_comparisons
 from consumers.history.parts import names_not_play
-from consumers.history.steps import count_steps, last_step
+from consumers.history.steps import count_steps, last_steps
 from consumers.history.views import session_starts_sql
 from consumers.models.analytics.activity import (
     RETENTION_DAYS,
@@ -115,14 +115,20 @@ class Counts:
         chosen = self._chosen(self._choice)
         groups = count_steps(self._history, chosen, self._timeline)
         if progress.steps:
-            last = len(progress.steps) - 1
+            last = goes_on_to = len(progress.steps) - 1
+        elif chosen.table:
+            last, goes_on_to = last_steps(self._history)
         else:
-            last = last_step(self._history) if chosen.table else max(groups.get(0, ()), default=0)
+            last, goes_on_to = max(groups.get(0, ()), default=0), 0
+        if self._choice.not_activated or progress.property in (*self._choice.wanted, self._choice.split):
+            goes_on_to = 0  # These filters may choose players for having got no further, which makes no wall.
         has_finish = bool(self._game.finished)
         rows = [
             row
             for place, (split, _) in enumerate(chosen.groups())
-            for row in funnel_steps(groups.get(place, {}), progress, last, has_finish=has_finish, split=split)
+            for row in funnel_steps(
+                groups.get(place, {}), progress, last, goes_on_to=goes_on_to, has_finish=has_finish, split=split
+            )
         ]
         order = {step: place for place, step in enumerate(progress.steps)}
         return Funnel(**self.heading(), steps=sorted(rows, key=lambda row: order.get(row.step, row.step)))
@@ -171,8 +177,12 @@ class Counts:
 
     @cached_property
     def _day_counts(self) -> dict[str | None, dict[int, DayCounts]]:
-        groups = self._chosen(self._choice.of_all_time()).groups()
-        return {split: count_days(self._history, players, self._calendar.first) for split, players in groups}
+        choice, calendar = self._choice.of_all_time(), self._calendar
+        if choice.split and choice != self._choice:
+            groups = choose_players(self._history, choice, range(calendar.first, calendar.last + 1)).groups()
+        else:
+            groups = self._chosen(choice).groups()
+        return {split: count_days(self._history, players, calendar.first) for split, players in groups}
 
     @cached_property
     def _cohort_counts(self) -> dict[str | None, dict[int, CohortCounts]]:
@@ -217,6 +227,17 @@ def count_players(history: History) -> tuple[int, int]:
     query = f"SELECT (SELECT count(DISTINCT player) FROM parts), (SELECT count(*) FROM session_starts) + {folded}"
     [(players, sessions)] = history.db.execute(query).fetchall()
     return players, sessions
+
+
+def count_veterans_first_seen(history: History, _: GameTimeline, after: int) -> int:
+    """Count the players who installed before the history and first played after this time, unless they finished."""
+    if not history.has_install_dates:
+        return 0
+    query = f"""
+        SELECT count(*) FROM players SEMI JOIN (FROM beginnings WHERE is_veteran) USING (player)
+        WHERE first_seen > {after:d} AND last_end IS NOT NULL AND finished_at IS NULL
+    """
+    return int(scalar(history.db, query))
 
 
 def count_days(history: History, chosen: ChosenPlayers, first_day: int) -> dict[int, DayCounts]:

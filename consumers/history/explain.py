@@ -7,7 +7,7 @@ version. Every player of both periods is counted, so the measures equal those of
 import json
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from consumers.archive.engine import scalar
 from consumers.history import History
 from consumers.history.choice import NOT_SET, OTHER, ChosenPlayers, PlayerChoice, choose_players
 from consumers.history.counts import last_play
+from consumers.history.names import PropertyValue, flattened
 from consumers.history.parts import names_not_play
 from consumers.history.rules import RuleCompiler
 from consumers.history.views import sessions_sql
@@ -40,8 +41,6 @@ _SURVEYED_PLAYERS, _SURVEYED_EVENTS = 2_000, 30
 _NEARLY_ALL = 0.8
 _NUMBERED_GROUPS = 12
 
-_Value = str | int | float
-
 
 def explain(
     history: History, timeline: GameTimeline, choice: PlayerChoice, measure: ExplainedMeasure, days: int | None = None
@@ -64,7 +63,9 @@ def explain(
             "The earlier players have had longer to reach an activation, so this filter treats the periods unequally."
         )
 
-    chosen = choose_players(history, choice.of_all_time())
+    # The counted days choose the players. Only a split needs the dates, to rank its values within the two periods.
+    in_periods = replace(choice, since=as_date(comparison.earlier[0]), until=as_date(comparison.later[-1]))
+    chosen = choose_players(history, in_periods if choice.split else choice.of_all_time())
     entrants, split = _read_entrants(history, chosen, comparison, counted)
     change, causes = describe_change(entrants, comparison, calendar.today)
     splits = []
@@ -216,11 +217,11 @@ def _undeclared_properties(history: History, declared: list[str]) -> list[str]:
         SEMI JOIN (SELECT player FROM entrants ORDER BY player LIMIT {_SURVEYED_PLAYERS}) USING (player)
         QUALIFY row_number() OVER (PARTITION BY player ORDER BY time, properties) <= {_SURVEYED_EVENTS}
     """
-    seen: dict[str, dict[int, list[_Value]]] = defaultdict(lambda: defaultdict(list))
+    seen: dict[str, dict[int, list[PropertyValue]]] = defaultdict(lambda: defaultdict(list))
     opening: dict[str, set[int]] = defaultdict(set)
     money = history.game.value
     for player, is_first, is_early, written in history.db.execute(query).fetchall():
-        properties = dict(_flattened(json.loads(written or "{}")))
+        properties = dict(flattened(json.loads(written or "{}")))
         is_payment = money and money.property in properties
         for name, value in properties.items():
             seen[name][player].append(value)
@@ -242,21 +243,12 @@ def _undeclared_properties(history: History, declared: list[str]) -> list[str]:
     return sorted(found, key=lambda name: (-len(seen[name]), name))[:UNDECLARED_PROPERTIES]
 
 
-def _are_labels(name: str, values: set[_Value]) -> bool:
+def _are_labels(name: str, values: set[PropertyValue]) -> bool:
     """Tell the names of groups from dates, and from measurements such as a loading time."""
     texts = [value for value in values if isinstance(value, str)]
     is_named_as_one = is_label(name) or names_a_segment(name)
     is_measured = len(values) - len(texts) > _NUMBERED_GROUPS or (names_a_span(name) and not texts)
     return not any(map(is_a_date, texts)) and (is_named_as_one or not is_measured)
-
-
-def _flattened(properties: Any, prefix: str = "") -> Iterator[tuple[str, _Value]]:
-    """Yield each property that has a single value. Nested ones get dotted names, as in a rule."""
-    for key, value in properties.items() if isinstance(properties, dict) else ():
-        if isinstance(value, dict) and prefix.count(".") < 2:
-            yield from _flattened(value, f"{prefix}{key}.")
-        elif isinstance(value, str | int | float) and value != "":
-            yield f"{prefix}{key}", value
 
 
 def _is_informative(found: Property, outcome: Floats) -> bool:

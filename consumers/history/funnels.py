@@ -14,8 +14,10 @@ from consumers.history.choice import ChosenPlayers, PlayerChoice, choose_players
 from consumers.history.counts import Counts
 from consumers.history.names import event_names, suggestion
 from consumers.history.rules import RuleCompiler
+from consumers.models.analytics.calendar import as_date, as_day, gap_days
 from consumers.models.analytics.paths import NOT_REACHED, Paths, best_paths
 from consumers.models.arrays import Ints
+from consumers.players.days import day_of
 from consumers.players.timeline import GameTimeline
 from schemas.funnel import EventFunnel, EventFunnelStep, Step
 from schemas.game import Rule
@@ -59,8 +61,23 @@ def read_funnel(
         **counts.heading(),
         within=format_span(within) if within else None,
         steps=[row for side_by_side in zip(*tables, strict=True) for row in side_by_side],
-        notes=list(events.explain_absences()),
+        notes=[*events.explain_absences(), *_missing_events(history, timeline, choice)],
     )
+
+
+def _missing_events(history: History, timeline: GameTimeline, choice: PlayerChoice) -> Iterator[str]:
+    """Yield a sentence for each way in which the archive may lack steps that the chosen players did."""
+    game = history.game
+    first = as_day(choice.since) if choice.since else 0
+    if days := [day for day in gap_days(timeline, game.timezone, choice.declared_segments(game)) if day >= first]:
+        when = " to ".join(str(as_date(day)) for day in sorted({min(days), max(days)}))
+        yield f"The feed had a gap ({when}). Steps that were done in a gap are missing, so conversion may be too low."
+    counted_from = history.baseline.header.counted_from if history.baseline else 0
+    if counted_from and first <= (upgraded := day_of(counted_from, game.timezone)):
+        yield (
+            f"The archive lacks events from before this store's upgrade, so earlier players' steps are missing. Choose "
+            f"players who began from {as_date(upgraded + 1)} on."
+        )
 
 
 def _has_time_left(paths: Paths, within: int | None, now: int) -> np.ndarray:

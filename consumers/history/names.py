@@ -1,7 +1,10 @@
 """Lists the names and values that history holds, for menus and for the suggestions in error messages."""
 
+import json
+from collections import Counter
+from collections.abc import Iterator
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from consumers.players.timeline import GameTimeline
 from schemas import limits
@@ -10,6 +13,8 @@ if TYPE_CHECKING:
     from consumers.history import History
 
 _SAMPLED_EVENTS = 20_000
+
+PropertyValue = str | int | float
 
 
 class KnownNames(NamedTuple):
@@ -33,15 +38,28 @@ def known_names(history: "History", _: GameTimeline) -> KnownNames:
 
 
 def property_names(history: "History") -> list[str]:
-    """Return the definition's segments, and then the other properties of a sample of events, commonest first."""
-    query = f"""
-        WITH sampled AS (
-            SELECT properties FROM events LIMIT {_SAMPLED_EVENTS}
-        )
-        SELECT name FROM (SELECT unnest(json_keys(properties)) AS name FROM sampled) WHERE NOT starts_with(name, '$')
-        GROUP BY name ORDER BY count(*) DESC, name LIMIT {limits.LISTED_NAMES}
+    """Return the definition's segments, and then the other properties of a sample of events, commonest first.
+
+    They are those that a filter can use, so an object is listed by its fields and a list is left out.
     """
-    return list(dict.fromkeys([*history.game.segments, *(name for (name,) in history.db.execute(query).fetchall())]))
+    query = f"""
+        SELECT json_structure(properties) AS shape, count(*)
+        FROM (SELECT properties FROM events LIMIT {_SAMPLED_EVENTS}) WHERE properties IS NOT NULL GROUP BY shape
+    """
+    events = Counter[str]()
+    for shape, count in history.db.execute(query).fetchall():
+        events.update({name: count for name, _ in flattened(json.loads(shape)) if not name.startswith("$")})
+    commonest = sorted(events, key=lambda name: (-events[name], name))[: limits.LISTED_NAMES]
+    return list(dict.fromkeys([*history.game.segments, *commonest]))
+
+
+def flattened(properties: Any, prefix: str = "") -> Iterator[tuple[str, PropertyValue]]:
+    """Yield each property that has a single value. Nested ones get dotted names, as in a rule."""
+    for key, value in properties.items() if isinstance(properties, dict) else ():
+        if isinstance(value, dict) and prefix.count(".") < 2:
+            yield from flattened(value, f"{prefix}{key}.")
+        elif isinstance(value, str | int | float) and value != "":
+            yield f"{prefix}{key}", value
 
 
 def event_names(history: "History", _: GameTimeline | None = None) -> list[str]:

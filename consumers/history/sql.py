@@ -31,7 +31,10 @@ def run_query(history: History, query: str) -> Iterator[duckdb.DuckDBPyRelation]
     try:
         statements = history.db.extract_statements(query)
         if [each.type for each in statements] != [duckdb.StatementType.SELECT]:
-            raise BadInput(f"Give one SELECT statement, which may read the views {', '.join(VIEWS)}. It only reads.")
+            refusal = f"Give one SELECT statement, which may read the views {', '.join(VIEWS)}. It only reads."
+            # DuckDB finds a pivot's columns by creating a type, unless the query lists them.
+            advice = ["A PIVOT must list its values, as in ON name IN ('a', 'b')."] * ("pivot" in query.lower())
+            raise BadInput(refusal, *advice)
         yield history.db.sql(query)
     except duckdb.OutOfMemoryException:
         raise TooCostly(

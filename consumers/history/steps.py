@@ -1,11 +1,11 @@
 """Counts the players at each step of `[progress]`, and what became of them."""
 
-from consumers.archive.engine import scalar
 from consumers.history import History
 from consumers.history.choice import ChosenPlayers
 from consumers.history.columns import STEP_FIELDS
 from consumers.models.analytics.calendar import churned_by
 from consumers.models.analytics.funnel import StepCounts
+from consumers.models.analytics.walls import FEWEST
 from consumers.players.timeline import WHOLE_GAME, GameTimeline
 
 
@@ -66,9 +66,17 @@ def count_steps(history: History, chosen: ChosenPlayers, timeline: GameTimeline)
     return found
 
 
-def last_step(history: History) -> int:
-    """Return the furthest step that any player has attempted."""
-    return int(scalar(history.db, "SELECT coalesce(max(step), 0) FROM steps"))
+def last_steps(history: History) -> tuple[int, int]:
+    """Return the furthest step that any player has attempted, and the last that is the furthest of `FEWEST` or more."""
+    query = f"""
+        WITH ends AS (
+            SELECT furthest, count(*) AS players FROM (SELECT max(step) AS furthest FROM steps GROUP BY player)
+            GROUP BY furthest
+        )
+        SELECT coalesce(max(furthest), 0), coalesce(max(furthest) FILTER (players >= {FEWEST}), 0) FROM ends
+    """
+    [(last, common)] = history.db.execute(query).fetchall()
+    return last, common
 
 
 def _churned_by_sql(history: History, timeline: GameTimeline) -> str:

@@ -8,7 +8,14 @@ from typing import Annotated, Any, TypeVar
 from fastapi import Query
 
 from consumers.history.choice import EVERYONE, PlayerChoice
-from consumers.history.counts import count_hours, read_activity, read_cohorts, read_group_comparisons, read_progress
+from consumers.history.counts import (
+    count_hours,
+    count_veterans_first_seen,
+    read_activity,
+    read_cohorts,
+    read_group_comparisons,
+    read_progress,
+)
 from consumers.history.names import KnownNames, known_names
 from consumers.jobs.questions import Question, QuestionProcess
 from consumers.jobs.system import System
@@ -69,6 +76,13 @@ class Analytics:
             return self.ask(count_hours)
         except (Unavailable, TooCostly):
             return {}
+
+    def veterans_first_seen(self, after: int) -> int:
+        """Return how many veterans first played after this time, or 0 if the archive is away."""
+        try:
+            return self.ask(count_veterans_first_seen, after)
+        except (Unavailable, TooCostly):
+            return 0
 
     def known_names(self) -> KnownNames:
         """Return the values and properties that a page's filters offer, or none if the archive is away."""

@@ -53,10 +53,15 @@ def overview(states: GameStateCache) -> Overview:
     totals, ranking = game_state.totals, read_ranking(game_state.store)
     active, churned = (ranking.players, ranking.churned) if ranking else (0, 0)
     valued = game_state.store.game.value is not None
+    joined = ranking.joined if ranking else 0
+    if ranking and joined and hours:  # Without hours the archive is away, and asking it again would only add a wait.
+        # A stored player has no install date, so the ranking takes a veteran's first session for their beginning.
+        after = ranking.timeline.game_clock() - game_state.store.game.churn_after
+        joined -= states.analytics.veterans_first_seen(after)
     return Overview(
         as_of=format_time(ranking.as_of) if ranking and ranking.as_of else None,
         active=active,
-        joined=ranking.joined if ranking else 0,
+        joined=max(joined, 0),
         churned=churned,
         new=totals.new,
         finished=totals.finished,

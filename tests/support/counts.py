@@ -117,8 +117,11 @@ def period_start(day, by):
     return {"day": day, "week": day - timedelta(day.weekday()), "month": day.replace(day=1), "all": date.min}[by]
 
 
-def plain_groups(events, zone, choice, activations):
-    """The events of the chosen players, for each value of the split. `activations` gives each one's name and times."""
+def plain_groups(events, zone, choice, activations, ranking=(None, None)):
+    """The events of the chosen players, for each value of the split. `activations` gives each one's name and times.
+
+    The split's values are ranked by the players who played between the two dates of `ranking`.
+    """
     players = events.sort_values("time").groupby("player")
     latest = players.last().astype(object).fillna("(not set)")
     began = day_numbers(players.time.min(), zone).map(as_date)
@@ -132,7 +135,10 @@ def plain_groups(events, zone, choice, activations):
     if not choice.split:
         return {None: events} if len(events) else {}
     values = latest[choice.split][keep]
-    largest = values.value_counts().sort_index().sort_values(ascending=False, kind="stable").index[:10]
+    dates = day_numbers(events.time, zone).map(as_date)
+    played = values.index.isin(events.player[dates.between(ranking[0] or date.min, ranking[1] or date.max)])
+    sizes = pd.Series(played, values.index).groupby(values).agg(["sum", "size"])
+    largest = sizes.sort_values(["sum", "size"], ascending=False, kind="stable").index[:10]
     return dict(list(events.groupby(events.player.map(values.where(values.isin(largest), "other")))))
 
 

@@ -5,6 +5,7 @@ players whose fate is known would therefore be too low. So a step's rate is over
 ago, whatever they did next.
 """
 
+from bisect import bisect_left
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -28,11 +29,20 @@ class StepCounts(NamedTuple):
 
 
 def funnel_steps(
-    rows: Mapping[int, StepCounts], progress: Progress, last: int, *, has_finish: bool = False, split: str | None = None
+    rows: Mapping[int, StepCounts],
+    progress: Progress,
+    last: int,
+    *,
+    goes_on_to: int = 0,
+    has_finish: bool = False,
+    split: str | None = None,
 ) -> list[FunnelStep]:
     """Return a row for each step, with how many players reached it and how many stopped there.
 
     `last` is the game's last step, which the players of these rows need not have reached.
+
+    The ending, which is never a wall, is the last step that more than a few of these players reached. But if the game
+    is known to go on to the later step `goes_on_to`, then they did not end there: they could not get past.
 
     `has_finish` says that the definition has `finished`. With neither that nor `completed`, nothing tells stopping at
     the last step from finishing the game. Reaching it then counts as completing it, and it has no stop rate.
@@ -48,7 +58,7 @@ def funnel_steps(
             stops.append(Stops(row.stopped - row.won_and_stopped * (place == last), row.settled))
             completed.append(row.reached - row.furthest + row.finished if progress.completed is None else row.won)
     ending = max((at for at, row in enumerate(counts) if row.reached >= FEWEST), default=0)
-    expected, walls = judge_steps(stops, ending)
+    expected, walls = judge_steps(stops, max(ending, bisect_left(places, goes_on_to)))
     return [
         FunnelStep(
             step=progress.steps[place] if progress.steps else place,

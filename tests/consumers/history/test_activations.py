@@ -60,6 +60,7 @@ def test_a_rule_that_cannot_be_judged_says_why(history):
     typo, everyone = trial(history, event="guild_joind"), trial(history, event="match")
     assert (typo.reach, typo.weight, "Did you mean 'guild_joined'?" in typo.message) == (0, None, True)
     assert (everyone.reach, everyone.weight, "nobody to compare" in everyone.message) == (1, None, True)
+    assert "is not play" in trial(history, event="push_sent").message
     young = GameTimeline(START + DAY, cutoff=START)
     assert "there are 0" in trial(history, young, event=PLANTED).message
     assert "there are 0" in suggest_activations(history, young).message

@@ -13,13 +13,20 @@ import pytest
 from consumers.history import update_parts
 from consumers.history.choice import PlayerChoice
 from consumers.history.counts import Counts
+from consumers.history.explain import explain
 from consumers.history.funnels import read_funnel
+from consumers.jobs.ranker import Ranker
 from consumers.players.timeline import Gap
+from consumers.runtime.wall_clock import now
 from schemas import limits
 from schemas.funnel import Step
 from schemas.parts import Missing
 from schemas.problems import Unavailable
 from schemas.times import DAY, HOUR, MINUTE, SECOND
+from service.importer.history import read_history
+from service.importer.importing import import_history
+from service.queries.game_state import GameStateCache
+from service.queries.status import overview
 from tests.support.counts import (
     PlainCounts,
     analytics,
@@ -145,8 +152,8 @@ def test_random_combinations_of_filters_equal_pandas_with_links_exclusions_and_t
     events = events[~events.player.isin(events.player[events.tester.notna()])].drop(columns="tester")
     last_step, timeline, compared = events.step.max(), pipeline.totals().timeline, 0
 
-    def plain_tables(choice):
-        groups = plain_groups(events, zone, choice, ACTIVATIONS)
+    def plain_tables(choice, *ranking):
+        groups = plain_groups(events, zone, choice, ACTIVATIONS, *ranking)
         return {split: PlainCounts(own, zone, clock) for split, own in groups.items()}
 
     for choice in (random_choice(dice) for _ in range(10)):
@@ -157,7 +164,7 @@ def test_random_combinations_of_filters_equal_pandas_with_links_exclusions_and_t
             activity, cohorts, progress = counts.activity(by), counts.cohorts(by), counts.funnel()
             funnel = read_funnel(history, timeline, choice, [Step(name) for name in steps], within)
 
-        of_all_time = plain_tables(replace(choice, since=None, until=None))
+        of_all_time = plain_tables(replace(choice, since=None, until=None), (choice.since, choice.until))
         for period, rows in ((by, activity.days), ("all", activity.totals)):
             assert {
                 (row.split, period_start(row.day, period)): (row.active, row.new, row.sessions, row.value)
@@ -272,6 +279,68 @@ def test_a_filter_value_is_only_ever_text(make_pipeline):
     counts = analytics(make_pipeline(GAME).send(event("p", 0, arm=odd), event("q", 0, arm="x")).work())
     assert [day.active for day in counts.activity(player_choice([f"arm:{odd}"])).days] == [1]
     assert counts.comparisons([odd]).groups[0].value == odd
+
+
+def test_a_filter_takes_a_programs_spelling_of_a_value_unless_a_player_has_that_very_text(make_pipeline):
+    events = event("p", 0, arm=True, tier=2.0, version="2"), event("q", 0, arm=False, tier=2.5, version="2.0")
+    counts = analytics(make_pipeline(GAME).send(*events, event("r", 0, version="2")).work())
+    asked = ["arm:True"], ["arm:True", "arm:true"], ["tier:2.0"], ["version:2.0"], ["version:2"]
+    assert [counts.activity(player_choice(each)).totals[0].active for each in asked] == [1, 1, 1, 1, 2]
+
+
+def test_menus_offer_the_fields_of_an_object_and_no_list(make_pipeline):
+    sent = event("p", 0, device={"os": "ios", "OS": 1}, items=[1, {"a": 2}], level=1), event("p", 1, level="x")
+    counts = analytics(make_pipeline().send(*sent, event("p", 2)).work())
+    assert counts.known_names().properties == ["level", "device.OS", "device.os"]
+
+
+def test_a_split_shows_the_largest_values_of_the_period_and_not_of_all_time(make_pipeline):
+    old = [event(f"p{number}", 0, version=f"old{number // 2}") for number in range(24)]
+    counts = analytics(make_pipeline(GAME).send(*old, event("q", 20, version="new")).tick(23).work())
+    choice = PlayerChoice(since=date(2024, 1, 20), split="version")
+    assert [row.split for row in counts.activity(choice).totals if row.active] == ["new"]
+    assert [each.split for each in counts.ask(explain, choice, "d1").splits] == ["new"]
+
+
+def test_a_funnel_says_so_if_a_gap_may_hide_its_steps(make_pipeline):
+    pipeline = make_pipeline().send(event("p", 0), event("q", 6)).tick(9, Gap(at(2), at(3.5), final=True)).work()
+    counts, steps = analytics(pipeline), (Step("play"), Step("play"))
+    [note] = counts.ask(read_funnel, PlayerChoice(), steps, None).notes
+    assert "gap (2024-01-03 to 2024-01-04)" in note
+    assert counts.ask(read_funnel, PlayerChoice(since=date(2024, 1, 5)), steps, None).notes == []
+
+
+def test_a_step_that_nobody_gets_past_is_a_wall_if_the_game_is_known_to_go_on(make_pipeline):
+    furthest = {"A": [1, 2, 3, 4, 5] * 2 + [6] * 20, "B": [1, 2, 3] * 2 + [4] * 24}
+    pipeline = make_pipeline('segments = ["arm"]\nprogress = { property = "step" }').send(
+        *(
+            event(f"{arm}{number}", 0, step=step, arm=arm)
+            for arm, ends in furthest.items()
+            for number, end in enumerate(ends)
+            for step in range(1, end + 1)
+        )
+    )
+
+    def walls(choice):
+        return [(row.split, row.step) for row in analytics(pipeline.work()).funnel(choice).steps if row.wall]
+
+    pipeline.tick(9)
+    assert walls(PlayerChoice(split="arm")) == [("B", 4)]
+    assert walls(PlayerChoice(("arm:A",))) == walls(PlayerChoice(("step:4",))) == []
+    pipeline.rebuild('segments = ["arm"]\nprogress = { property = "step", steps = [1, 2, 3, 4, 5, 6, 7] }').tick(10)
+    assert walls(PlayerChoice(("arm:A",))) == [(None, 6)]
+
+
+def test_a_veteran_is_no_new_player_on_the_overview(make_pipeline, tmp_path):
+    pipeline, events, players = make_pipeline(), tmp_path / "events.csv", tmp_path / "players.csv"
+    plays = ("old", 0), ("old", 9), ("back", 8), ("new", 8), ("undated", 9)
+    events.write_text("player_id,time\n" + "".join(f"{player},{at(day)}\n" for player, day in plays))
+    players.write_text("player_id,install_date\nold,2023-05-01\nback,2023-05-01\nnew,2024-01-09\n")
+    with read_history([events], pipeline.game, now(), traits=[players]) as files:
+        import_history(pipeline.system, files)
+    Ranker(pipeline.tick(10).work().store).rank()
+    found = overview(GameStateCache(pipeline.system))
+    assert (found.active, found.joined) == (4, 2)
 
 
 def test_events_by_hour_are_the_play_of_the_latest_hours(make_pipeline, monkeypatch):

@@ -77,6 +77,7 @@ def test_a_long_history_is_read_by_any_period_in_routes_files_and_pages(make_pip
         "cohorts?split=a&split=b": "one value",
         "cohorts?segmnet=platform:ios": "Did you mean `segment`",
         "funnel?step=play": "two steps",
+        "funnel?step=play&step=shop[level>=2]": "only test with",
         "funnel?step=play&step=shop&within=soon": "within",
     }.items():
         reply = client.get(f"/v1/{query}")

@@ -45,6 +45,7 @@ def test_the_views_resolve_links_and_a_query_can_only_read(make_pipeline, tmp_pa
     for query, words in {
         "COPY events TO 'copy.csv'": "only reads",
         "SELECT 1; COPY events TO 'copy.csv'": "only reads",
+        "PIVOT events ON name": "must list its values",
         "FROM users": "The views are events",
         "SELECT name::INTEGER FROM events": "Could not convert",
     }.items():
