@@ -7,7 +7,7 @@ from consumers.store.fence import Conflict
 from consumers.store.namespace import Store
 from consumers.store.ranking import Ranking, read_ranking
 from consumers.store.ranking.layout import Scoring
-from consumers.store.ranking.writer import ShardRanking, latest_scoring, rank_once
+from consumers.store.ranking.writer import ShardRanking, have_changed, latest_scoring, rank_once, stored_headers
 from schemas.problems import Unavailable
 
 _SCORING_SECONDS = 0.2
@@ -37,9 +37,7 @@ class Ranker:
         store, self.read = self.store, 0
         # Shards move to one scoring together, which is when readers can take their risks instead of working them out.
         scoring, resumed = self._scoring or latest_scoring(store), self._scoring is not None
-        keys = [store.shard_keys[shard] for shard in shards]
-        headers = store.server.calls([("GET", each.ranking) for each in keys])
-        changes = store.server.calls([("EXISTS", each.changed, each.taken) for each in keys])
+        headers, changes = stored_headers(store, shards), have_changed(store, shards)
         known, self._shards, self._scoring = self._shards, {}, None
         left, spent = False, 0.0
         for shard, header, changed in zip(shards, headers, changes, strict=True):

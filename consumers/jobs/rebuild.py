@@ -18,10 +18,10 @@ from consumers.history.players import build_players, missing_values, recent_even
 from consumers.history.sessions import Chunk, SessionColumns
 from consumers.history.uncounted import in_one_currency
 from consumers.jobs.archiver import Archiver, accept_loss
+from consumers.jobs.checks import publish_uncounted
 from consumers.jobs.learning import OnProgress, learn_history
 from consumers.jobs.ranker import Ranker
 from consumers.jobs.system import System, record_identity, record_learned, recorded_identity, recorded_learned
-from consumers.jobs.uncounted import publish_uncounted
 from consumers.messaging.ledger import restore_ledger
 from consumers.models.learned import Learned
 from consumers.players.timeline import GameTimeline

@@ -121,8 +121,6 @@ class ModelKeys:
         self.token = prefix + "token"
         self.learned = prefix + "learned"
         """Packed `TrainerState`: the trainer's position and statistics."""
-        self.position = prefix + "position"
-        """That position alone, for those who need no more."""
         self.model = prefix + "model"
         """JSON: what the API needs to score a player."""
         self.days = prefix + "days"

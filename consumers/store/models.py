@@ -45,7 +45,7 @@ class ModelStore:
         """Raises Conflict if another trainer has committed since `load`, or Redis has lost writes."""
         keys, stored = self._keys, self._stored_days
         commands: list[Command] = [
-            ("MSET", keys.learned, msgspec.msgpack.encode(learned.state), keys.position, learned.state.position),
+            ("SET", keys.learned, msgspec.msgpack.encode(learned.state)),
             save_watch(self.store, learned.watch),
             *split(["HDEL", keys.days], [day for day in stored if day not in learned.days]),
         ]
@@ -60,11 +60,6 @@ class ModelStore:
 
 def has_models(store: Store) -> bool:
     return bool(store.server.call("EXISTS", store.model_keys.learned))
-
-
-def read_position(store: Store) -> int:
-    """Return the trainer's position, without reading all of its state."""
-    return int(store.server.call("GET", store.model_keys.position) or 0)
 
 
 def read_trainer_state(store: Store) -> TrainerState:

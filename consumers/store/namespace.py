@@ -110,6 +110,10 @@ class Store:
     def shard_keys(self) -> list[ShardKeys]:
         return [ShardKeys(self.prefix, shard) for shard in range(self.shards)]
 
+    def check_readable(self) -> None:
+        """Raise Unavailable if Redis cannot be read. This is no PING, which Redis refuses on a full disk."""
+        self.server.call("EXISTS", self.keys.identity)
+
 
 class Namespace:
     """Follows the live generation and the stored definition. Safe to share between threads.

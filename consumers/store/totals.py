@@ -100,6 +100,16 @@ def read_uncounted(store: Store) -> Uncounted:
     return Uncounted.model_validate_json(stored) if stored else Uncounted()
 
 
+def save_letter_case(store: Store, split: int, sampled: int) -> None:
+    store.server.call("HSET", store.keys.letter_case, "split", split, "sampled", sampled)
+
+
+def read_letter_case(store: Store) -> tuple[int, int]:
+    """Return how many of the sampled UUIDs were also stored in another letter case, and how many were sampled."""
+    split, sampled = store.server.call("HMGET", store.keys.letter_case, "split", "sampled")
+    return int(split or 0), int(sampled or 0)
+
+
 def counts_of(archived: Progress) -> Counts:
     rejected = sum(archived.rejected.values())
     received = archived.applied + archived.duplicate + rejected

@@ -24,8 +24,8 @@ def export_routes(states: GameStateCache) -> APIRouter:
     def export_players(format: Format = "json") -> Response:  # noqa: A002
         """Streams every player, in no order. If Redis fails meanwhile, the connection is cut before the body ends."""
         game_state = states.latest
-        # Once the body has begun, it is too late to answer 503. This is no PING, which Redis refuses on a full disk.
-        game_state.store.server.call("EXISTS", game_state.store.keys.identity)
+        # Once the body has begun, it is too late to answer 503.
+        game_state.store.check_readable()
         players = exported_players(game_state)
         if format == "csv":
             return csv_reply(export_rows(game_state.store.game, players), "players")

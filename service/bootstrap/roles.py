@@ -39,12 +39,11 @@ def start_worker(loops: Loops, system: System) -> None:
 def start_trainer(loops: Loops, system: System, tick_every: int | None) -> None:
     """Each job has a thread, so that neither a measurement nor a compaction holds up archiving, ticks or learning."""
     # These load the archive's libraries, which a process without this role may never need.
+    from consumers.jobs.checks import LetterCaseCheck, UncountedCheck
     from consumers.jobs.clock import Clock
-    from consumers.jobs.letter_case import LetterCaseCheck
     from consumers.jobs.measurement import Measurements
     from consumers.jobs.regressors import SessionsPredictor
     from consumers.jobs.snapshot_schedule import Schedule
-    from consumers.jobs.uncounted import UncountedCheck
     from consumers.jobs.upkeep import Upkeep
 
     leader = _Leader(system)

@@ -45,7 +45,7 @@ def import_(
 
     The service may be running, but need not be.
     """
-    from consumers.jobs.letter_case import check_letter_case
+    from consumers.jobs.checks import check_letter_case
     from consumers.store.totals import read_totals
     from schemas.game import Game
     from schemas.imports import ImportReport
@@ -53,7 +53,7 @@ def import_(
     from service.bootstrap.system import NoStore, open_system
     from service.importer.importing import import_history, preview
     from service.importer.spend import import_spend, read_spend_files
-    from service.queries.letter_case import letter_case_notes
+    from service.queries.notes import letter_case_notes
     from service.rendering.uncounted import sentences
     from service.reports.results import write_rejected
 

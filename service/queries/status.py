@@ -15,8 +15,7 @@ from schemas.parts import Missing
 from schemas.status import Hour, Overview, RiskBand, Status
 from schemas.times import HOUR, describe_span, format_time
 from service.queries.game_state import GameState, GameStateCache
-from service.queries.letter_case import letter_case_notes
-from service.queries.upkeep import upkeep_notes
+from service.queries.notes import letter_case_notes, upkeep_notes
 
 _SEGMENT_VALUES = 20
 

@@ -11,7 +11,8 @@ from kafka import KafkaAdminClient, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 
 from consumers.store.lease import is_rebuilding, rebuild_lease
-from consumers.store.models import read_position, read_trainer_state
+from consumers.store.models import read_trainer_state
+from consumers.store.namespace import StoreLost
 from consumers.store.shards import read_states
 from schemas.problems import Unavailable
 from schemas.times import parse_time
@@ -219,7 +220,10 @@ class Rig(ExitStack):
 
     def wait_for_trainer(self):
         def is_behind():
-            return self.pipeline.totals().trainer_is_behind(read_position(self.store), self.pipeline.game)
+            position = 0
+            with suppress(StoreLost):
+                position = read_trainer_state(self.store).position
+            return self.pipeline.totals().trainer_is_behind(position, self.pipeline.game)
 
         eventually(lambda: not is_behind(), "the trainer")
 

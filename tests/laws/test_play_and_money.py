@@ -7,7 +7,7 @@ import pytest
 from confluent_kafka import Producer
 from segment.analytics.client import Client as SegmentClient
 
-from consumers.jobs.uncounted import publish_uncounted
+from consumers.jobs.checks import publish_uncounted
 from consumers.jobs.upkeep import restore, why_rebuild
 from consumers.store.totals import read_uncounted
 from schemas import limits

@@ -1,7 +1,7 @@
 """Keeps one shard's part of the ranking. A change costs one row, and only a new clock or model costs them all."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 import msgspec
@@ -50,6 +50,17 @@ def latest_scoring(store: Store) -> Scoring:
     """Read it before the players, so that no row is older than the clock that scores it."""
     totals = read_totals(store)
     return Scoring(totals.timeline if totals.clock else GameTimeline(totals.played), read_model(store))
+
+
+def stored_headers(store: Store, shards: Iterable[int]) -> list[bytes | None]:
+    """Return each shard's header as it is stored. It differs from a writer's own once another has committed."""
+    return store.server.calls([("GET", store.shard_keys[shard].ranking) for shard in shards])
+
+
+def have_changed(store: Store, shards: Iterable[int]) -> list[bool]:
+    """Say of each shard whether it has changed players whom its ranking has not taken in yet."""
+    keys = [store.shard_keys[shard] for shard in shards]
+    return list(map(bool, store.server.calls([("EXISTS", each.changed, each.taken) for each in keys])))
 
 
 def rank_once(store: Store, shard: int) -> None:

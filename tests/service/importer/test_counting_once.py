@@ -4,13 +4,13 @@ import uuid
 
 import pytest
 
-from consumers.jobs.letter_case import check_letter_case
+from consumers.jobs.checks import check_letter_case
 from consumers.runtime.wall_clock import now
 from consumers.store.players import key_of, read_accounts
 from schemas.times import MINUTE
 from service.importer.history import read_history
 from service.importer.importing import import_history
-from service.queries.letter_case import letter_case_notes
+from service.queries.notes import letter_case_notes
 from tests.service.importer.reading import as_csv, save
 from tests.support.pipeline import at, event
 

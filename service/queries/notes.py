@@ -1,8 +1,8 @@
-"""Notes for the operator on a state that is not, or not yet, what the archive implies."""
+"""Notes for the operator on a state that is not what the archive implies, and on ids that split a player in two."""
 
 from consumers.store.lease import is_rebuilding
 from consumers.store.namespace import Store
-from consumers.store.totals import Totals
+from consumers.store.totals import Totals, read_letter_case
 from schemas.times import HOUR, format_time
 
 
@@ -20,3 +20,14 @@ def upkeep_notes(store: Store, totals: Totals, now: int) -> list[str]:
             "trainer rebuilds them by itself. Otherwise, run `onemore rebuild`."
         )
     return notes
+
+
+def letter_case_notes(store: Store) -> list[str]:
+    """Report what `check_letter_case` last found in a sample of the latest players."""
+    split, sampled = read_letter_case(store)
+    if not split:
+        return []
+    return [
+        f"{split} of {sampled} recent players' UUIDs are also stored in another letter case, as other players. "
+        "Send each id in one letter case. To join their play so far, run `onemore rebuild FILE…` with a whole export."
+    ]
