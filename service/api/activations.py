@@ -9,7 +9,7 @@ from fastapi import APIRouter, Response
 from schemas.activations import Suggestions, Trial
 from schemas.game import Activation, Game
 from schemas.parts import Part
-from service.api.replies import CSV, Format, csv_reply
+from service.api.replies import CSV, Format, csv_reply, model_reply
 from service.queries.activations import suggest_rules, try_rule
 from service.queries.game_state import GameStateCache
 from service.web.errors import errors
@@ -52,6 +52,6 @@ def activation_routes(states: GameStateCache) -> APIRouter:
 
 def _reply(answer: Part, trials: Sequence[Trial], name: str, form: Format) -> Response:
     if form == "json":
-        return Response(answer.model_dump_json(), media_type="application/json")
+        return model_reply(answer)
     columns = ["name", *(column for column in Trial.model_fields if column != "name")]
     return csv_reply([columns, *([getattr(trial, column) for column in columns] for trial in trials)], name)

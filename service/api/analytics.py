@@ -1,15 +1,22 @@
-"""Counts for analysts: activity, cohorts and progress."""
+"""Counts for analysts: activity, cohorts, progress and ordered funnels."""
 
-from fastapi import APIRouter, Response
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
 
 from consumers.history.choice import PlayerChoice
+from schemas import limits
 from schemas.analytics import Activity, Cohorts, Funnel
+from schemas.funnel import EventFunnel, EventFunnelStep
 from schemas.parts import Missing, Part
-from service.api.replies import CSV, Format, csv_reply
+from service.api.replies import CSV, Format, available, csv_reply, model_reply
+from service.queries.funnel import ABOUT_STEPS, Within, ask_funnel
 from service.queries.game_state import GameStateCache
-from service.queries.questions import ActivityBy, Choice, CohortsBy, download_name
-from service.reports.tables import count_rows
-from service.web.errors import RequestError, errors
+from service.queries.questions import ActivityBy, Choice, CohortsBy, Name, download_name
+from service.reports.tables import count_rows, model_rows
+from service.web.errors import errors
+
+Steps = Annotated[list[Name], Query(min_length=1, max_length=limits.FUNNEL_STEPS, description=ABOUT_STEPS)]
 
 
 def analytics_routes(states: GameStateCache) -> APIRouter:
@@ -31,13 +38,22 @@ def analytics_routes(states: GameStateCache) -> APIRouter:
         """The players at each level or step of `[progress]`: their attempts, where they stop, and the walls."""
         return _reply(states.analytics.funnel(choice), "progress", format, choice)
 
+    @router.get("/v1/funnel", response_model=EventFunnel)
+    def event_funnel(step: Steps, choice: Choice, within: Within = None, format: Format = "json") -> Response:  # noqa: A002
+        """How many players did each of these events after all the earlier ones, in order, and how long it took."""
+        funnel = ask_funnel(states.analytics, choice, step, within)
+        if format == "json":
+            return model_reply(funnel)
+        asked = [*step, *([f"within-{funnel.within}"] if funnel.within else [])]
+        return csv_reply(
+            model_rows(EventFunnelStep, funnel.steps, split=bool(choice.split)), download_name("funnel", choice, *asked)
+        )
+
     return router
 
 
 def _reply(part: Part, name: str, form: Format, choice: PlayerChoice, by: str = "day") -> Response:
     if form == "json":
-        return Response(part.model_dump_json(), media_type="application/json")
-    if isinstance(part, Missing):
-        raise RequestError(404, "unavailable", part.unavailable)
+        return model_reply(part)
     period = [] if by == "day" else [f"by-{by}"]
-    return csv_reply(count_rows(name, part), download_name(name, choice, *period))
+    return csv_reply(count_rows(name, available(part)), download_name(name, choice, *period))

@@ -4,11 +4,11 @@ from fastapi import APIRouter, Response
 
 from schemas.comparisons import GroupComparisons
 from schemas.parts import Missing
-from service.api.replies import CSV, Format, csv_reply
+from service.api.replies import CSV, Format, available, csv_reply, model_reply
 from service.queries.analytics import Baselines
 from service.queries.game_state import GameStateCache
 from service.reports.tables import count_rows
-from service.web.errors import RequestError, errors
+from service.web.errors import errors
 
 
 def comparison_routes(states: GameStateCache) -> APIRouter:
@@ -22,9 +22,7 @@ def comparison_routes(states: GameStateCache) -> APIRouter:
         """
         found = states.analytics.comparisons(baseline)
         if format == "json":
-            return Response(found.model_dump_json(), media_type="application/json")
-        if isinstance(found, Missing):
-            raise RequestError(404, "unavailable", found.unavailable)
-        return csv_reply(count_rows("comparisons", found), "comparisons")
+            return model_reply(found)
+        return csv_reply(count_rows("comparisons", available(found)), "comparisons")
 
     return router

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Query, Response
 
 from schemas.explanation import Cause, ExplainedAlarms, Explanation, ValueChange
-from service.api.replies import CSV, Format, csv_reply
+from service.api.replies import CSV, Format, csv_reply, model_reply
 from service.queries.explanations import AlarmReader, FirstDays, Measure, explain_change
 from service.queries.game_state import GameStateCache
 from service.queries.questions import Choice, download_name
@@ -35,7 +35,7 @@ def explanation_routes(states: GameStateCache) -> APIRouter:
         """
         found = explain_change(states, choice, measure, days)
         if format == "json":
-            return Response(found.model_dump_json(), media_type="application/json")
+            return model_reply(found)
         row_type, rows = (Cause, found.causes) if table == "causes" else (ValueChange, found.values)
         name = download_name("explain", choice, found.measure, table, *([f"{days}-days"] if days else []))
         return csv_reply(model_rows(row_type, rows, split=bool(choice.split) and table == "causes"), name)
@@ -45,7 +45,7 @@ def explanation_routes(states: GameStateCache) -> APIRouter:
         """Lists the falls in next-day returns. An open one says whether the feed was sound, and gives its causes."""
         found = alarm_reader.read()
         if format == "json":
-            return Response(found.model_dump_json(), media_type="application/json")
+            return model_reply(found)
         return csv_reply(count_rows("alarms", found), "alarms")
 
     return router

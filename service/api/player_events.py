@@ -9,7 +9,7 @@ from consumers.history.choice import EVERYONE
 from consumers.store.players import is_excluded
 from schemas import limits
 from schemas.player_events import PlayerEvent, PlayerEvents
-from service.api.replies import CSV, Format, csv_reply
+from service.api.replies import CSV, Format, csv_reply, model_reply
 from service.queries.game_state import GameStateCache
 from service.queries.player_events import Cursor, player_events
 from service.queries.players import find_player
@@ -41,7 +41,7 @@ def player_event_routes(states: GameStateCache) -> APIRouter:
         is_escaped = not request.scope["raw_path"].endswith(b"/events")
         is_live = not is_escaped and find_player(states.latest, player_id)
         if not is_live and (namesake := find_player(states.latest, f"{player_id}/events")):
-            return Response(namesake.details.model_dump_json(), media_type="application/json")
+            return model_reply(namesake.details)
         if is_escaped:
             raise unknown_player(f"{player_id}/events", excluded=False)
 
@@ -50,7 +50,7 @@ def player_event_routes(states: GameStateCache) -> APIRouter:
         if not (page.events or is_live or cursor):
             raise unknown_player(player_id, is_excluded(states.latest.store, player_id))
         if format == "json":
-            return Response(page.model_dump_json(), media_type="application/json")
+            return model_reply(page)
         return csv_reply(rows_from(page, is_whole=is_whole), download_name("events", EVERYONE, player_id))
 
     def rows_from(page: PlayerEvents, *, is_whole: bool) -> CsvRows:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from fastapi import Response
@@ -10,6 +10,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 from starlette.convertors import PathConvertor, register_url_convertor
 
+from schemas.parts import Missing, Part
 from service.reports.tables import as_csv
 from service.web.errors import RequestError
 
@@ -25,6 +26,8 @@ PLAYERS: dict[int | str, dict[str, Any]] = {
 REPLAYED = {"Idempotent-Replayed": "true"}
 """Marks the answer to a request that made nothing, since the same one had come before."""
 
+Answer = TypeVar("Answer")
+
 _encode = msgspec.json.Encoder().encode
 
 
@@ -38,6 +41,18 @@ register_url_convertor("anything", _Anything())
 def json_reply(answer: object) -> Response:
     """For answers that we have built ourselves, which need no second validation."""
     return Response(_encode(answer), media_type="application/json")
+
+
+def model_reply(answer: Part) -> Response:
+    """Answer with a model as JSON. It was validated when it was made, so FastAPI need not do that again."""
+    return Response(answer.model_dump_json(), media_type="application/json")
+
+
+def available(found: Answer | Missing) -> Answer:
+    """Return a table that is to be downloaded. CSV cannot say why one is missing, so that is a 404."""
+    if isinstance(found, Missing):
+        raise RequestError(404, "unavailable", found.unavailable)
+    return found
 
 
 def csv_reply(rows: Iterable[Sequence[object]], name: str) -> Response:

@@ -1,22 +1,20 @@
 """What cohorts are worth, and the forecast of players and revenue."""
 
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from fastapi import APIRouter, Query, Response
 
 from consumers.history.choice import PlayerChoice
 from schemas import limits
 from schemas.filters import Segment
-from schemas.parts import Missing, Part
+from schemas.parts import Missing
 from schemas.revenue import DEFAULT_DAYS, Forecast, LifetimeValue
-from service.api.replies import CSV, Format, csv_reply
+from service.api.replies import CSV, Format, available, csv_reply, model_reply
 from service.queries import revenue
 from service.queries.game_state import GameStateCache
 from service.queries.questions import Choice, download_name
 from service.reports.revenue_tables import ForecastTable, LtvTable, forecast_rows, ltv_rows
-from service.web.errors import RequestError, errors
-
-Answer = TypeVar("Answer")
+from service.web.errors import errors
 
 _TABLE = "With `format=csv`, this table of the answer is given."
 Segments = Annotated[
@@ -43,9 +41,9 @@ def revenue_routes(states: GameStateCache) -> APIRouter:
         """Each cohort's revenue per player, so far and projected to an age, with its return on spend."""
         found = revenue.lifetime_value(states, choice, days, by)
         if format == "json":
-            return _json(found)
+            return model_reply(found)
         name = download_name("ltv" if table == "cohorts" else f"ltv-{table}", choice, f"{days}-days", f"by-{by}")
-        return csv_reply(ltv_rows(_present(found), table), name)
+        return csv_reply(ltv_rows(available(found), table), name)
 
     @router.get("/v1/forecast", response_model=Forecast | Missing)
     def forecast(
@@ -57,18 +55,8 @@ def revenue_routes(states: GameStateCache) -> APIRouter:
         choice = PlayerChoice(tuple(sorted(set(segment))))
         found = revenue.forecast(states, choice)
         if format == "json":
-            return _json(found)
+            return model_reply(found)
         name = download_name("forecast" if table == "days" else f"forecast-{table}", choice)
-        return csv_reply(forecast_rows(_present(found), table), name)
+        return csv_reply(forecast_rows(available(found), table), name)
 
     return router
-
-
-def _json(answer: Part) -> Response:
-    return Response(answer.model_dump_json(), media_type="application/json")
-
-
-def _present(found: Answer | Missing) -> Answer:
-    if isinstance(found, Missing):
-        raise RequestError(404, "unavailable", found.unavailable)
-    return found

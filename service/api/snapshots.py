@@ -10,9 +10,8 @@ from consumers.runtime.loops import note_activity
 from consumers.store.snapshots import list_snapshots, read_requests, save_request
 from schemas import limits
 from schemas.filters import find_segments
-from schemas.parts import Missing
 from schemas.snapshot import Comparison, Scope, Snapshot, SnapshotRequest, Snapshots
-from service.api.replies import CSV, Format, csv_reply
+from service.api.replies import CSV, Format, available, csv_reply, model_reply
 from service.queries.game_state import GameStateCache
 from service.queries.snapshots import compare, find_snapshot
 from service.rendering.verdicts import beyond_scope
@@ -57,10 +56,8 @@ def snapshot_routes(states: GameStateCache) -> APIRouter:
             return Response(request.model_dump_json(), 202, {"Retry-After": "2"}, "application/json")
         snapshot = find_snapshot(states.system, snapshot_id)
         if format == "json":
-            return Response(snapshot.model_dump_json(), media_type="application/json")
-        rows = snapshot_table(snapshot, table)
-        if isinstance(rows, Missing):
-            raise RequestError(404, "unavailable", rows.unavailable)
+            return model_reply(snapshot)
+        rows = available(snapshot_table(snapshot, table))
         mark = beyond_scope(snapshot, _PART_OF.get(table, table))
         return csv_reply(rows, "-".join([snapshot.id, table, *re.findall(r"\w+", mark.lower())]))
 

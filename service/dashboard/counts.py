@@ -1,8 +1,8 @@
-"""The dashboard's pages of counts for analysts."""
+"""The dashboard's pages of activity, cohorts and progress, and the counts that its overview opens with."""
 
 from collections.abc import Callable, Iterable
-from datetime import date
-from typing import Annotated, Any
+from datetime import date, timedelta
+from typing import Annotated, Any, NamedTuple
 
 from fastapi import APIRouter, Query, Response
 
@@ -17,10 +17,6 @@ from schemas.analytics import Counted
 from schemas.parts import Missing
 from schemas.problems import Problem
 from schemas.times import parse_time
-from service.dashboard.comparisons import add_comparison_page
-from service.dashboard.explanations import add_explanation_pages
-from service.dashboard.funnels import add_funnel_page
-from service.dashboard.paging import page_of, usual_periods
 from service.dashboard.studies import SnapshotReader
 from service.dashboard.troubles import TroubleReader
 from service.queries.game_state import GameStateCache
@@ -32,6 +28,16 @@ Days = Annotated[
 Latest = Annotated[Day | None, Query(description="The newest date on this page of the table.")]
 _DATES, _SPLIT_DATES = 45, 14
 """The dates on one page of a table."""
+
+
+class DatePage(NamedTuple):
+    """The dates of one page, which is named by its latest date so that it stays the same as days are added."""
+
+    dates: list[date]
+    """Newest first."""
+    total: int
+    newer: date | None
+    older: date | None
 
 
 def first_questions(states: GameStateCache, snapshots: SnapshotReader, troubles: TroubleReader) -> dict[str, Any]:
@@ -54,11 +60,11 @@ def add_count_pages(router: APIRouter, states: GameStateCache, page: Callable[..
     def filter_fields(choice: PlayerChoice, table: Counted | Missing) -> dict[str, Any]:
         as_of = None if isinstance(table, Missing) else table.as_of
         today = as_date(day_of(parse_time(as_of) if as_of else now(), states.latest.store.game.timezone))
-        return {"choice": choice, "known": states.analytics.known_names(), "periods": usual_periods(today)}
+        return {"choice": choice, "known": states.analytics.known_names(), "periods": _usual_periods(today)}
 
     def paged(choice: PlayerChoice, dates: Iterable[date], latest: date | None, days: int) -> dict[str, Any]:
         return {
-            "page": page_of(dates, latest, _SPLIT_DATES if choice.split else _DATES),
+            "page": _page_of(dates, latest, _SPLIT_DATES if choice.split else _DATES),
             "days": 0 if choice.since or choice.until else days,
         }
 
@@ -81,6 +87,24 @@ def add_count_pages(router: APIRouter, states: GameStateCache, page: Callable[..
         funnel = states.analytics.funnel(choice)
         return page("progress", funnel=funnel, **filter_fields(choice, funnel))
 
-    add_explanation_pages(router, states, page)
-    add_funnel_page(router, states, page)
-    add_comparison_page(router, states, page)
+
+def _page_of(dates: Iterable[date], latest: date | None, size: int) -> DatePage:
+    """Return the page that begins at `latest`, or else at the newest date. One before all dates gives the oldest."""
+    every = sorted(set(dates), reverse=True)
+    start = min(sum(day > latest for day in every), max(len(every) - 1, 0)) if latest else 0
+    newer = every[max(start - size, 0)] if start else None
+    older = every[start + size] if start + size < len(every) else None
+    return DatePage(every[start : start + size], len(every), newer, older)
+
+
+def _usual_periods(today: date) -> dict[str, tuple[date | None, date | None]]:
+    """Return the first and last day of each period that a page links to."""
+    month = today.replace(day=1)
+    end_of_last_month = month - timedelta(1)
+    return {
+        "All time": (None, None),
+        "Last 30 days": (today - timedelta(29), None),
+        "Last 90 days": (today - timedelta(89), None),
+        f"{month:%B}": (month, None),
+        f"{end_of_last_month:%B}": (end_of_last_month.replace(day=1), end_of_last_month),
+    }

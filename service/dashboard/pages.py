@@ -12,8 +12,8 @@ from service.dashboard.campaigns import add_campaign_pages
 from service.dashboard.counts import add_count_pages, first_questions
 from service.dashboard.files import text_of
 from service.dashboard.players import add_player_pages
+from service.dashboard.questions import add_question_pages
 from service.dashboard.render import render
-from service.dashboard.revenue import add_revenue_page
 from service.dashboard.route import PageRoute, address_mistakes
 from service.dashboard.studies import SnapshotReader, add_study_pages
 from service.dashboard.triggers import add_trigger_pages
@@ -69,7 +69,7 @@ def page_routes(states: GameStateCache, keys: Keys, destinations: DestinationSet
     add_player_pages(router, states, page, _UNKNOWN)
     add_campaign_pages(router, states, page, _UNKNOWN)
     add_count_pages(router, states, page)
-    add_revenue_page(router, states, page)
+    add_question_pages(router, states, page)
     add_study_pages(router, states, snapshots, page, _UNKNOWN)
     add_trigger_pages(router, states, destinations, page, _UNKNOWN)
     return router

@@ -17,7 +17,6 @@ from service.api.comparisons import comparison_routes
 from service.api.explanations import explanation_routes
 from service.api.export import export_routes
 from service.api.feed import feed_routes
-from service.api.funnel import funnel_routes
 from service.api.ingest import event_schemas, ingest_routes
 from service.api.lists import list_routes
 from service.api.player_events import player_event_routes
@@ -103,7 +102,6 @@ def make_app(
             export_routes(states),
             status_routes(states),
             analytics_routes(states),
-            funnel_routes(states),
             comparison_routes(states),
             explanation_routes(states),
             activation_routes(states),
