@@ -111,6 +111,7 @@ def amounts(runs):
         "40% more payers": (1.4, 1),
         "40% larger": (1, 1.4),
         "twice the payers at half": (2, 0.5),
+        "twice as large": (1, 2),
     }
     for control, spread in product((5_000, 1_000), (1.2, 1.9)):
         treated, covered = np.arange(10_000) >= control, defaultdict(list)

@@ -32,6 +32,7 @@ _POOLED_WEIGHT = 50
 """The degrees of freedom at which an arm's own variance counts as much as that of both arms together."""
 _LARGEST_SKEW = 3.0
 _SHORT_SIDE_SKEW, _SHORTEST_SIDE = 0.6, 0.7
+_ROUNDS_FOR_AN_END = 3
 _GROWTHS: list[float] = np.geomspace(1, 100, 500).tolist()
 _SPLIT_PRIOR = 100
 """The weight, in players, of the prior for a faulty split. It expects shares to be off by about five points."""
@@ -161,6 +162,10 @@ class Difference:
         variance grows with the mean, as it does when more players pay. The weight wₐ of an arm's own variance sₐ² is
         next to 0 while a few whales decide it, and tends to 1, which gives Welch's interval, as the arm grows. The
         threshold q is corrected for the skew that whales give to the difference between arms of unequal size.
+
+        Whales add another skew if the arms do differ. When they are missing from the richer arm, the difference and its
+        estimated variance are too small together. So an end reaches further from 0, by twice the covariance of those
+        two, as it would be if δ came from larger amounts. That covariance is 0 at δ = 0, so it changes no verdict.
         """
         one, other = self.arm, self.baseline
         players = one.players + other.players
@@ -180,10 +185,25 @@ class Difference:
 
         spread = pooled * (1 / one.players + 1 / other.players)
         skew = self._pooled("third_moment") * (1 / one.players**2 - 1 / other.players**2) / spread**1.5
-        q = _skewed_threshold(threshold, -side * skew)
-        shift = side * q**2 * slope / 2
-        # One arm's mean may reach zero before the interval ends. The other arm's variance is still there.
-        return max(shift + math.sqrt(shift**2 + q**2 * sum(variances)), q * math.sqrt(variances[side < 0]))
+
+        def reach(skew_of_end: float) -> float:
+            q = _skewed_threshold(threshold, skew_of_end - side * skew)
+            shift = side * q**2 * slope / 2
+            # One arm's mean may reach zero before the interval ends. The other arm's variance is still there.
+            return max(shift + math.sqrt(shift**2 + q**2 * sum(variances)), q * math.sqrt(variances[side < 0]))
+
+        found = least = reach(0)
+        for _ in range(_ROUNDS_FOR_AN_END if follows_mean else 0):
+            covariance = self._third_moments_apart(self.value + side * found) / (players * pooled * math.sqrt(spread))
+            found = max(reach(2 * max(side * covariance, 0)), least)
+        return found
+
+    def _third_moments_apart(self, difference: float) -> float:
+        """Return the arm's third moment less the baseline's, if amounts were scaled to give this difference."""
+        share = self.arm.players / (self.arm.players + self.baseline.players)
+        relative = difference / self._pooled("adjusted_mean")
+        one, other = max(1 + (1 - share) * relative, 0) ** 3, max(1 - share * relative, 0) ** 3
+        return max(self._pooled("third_moment"), 0) * (one - other) / (share * one + (1 - share) * other)
 
 
 class Outcomes:

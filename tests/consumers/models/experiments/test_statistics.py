@@ -36,6 +36,15 @@ def test_the_interval_for_amounts_covers_with_whales_and_a_small_holdout(lift):
     assert 0.93 <= np.mean(covered) <= 0.98
 
 
+def test_the_interval_for_amounts_covers_when_whales_spend_twice_as_much():
+    rng, treated, covered = np.random.default_rng(0), np.arange(4000) >= 2000, []
+    for _ in range(1000):
+        amounts = (rng.random(4000) < 0.05) * rng.lognormal(0, 1.6, 4000) * (1 + treated)
+        low, high = Outcomes(amounts, treated, is_rate=False).difference(1, 0).interval()
+        covered.append(low <= 0.05 * np.exp(1.6**2 / 2) <= high)
+    assert 0.93 <= np.mean(covered) <= 0.97
+
+
 def test_amounts_that_hardly_anybody_has_get_no_verdict():
     found = Outcomes(np.arange(1000) < 19, np.arange(1000) < 500, is_rate=False).difference(1, 0)
     assert (found.has_interval, found.verdict()) == (False, "unclear")
