@@ -15,6 +15,7 @@ from consumers.history.choice import ChosenPlayers, PlayerChoice
 from consumers.history.counts import last_play
 from consumers.models.analytics.calendar import WEEK, Calendar, as_date, gap_days, silent_days
 from consumers.models.arrays import Bools, Ints
+from consumers.models.giants import FEWEST_AMOUNTS, giant_limit
 from consumers.models.revenue.doubts import OPENING_DAYS, days_of_veterans, days_without_payments, opening_day
 from consumers.models.revenue.forecast import KEPT_DAYS, WINDOW, Series
 from consumers.models.revenue.ledger import Ledger
@@ -155,13 +156,23 @@ class CohortDays:
 
     def revenue(self, chosen: ChosenPlayers, choice: PlayerChoice) -> Series:
         """Return the revenue of each day, by the age of those who paid."""
-        series = self._series(f"FROM {chosen.rows_of('paid_days')}", chosen, choice)
+        db, today = self.history.db, len(self.days) - 1
+        paid = f"(FROM {chosen.rows_of('paid_days')} WHERE day >= {max(today - KEPT_DAYS, 0):d})"
+        largest = db.execute(f"SELECT amount FROM {paid} ORDER BY amount DESC LIMIT {FEWEST_AMOUNTS}").fetchall()
+        cap = f"'{giant_limit(np.array(largest, np.float64).ravel())!r}'::DOUBLE"
+        capped = f"(SELECT day, cohort, greatest(-{cap}, least({cap}, paid.amount)) AS amount FROM {paid} AS paid)"
+        series = self._series(f"FROM {capped}", chosen, choice)
         query = f"""
             SELECT coalesce(fsum(amount ** 2) / fsum(amount), 1), coalesce(favg(amount), 1)
-            FROM {chosen.rows_of("paid_days")} WHERE amount > 0 AND day >= {series.today - KEPT_DAYS:d}
+            FROM {capped} WHERE amount > 0
         """
-        [(dispersion, mean)] = self.history.db.execute(query).fetchall()
-        return replace(series, blind=series.blind | self.unpaid[:-1], dispersion=dispersion, mean=mean)
+        [(dispersion, mean)] = db.execute(query).fetchall()
+        excess = np.zeros(today + 1)
+        query = f"SELECT day, amount - sign(amount) * {cap} FROM {paid} WHERE abs(amount) > {cap} ORDER BY ALL"
+        for day, amount in db.execute(query).fetchall():
+            excess[day] += amount
+        blind = series.blind | self.unpaid[:-1]
+        return replace(series, blind=blind, dispersion=dispersion, mean=mean, excess=excess[:-1])
 
     def count_payers(self, chosen: ChosenPlayers) -> tuple[int, int]:
         """Return how many players have ever paid, and how many did in the days that a forecast learns from."""

@@ -165,11 +165,17 @@ class Revenue:
             **_columns("value", revenue, ahead, 2),
         }
         total = [round(float(each[0]), 2) for each in revenue.total(ahead)] if revenue else None
+        notes = self._gap_notes(np.arange(len(cohorts.days)) >= active.today - WINDOW, choice)
+        if paid and revenue and (giant_days := np.count_nonzero((paid.actuals > paid.totals)[-WINDOW:])):
+            notes.append(
+                f"On {giant_days} of the last {WINDOW} days, a player paid over ten times what the largest payers "
+                "usually do. The forecast does not expect that again."
+            )
         return Forecast(
             **cohorts.heading(choice),
             assumption=_assumption(float(new.mean())),
             needs=needs,
-            notes=self._gap_notes(np.arange(len(cohorts.days)) >= active.today - WINDOW, choice),
+            notes=notes,
             days=[
                 ForecastDay(day=as_date(cohorts.today + ahead.start + at), **{k: v[at] for k, v in columns.items()})
                 for at in range(FORECAST_DAYS)
@@ -179,7 +185,7 @@ class Revenue:
                 ActualDay(
                     day=as_date(cohorts.first_day + day),
                     active=round(active.totals[day]),
-                    value=round(paid.totals[day], 2) if paid else None,
+                    value=round(paid.actuals[day], 2) if paid else None,
                     gap=bool(active.blind[day]),
                     value_gap=bool(paid and paid.blind[day]),
                 )
@@ -284,6 +290,11 @@ class Revenue:
             notes.append(
                 f"Revenue of {revenue:,.2f} is in no cohort. Its {payers:,} payers began before this history, or have "
                 "neither played nor an install date."
+            )
+        if self._game and (largest := self._ledger.amount.max()) > (cap := self._game.curve.caps.for_others):
+            notes.append(
+                f"The game's largest payer paid {largest:,.2f} in one day, far more than the others do. That counts as "
+                f"observed, but for at most {cap:,.2f} in what is expected of other cohorts."
             )
         if choice.activated or choice.not_activated:
             notes.append(

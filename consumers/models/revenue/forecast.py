@@ -75,6 +75,8 @@ class Series:
     """The variance that chance gives a day's total, divided by its mean. It is 1 for a count of players."""
     mean: float = 1
     """What one player adds to a day's total, if they add anything."""
+    excess: Floats | float = 0
+    """(days,). The part of giant payments that the other fields leave out, since it is not expected again."""
 
     @property
     def today(self) -> int:
@@ -85,6 +87,11 @@ class Series:
         """(days,). It is zero before the latest K days."""
         latest = self.by_age.sum(axis=1) + self.others
         return np.concatenate([np.zeros(self.today - len(latest)), latest])
+
+    @cached_property
+    def actuals(self) -> Floats:
+        """(days,). The totals as they were, with giant payments in full."""
+        return np.asarray(self.totals + self.excess)
 
     def sound_days(self, cut_off: int) -> Ints:
         """Return the days that a forecast made as this day began learns from."""
@@ -154,9 +161,9 @@ class Series:
     def naive(self, cut_off: int) -> Floats:
         """(_HORIZON,). Repeat the latest sound day of each weekday."""
         days = self.sound_days(cut_off)
-        latest = np.full(WEEK, self.totals[days[-WEEK:]].mean())
+        latest = np.full(WEEK, self.actuals[days[-WEEK:]].mean())
         for day in days:
-            latest[day % WEEK] = self.totals[day]
+            latest[day % WEEK] = self.actuals[day]
         return latest[np.arange(cut_off, cut_off + _HORIZON) % WEEK]
 
 
@@ -196,7 +203,7 @@ class Forecaster:
         for cut_off, mean in self._past.items():
             if not len(ahead := self._scored(cut_off, series.today)):
                 continue
-            errors, actual = self._errors(cut_off), series.totals[cut_off + ahead]
+            errors, actual = self._errors(cut_off), series.actuals[cut_off + ahead]
             band = self._band(mean[ahead], errors.daily**2 + errors.walk**2 * (ahead + 1))
             naive = series.naive(cut_off)[ahead]
             error += float(np.abs(band.mean - actual).sum())

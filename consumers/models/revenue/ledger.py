@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from consumers.models.arrays import Bools, Floats, Ints
+from consumers.models.giants import giant_limit
 from schemas.limits import COHORT_DAYS
 
 _BLOCKS = (1, 3, 7, 14, 30, 60, 120, 240)
@@ -19,6 +20,15 @@ class Spans(NamedTuple):
     mean: Floats
     dispersion: Floats
     """Σx² / Σx. Revenue is a compound Poisson sum over payers, so this is its variance divided by its mean."""
+
+
+class Caps(NamedTuple):
+    """The most that one payer's day counts for in a projection. What has been observed is never capped."""
+
+    for_others: float
+    """In what is expected of other cohorts. It is set by the largest payers, however often each has paid."""
+    for_own_cohort: float
+    """It is set by the largest days, so a giant who keeps paying is expected to go on."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +75,18 @@ class Ledger:
         """Return the ledger of the cohorts from a day on, with that day as day 0."""
         later = self.of(self.players[day:], self.cohort >= day)
         return replace(later, cohort=later.cohort - day, blind=self.blind[day:], doubtful=self.doubtful[day:])
+
+    def caps(self) -> Caps:
+        """Return the caps that these payments set."""
+        starts = np.flatnonzero(np.diff(self.payer, prepend=-1))
+        largest_days = np.maximum.reduceat(self.amount, starts) if len(starts) else np.zeros(0)
+        return Caps(giant_limit(largest_days), giant_limit(self.amount))
+
+    def capped(self, largest: float) -> "Ledger":
+        """Return the ledger with no day's purchases or refunds above an amount."""
+        if np.abs(self.amount).max(initial=0) <= largest:
+            return self
+        return replace(self, amount=self.amount.clip(-largest, largest))
 
     @cached_property
     def ages(self) -> Ints:

@@ -19,7 +19,7 @@ import numpy as np
 
 from consumers.models.arrays import Floats, Ints
 from consumers.models.revenue.decay import fit_slope, fit_tail
-from consumers.models.revenue.ledger import Ledger, Spans
+from consumers.models.revenue.ledger import Caps, Ledger, Spans
 from schemas.limits import COHORT_DAYS
 
 COVERAGE = 0.9
@@ -57,6 +57,7 @@ class Curve:
     """(COHORT_DAYS + 1,). At each age, the share of the revenue to come that is from players who have paid already."""
     reach: int
     """The most days that may be projected: twice the oldest cohort's age."""
+    caps: Caps
 
 
 class Estimate(NamedTuple):
@@ -91,6 +92,8 @@ class Estimate(NamedTuple):
 
 def learn_curve(ledger: Ledger) -> Curve:
     """Learn the curve from all players. The ledger must have payers in cohorts that have completed a day."""
+    caps = ledger.caps()
+    ledger = ledger.capped(caps.for_others)
     cells = (ledger.sound & ~ledger.doubtful[:, None]).astype(np.float64)
     paid, spans = ledger.value * cells, ledger.spans()
     totals, own = paid.sum(axis=0), np.maximum(paid.sum(axis=1), 0)
@@ -114,17 +117,19 @@ def learn_curve(ledger: Ledger) -> Curve:
         spans=spans,
         repeats=_repeats(ledger, exposure),
         reach=min(2 * ledger.age_reached_by(), COHORT_DAYS),
+        caps=caps,
     )
 
 
 def adapt_curve(game: "Projection", group: Ledger) -> Curve:
     """Scale and tilt the game's curve to fit some of its players, as far as their own payments justify."""
     curve, cells = game.curve, group.sound & ~group.doubtful[:, None]
+    group = group.capped(curve.caps.for_others)
     totals = np.maximum((group.value * cells).sum(axis=0), 0)
     # The game's levels are taken out, or a game whose newer players pay more would tilt every group's curve.
     expected = ((group.players * game.levels.period) @ cells) * np.maximum(curve.rate, 0)
     typical_age = int(np.median(np.repeat(group.ages, group.payers()))) if group.payers().any() else 0
-    size = _size_of_payers(group, game.ledger)
+    size = _size_of_payers(group, game.ledger.capped(curve.caps.for_others))
     spans = Spans(curve.spans.mean * size, curve.spans.dispersion * size)
     lump = float(spans.dispersion[max(typical_age // 4, 1)])
     tilt = fit_slope(_LOG_AGES, totals / lump, expected / lump, 0, _TILT_SPREAD)
@@ -192,24 +197,28 @@ class Projection:
 
     @cached_property
     def levels(self) -> _Levels:
-        return _levels(self.ledger, *self._own_and_expected, self.curve.spans.dispersion)
+        paid = _paid_on_sound_days(self.ledger.capped(self.curve.caps.for_others))
+        return _levels(self.ledger, paid, self._expected, self.curve.spans.dispersion)
 
     @cached_property
-    def _own_and_expected(self) -> tuple[Floats, Floats]:
-        """What each cohort paid on its sound days, and what the curve gives for those."""
-        ledger = self.ledger
-        own = np.maximum((ledger.value * ledger.sound).sum(axis=1), 0)
-        return own, np.asarray(ledger.players * np.maximum(ledger.sound @ self.curve.rate, 0), np.float64)
+    def _expected(self) -> Floats:
+        """(C,). What the curve gives for each cohort's sound days."""
+        return np.asarray(self.ledger.players * np.maximum(self.ledger.sound @ self.curve.rate, 0), np.float64)
+
+    @cached_property
+    def _repeatable(self) -> Ledger:
+        """The payments that their payers may be expected to repeat."""
+        return self.ledger.capped(self.curve.caps.for_own_cohort)
 
     @cached_property
     def _repeating(self) -> Floats:
         """(C,). The part of each cohort's level that stands for its present payers, who pay as they have done."""
-        own, expected = self._own_and_expected
+        own, expected = _paid_on_sound_days(self._repeatable), self._expected
         return np.where(expected > 0, self._repeats * own / np.maximum(expected, 1e-12), 0)
 
     @cached_property
     def _repeats(self) -> Floats:
-        return np.where(self._own_and_expected[1] > 0, self.curve.repeats[self.ledger.ages], 0)
+        return np.where(self._expected > 0, self.curve.repeats[self.ledger.ages], 0)
 
     @cached_property
     def _level(self) -> Floats:
@@ -222,7 +231,7 @@ class Projection:
     @cached_property
     def _lumpiness(self) -> Floats:
         """(C,). A factor on the dispersion, which is larger where a cohort's future rests on one whale."""
-        ledger, share = self.ledger, self._repeating / np.maximum(self._level, 1e-12)
+        ledger, share = self._repeatable, self._repeating / np.maximum(self._level, 1e-12)
         own = ledger.concentration / self.curve.spans.dispersion[ledger.ages]
         return np.asarray(1 - share + share * np.sqrt(own))
 
@@ -246,6 +255,10 @@ class Projection:
         ages = np.minimum(self.ledger.ages, COHORT_DAYS - 1)
         expected = np.maximum(self._weights * self.curve.rate[ages], 0)
         return np.clip(self.ledger.value[np.arange(len(ages)), ages], 0, expected) * (self.ledger.ages < COHORT_DAYS)
+
+
+def _paid_on_sound_days(ledger: Ledger) -> Floats:
+    return np.asarray(np.maximum((ledger.value * ledger.sound).sum(axis=1), 0))
 
 
 def _levels(ledger: Ledger, own: Floats, expected: Floats, dispersion: Floats) -> _Levels:

@@ -15,6 +15,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from consumers.models.arrays import Floats, Ints
+from consumers.models.giants import giant_limit
 from consumers.models.spending.maths import ARRAYS
 from consumers.models.spending.model import (
     FIRST_PURCHASE_LOG_ODDS,
@@ -155,7 +156,8 @@ def _refit(state: SpendingState, panel: Panel, time: int, game: Game, *, scores:
     terms = state.terms = _refit_terms(state, panel, now, game)
     lessons = _lessons(panel, time)
     _learn_payers(state, terms, lessons.of(payers=True))
-    _learn_non_payers(state, terms, lessons.of(payers=False))
+    totals = panel.purchases(np.flatnonzero(panel.first_bought <= now), now).total
+    _learn_non_payers(state, terms, lessons.of(payers=False), giant_limit(totals))
 
     if state.followed_payers >= FEWEST_FOLLOWED and (state.served or state.payers >= FEWEST_PAYERS):
         payers = Fit(state.pays.weights, state.payer_ranges.lows, state.payer_ranges.highs)
@@ -232,7 +234,8 @@ def _learn_payers(state: SpendingState, terms: Terms, lessons: _Lessons) -> None
     state.pays.learn(Rows(inputs, prior.log_odds, lessons.spent.paid, lessons.weights), _FADING)
 
 
-def _learn_non_payers(state: SpendingState, terms: Terms, lessons: _Lessons) -> None:
+def _learn_non_payers(state: SpendingState, terms: Terms, lessons: _Lessons, largest: float) -> None:
+    """No new payer counts for more than `largest`, or one giant order would raise the value of every other player."""
     state.followed_non_payers = max(state.followed_non_payers, lessons.distinct_players())
     inputs = state.non_payer_ranges.widen_and_clip(terms.of_non_payer(lessons.situations, ARRAYS), terms.nodes)
     paid, weights = lessons.spent.paid, lessons.weights
@@ -240,5 +243,5 @@ def _learn_non_payers(state: SpendingState, terms: Terms, lessons: _Lessons) -> 
     state.first_pays.learn(rows, _FADING)
     count, spent = state.first_purchases
     count = _FADING * count + float(weights[paid].sum())
-    spent = _FADING * spent + float(weights[paid] @ lessons.spent.value[paid])
+    spent = _FADING * spent + float(weights[paid] @ lessons.spent.value[paid].clip(-largest, largest))
     state.first_purchases = count, spent

@@ -236,3 +236,20 @@ def test_veterans_are_kept_out_of_the_cohorts_and_in_the_forecast(revenue, futur
     assert [row.veterans for row in found.cohorts[:3]] == [not has_install_dates] * 2 + [False]
     assert "before this history" in found.notes[0]
     assert ahead.total.value - revenue.forecast().total.value == pytest.approx(30 * 500, rel=0.1)
+
+
+def test_one_giant_payment_is_observed_in_full_and_is_expected_of_nobody(revenue, future, tmp_path):
+    player = future[(future.channel == "search") & (future.began == 20)].iloc[[0]]
+    order = player.assign(day=45, time=player.time + (45 - player.day) * 86_400, name="buy", revenue=1e6)
+    with revenue_of(archive_of(pd.concat([future, order]), tmp_path)) as with_giant:
+        value, forecast = with_giant.lifetime_value(BY_CHANNEL, 90, "week"), with_giant.forecast()
+    usual_value, usual_forecast = revenue.lifetime_value(BY_CHANNEL, 90, "week"), revenue.forecast()
+
+    for row, usual in zip(value.cohorts, usual_value.cohorts, strict=True):
+        has_giant = (row.split, row.cohort) == ("search", day(14))
+        assert (row.observed - usual.observed) * row.players == pytest.approx(1e6 * has_giant, abs=0.01)
+        assert row.projected - row.observed < (2 if has_giant else 1.25) * (usual.projected - usual.observed)
+    assert forecast.total.value == pytest.approx(usual_forecast.total.value, rel=0.1)
+    assert max(each.value for each in forecast.recent) > 1e6
+    assert "1,000,000.00 in one day" in " ".join(value.notes)
+    assert "does not expect that again" in " ".join(forecast.notes)

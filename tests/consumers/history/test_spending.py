@@ -179,3 +179,13 @@ def test_a_sample_of_a_large_game_stands_for_all_of_its_players(history, panel, 
     assert (whole.sampled, part.sampled) == (False, True)
     assert part.periods[-1].actual_value == whole.periods[-1].actual_value
     assert part.periods[-1].predicted_payers == pytest.approx(whole.periods[-1].predicted_payers, rel=0.1)
+
+
+def test_one_giant_first_order_does_not_raise_the_value_of_all_who_have_not_paid(events, panel):
+    has_paid = events["player_id"].isin(events.dropna(subset="price")["player_id"])
+    purchase = events.dropna(subset="price").query("name != 'refund'").iloc[[0]]
+    visit = events[~has_paid & (events["time"] > at(60) // SECOND)].sort_values("time").iloc[0]
+    order = purchase.assign(player_id=visit["player_id"], time=visit["time"] + 5 * spenders.DAY_SECONDS, price=1e7)
+    with spenders.history_of_table(FREE_TO_PLAY, pd.concat([events, order], ignore_index=True)) as history:
+        with_giant = learned(read_panel(history, GameTimeline()), at(140)).served
+    assert 1 < with_giant.first_value / learned(panel, at(140)).served.first_value < 4
