@@ -17,7 +17,7 @@ from docs import generate
 from schemas.game import parse_game
 from service import simulate
 from service.cli import app
-from tests.support.manual import ADDRESS, DOCS, PAGES, READERS_SHELL, TUTORIAL, blocks, page_name, run
+from tests.support.manual import ADDRESS, DOCS, FAILING_CURL, PAGES, READERS_SHELL, TUTORIAL, blocks, page_name, run
 from tests.support.needs import ROOT, eventually, program, real_data
 from tests.support.pipeline import at
 from tests.support.processes import MADE_KEYS, Service, free_port, onemore, onemore_json
@@ -100,7 +100,8 @@ def test_the_tutorial_leads_from_a_real_export_to_a_triggers_messages(tmp_path):
 
             # The demo takes any key, so only this service shows that the guides name the right ones.
             for guide in ("send-events", "message-players", "handle-an-outage", "erase-a-player"):
-                ask("".join(text for _, text in blocks(DOCS / f"guides/{guide}.md", "sh") if ADDRESS in text))
+                scripts = [text for _, text in blocks(DOCS / f"guides/{guide}.md", "sh") if ADDRESS in text]
+                ask(FAILING_CURL + "".join(scripts))
     assert tutorial.left == []
 
 

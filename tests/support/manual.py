@@ -14,6 +14,8 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(DOCS.rglob("*.md"
 TUTORIAL = DOCS / "tutorial.md"
 ADDRESS = "http://127.0.0.1:8000"
 READERS_SHELL = {"PATH": f"{Path(ONEMORE).parent}{os.pathsep}{os.environ['PATH']}", "no_proxy": "*"}
+FAILING_CURL = 'curl() { command curl --fail "$@"; }\n'
+"""The manual's requests print an error's message for the reader. In a test, an error must stop the script."""
 
 
 def page_name(page):

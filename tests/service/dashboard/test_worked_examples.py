@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.support.manual import ADDRESS, PAGES, TUTORIAL, blocks, page_name, run
+from tests.support.manual import ADDRESS, FAILING_CURL, PAGES, TUTORIAL, blocks, page_name, run
 from tests.support.needs import eventually, program
 
 pytestmark = pytest.mark.xdist_group("dashboard")
@@ -39,5 +39,5 @@ def test_requests_succeed_on_the_demo_with_the_fields_that_are_shown(page, demo,
         elif ADDRESS in text:
             # The demo has no keys to print, and needs none.
             script = re.sub(r"\$\(onemore keys \w+\)", "any-key", text.replace(ADDRESS, demo.url))
-            output = run(language, script, tmp_path)
+            output = run(language, FAILING_CURL + script if language == "sh" else script, tmp_path)
     assert output is not None
