@@ -47,6 +47,8 @@ class Uncounted(Part):
     """The currencies of the amounts, commonest first, until the rebuild that stops them being added together."""
     assumed_currency: str | None = None
     """The currency that totals are in, if the amounts have several and `[value]` names none of them."""
+    no_revenue: bool = False
+    """The game has `[value]` and has been played, but no event matches it."""
 
 
 class Status(Part):

@@ -44,7 +44,12 @@ def find_uncounted(history: History) -> Uncounted:
         money=list(left_out.values()),
         mixed_currencies=currencies if value.currency is None and len(currencies) > 1 else [],
         assumed_currency=history.game.assumed_currency,
+        no_revenue=not totals and not history.baseline and _has_play(history),
     )
+
+
+def _has_play(history: History) -> bool:
+    return history.db.execute("SELECT 1 FROM parts LIMIT 1").fetchone() is not None
 
 
 def in_one_currency(history: History) -> Game:

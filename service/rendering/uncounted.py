@@ -25,6 +25,11 @@ def play_sentences(uncounted: Uncounted) -> list[str]:
 
 
 def money_sentences(uncounted: Uncounted) -> list[str]:
+    if uncounted.no_revenue:
+        return [
+            "Revenue is zero, because no event matches [value] in game.toml. If players have paid, check that its "
+            "event and property are the names that your events have, and run `onemore rebuild`."
+        ]
     return _currency_sentences(uncounted) + [_left_out(each) for each in uncounted.money]
 
 
