@@ -49,17 +49,22 @@ def freeze(folder):
     events += [event("guest", 3), link("guest", "p4", 3.1)]
     events += [guest_event("p5", 4), guest_event("visitor", 5), *in_doubt(event("device", 6))]  # A twin, and each role.
     (folder / "history.jsonl").write_text("\n".join(map(json.dumps, events)))
-    onemore("import", "history.jsonl", cwd=folder)
+    (folder / "spend.csv").write_text("date,cost\n2024-01-02,120.50\n2024-01-09,80\n")
+    onemore("import", "history.jsonl", "--spend", "spend.csv", cwd=folder)
     signed = {"ONEMORE_WEBHOOK_SECRET": SECRET}
     with Receiver() as crm, Service("serve", "--destination", f"crm={crm.url}", cwd=folder, env=signed) as service:
-        service.post("/v1/triggers", json={"id": "nudge", "destination": "crm", "min_risk": 0.6}).raise_for_status()
+        offers = {"variants": {"gems": 1, "discount": 2}}
+        trigger = {"id": "nudge", "destination": "crm", "min_risk": 0.6, "send_between": ["09:00", "21:00"]}
+        service.post("/v1/triggers", json=trigger | offers).raise_for_status()
         service.post("/v1/events", json=[RECENT, {"player_id": "null", "name": "x"}])
         identify = {"userId": "p3", "timestamp": at(DAYS), "traits": {"platform": "console"}}
         service.post("/segment/v1/identify", json=identify)
         service.delete("/v1/players/p2")
         service.drained()
         eventually(lambda: service.get("/v1/snapshots/latest").is_success, "a snapshot", timeout=300)
-        service.post("/v1/campaigns", json={"id": "winback", "min_risk": 0.2, "holdout": 0.3})
+        service.post(
+            "/v1/campaigns", json={"id": "winback", "min_risk": 0.2, "holdout": 0.3} | offers
+        ).raise_for_status()
         active = [each["player_id"] for each in service.read("/v1/risk", limit=10_000)["players"]][::15]
         eventually(lambda: service.read(f"/v1/players/{active[0]}")["expected_sessions"], "the online regressors")
         paths = [
@@ -72,7 +77,7 @@ def freeze(folder):
                 "/v1/risk?limit=1000",
             ),
             *("/v1/activity", "/v1/cohorts", "/v1/progress", "/v1/comparisons", "/v1/alarms", "/v1/players/guest"),
-            "/v1/players/~guest:p5",
+            *("/v1/players/~guest:p5", "/v1/ltv?days=7", "/v1/campaigns/winback/players?group=treated"),
             *("/v1/campaigns/winback", "/v1/campaigns/winback/players?group=holdout"),
             *(f"/v1/{route}/{player}" for route in ("risk", "players") for player in ("p1", "p3", "p4", *active)),
         ]
