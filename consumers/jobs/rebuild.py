@@ -109,7 +109,7 @@ def build_generation(
     archive, server, log = system.any_archive(), system.namespace.server, system.log
     live, previous = read_identity(server, game.name), latest_identity(system, archive)
     earlier = _earlier_totals(system, live) if live else None
-    logger.info("Rebuilding from the archive.", extra={"event": "rebuild"})
+    logger.info("Rebuilding from the archive." if previous else "Making a new store.", extra={"event": "rebuild"})
     # An interrupted rebuild, or a partial loss of Redis, may have left keys under the number that this one will take.
     drop_generations(server, game.name, keep=live.generation if live else None)
 

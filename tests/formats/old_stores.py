@@ -33,15 +33,20 @@ def thaw(name, folder):
     return json.loads((folder / "answers.json").read_text())
 
 
-def assert_holds(answer, frozen, path, but=RECOMPUTED):
-    """Answers may have gained fields."""
-    if isinstance(frozen, dict) and "comparisons" in frozen and "groups" in frozen:
+def assert_holds_as_corrected(answer, frozen, path, but=RECOMPUTED):
+    """Compare with an answer of release 1.0 or 1.1, leaving out the figures that 2.0 has corrected."""
+    if path == "/v1/comparisons" and "comparisons" in frozen:
         # Comparisons have gained measures, which share the 5% and so move the intervals. The counts must hold.
         rows = [row for row in answer["comparisons"] if row["measure"] in ("d1", "d7", "d30", "value")]
         answer, but = answer | {"comparisons": rows}, but | {"low", "high", "message"}
     if path == "/v1/progress":
         # Stop rates were too low, because they counted recent players who had moved on. The counts must hold.
         but = but | {"known", "stop_rate", "expected_stop_rate"}
+    assert_holds(answer, frozen, path, but)
+
+
+def assert_holds(answer, frozen, path, but=RECOMPUTED):
+    """Answers may have gained fields."""
     if isinstance(frozen, dict):
         for key in frozen.keys() - but:
             assert_holds(answer[key], frozen[key], f"{path}.{key}", but)

@@ -19,7 +19,7 @@ from schemas.problems import Problem
 from schemas.times import DAY
 from service.importer.history import read_history
 from service.importer.importing import import_history, load_events, rebuild_from_files
-from tests.formats.old_stores import RECOMPUTED, OldKafkaStore, assert_holds
+from tests.formats.old_stores import RECOMPUTED, OldKafkaStore, assert_holds_as_corrected
 from tests.support.pipeline import at, event, guest_event, link, players_of
 
 LATER = [event(f"p{3 + hour % 70}", 40 + hour / 24, "attempt", id=hour, moves=hour % 7) for hour in range(24 * 12)]
@@ -60,7 +60,9 @@ def test_a_store_whose_log_has_lost_its_start_gives_all_of_its_answers(make_stor
     store = make_store(broker=broker).lose_start()
     service = serve("--role", "api", *store.flags, cwd=store.folder)
     for path, frozen in store.answers.items():
-        assert_holds(service.read(path), frozen, path, RECOMPUTED | {"name"} if path == "/v1/status" else RECOMPUTED)
+        assert_holds_as_corrected(
+            service.read(path), frozen, path, RECOMPUTED | {"name"} if path == "/v1/status" else RECOMPUTED
+        )
 
 
 @pytest.mark.xdist_group("kafka")

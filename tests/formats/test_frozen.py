@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.formats.freeze import DAYS, ERASED, RECENT
-from tests.formats.old_stores import HERE, RECOMPUTED, assert_holds, thaw
+from tests.formats.old_stores import HERE, RECOMPUTED, assert_holds, assert_holds_as_corrected, thaw
 from tests.support.needs import eventually
 from tests.support.pipeline import event
 from tests.support.processes import onemore, onemore_json
@@ -47,7 +47,7 @@ def test_a_frozen_store_gives_its_answers_carries_on_and_rebuilds(version, serve
                 assert set(old.pop("gaps")) <= set(new["gaps"])
         if version == 1 and not path.startswith(("/v1/snapshots", "/v1/campaigns")):
             but = but | OF_THE_MODEL | ({"segments"} if path == "/v1/overview" else set())
-        assert_holds(answer, frozen, path, but)
+        (assert_holds_as_corrected if version < 3 else assert_holds)(answer, frozen, path, but)
 
     serve("--role", "trainer", cwd=tmp_path)
     before, lessons = answers["/v1/status"], service.read("/v1/model")["lessons"]

@@ -64,7 +64,7 @@ def test_snapshots_follow_the_clock_and_a_failed_one_harms_nothing(make_pipeline
     [failed] = run_until(lambda: [each for each in read_requests(archive) if each.status == "failed"])
     schedule.close()
 
-    assert "segments (it has none)" in failed.message
+    assert "no event or trait has a value of 'platform'" in failed.message
     assert [each.as_of[:10] for each in list_snapshots(archive)] == ["2024-01-04", "2024-01-02"]
     assert list_snapshots(archive)[1] == first
 
