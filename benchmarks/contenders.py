@@ -22,8 +22,8 @@ from consumers.store.players import all_players
 from consumers.store.totals import read_totals
 from consumers.worker import control
 from consumers.worker.loop import BATCH, Worker
+from schemas.errors import Rejected
 from schemas.events import parse_event
-from schemas.problems import Rejected
 from schemas.times import DAY
 from service.bootstrap.roles import PacedRanker
 

@@ -17,8 +17,8 @@ from benchmarks.job import Job, Result, Stopwatch, Totals, answer, definition, i
 from consumers.players.player import Player
 from consumers.players.rules import Rules
 from consumers.worker import control
+from schemas.errors import Rejected
 from schemas.events import parse_event
-from schemas.problems import Rejected
 from schemas.times import DAY
 
 _encode = msgspec.msgpack.Encoder().encode

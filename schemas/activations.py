@@ -2,11 +2,11 @@
 
 from typing import Any, Literal
 
-from schemas.parts import Part
+from schemas.responses import ResponseModel
 from schemas.times import Time
 
 
-class Trial(Part):
+class Trial(ResponseModel):
     """What the network would say of a rule if it were added to the definition."""
 
     reach: float
@@ -38,7 +38,7 @@ class Suggestion(Trial):
     """The rule as `POST /v1/activations/trial` takes it."""
 
 
-class Suggestions(Part):
+class Suggestions(ResponseModel):
     activations: list[Suggestion]
     """The clearest first."""
     as_of: Time | None

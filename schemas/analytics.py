@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from schemas.parts import Part
+from schemas.responses import ResponseModel
 from schemas.times import Time
 
 Verdict = Literal["better", "worse", "unclear"]
@@ -13,7 +13,7 @@ Period = Literal["day", "week", "month"]
 ActivityPeriod = Literal["day", "week", "month", "all"]
 
 
-class Counted(Part):
+class Counted(ResponseModel):
     as_of: Time | None
     timezone: str
     segment: str | None
@@ -30,7 +30,7 @@ class Filtered(Counted):
     """The property whose values are in each row's `split`. The rows of one day or step lie side by side."""
 
 
-class ActivityDay(Part):
+class ActivityDay(ResponseModel):
     """One day, or the shown days of a week, a month or the whole period."""
 
     day: date
@@ -67,7 +67,7 @@ class Activity(Filtered):
     """The currency of `value`, if `[value]` names one."""
 
 
-class Cohort(Part):
+class Cohort(ResponseModel):
     """Each `d` is how many played on that day after their first, and is null until it is over for all of them."""
 
     cohort: date
@@ -90,7 +90,7 @@ class Cohorts(Filtered):
     cohorts: list[Cohort]
 
 
-class FunnelStep(Part):
+class FunnelStep(ResponseModel):
     step: int | str
     players: int
     """With an event at it."""
@@ -112,14 +112,14 @@ class Funnel(Filtered):
     steps: list[FunnelStep]
 
 
-class ValueAtRisk(Part):
+class ValueAtRisk(ResponseModel):
     """Summed over the active players."""
 
     value: float
     value_at_risk: float
 
 
-class Alarm(Part):
+class Alarm(ResponseModel):
     """Fewer sessions were followed by another within 24 hours than expected, or many regulars stopped together."""
 
     since: Time
@@ -132,7 +132,7 @@ class Alarm(Part):
     message: str
 
 
-class Alarms(Part):
+class Alarms(ResponseModel):
     alarms: list[Alarm]
     """Newest first."""
     judged_until: Time | None

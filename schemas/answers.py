@@ -9,7 +9,7 @@ from schemas import limits
 from schemas.events import STORED_ID_CHARACTERS
 from schemas.horizon import ABOUT_HORIZON, Horizon
 from schemas.network import NextActivation, Offsets, TypeOfPlayer
-from schemas.parts import Part
+from schemas.responses import ResponseModel
 from schemas.times import Time
 
 State = Literal["active", "churned", "new", "finished"]
@@ -81,12 +81,12 @@ class RiskPage(TypedDict):
     ]
 
 
-class RiskAhead(Part):
+class RiskAhead(ResponseModel):
     time: Time
     risk: float
 
 
-class PlayerDetails(Part):
+class PlayerDetails(ResponseModel):
     player_id: str
     state: State
     events: int
@@ -113,7 +113,7 @@ class PlayerDetails(Part):
     """The revenue that is expected from the player in the next 30 days."""
 
 
-class Erased(Part):
+class Erased(ResponseModel):
     player_id: str
     message: str
 
@@ -129,10 +129,10 @@ class Receipt(TypedDict):
     rejected: list[Refused]
 
 
-class ErrorDetails(Part):
+class ErrorDetails(ResponseModel):
     code: str
     message: str
 
 
-class Error(Part):
+class Error(ResponseModel):
     error: ErrorDetails

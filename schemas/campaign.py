@@ -10,7 +10,7 @@ from schemas.analytics import Verdict
 from schemas.answers import Reason
 from schemas.events import STORED_ID_CHARACTERS
 from schemas.filters import Filters, Sort
-from schemas.parts import Part
+from schemas.responses import ResponseModel
 from schemas.times import DAY, SECOND, Span, Time
 
 Group = Literal["treated", "holdout"]
@@ -72,7 +72,7 @@ class CampaignRequest(CampaignPlan):
         return CampaignPlan.model_construct(self.model_fields_set - {"confirmation"}, **settings)
 
 
-class GroupResult(Part):
+class GroupResult(ResponseModel):
     players: int
     returned: int | None = None
     return_rate: float | None = None
@@ -80,7 +80,7 @@ class GroupResult(Part):
     """In the window, over all of the group."""
 
 
-class Lift(Part):
+class Lift(ResponseModel):
     """The treated group's mean less the holdout's, with its 95% interval."""
 
     value: float
@@ -93,7 +93,7 @@ class SubgroupLift(Lift):
     players: int
 
 
-class Breakdown(Part):
+class Breakdown(ResponseModel):
     """Whether the lift in the return rate differs between groups that were fixed at entry."""
 
     by: str
@@ -130,7 +130,7 @@ class Preference(SubgroupLift):
     rather_than: str
 
 
-class Results(Part):
+class Results(ResponseModel):
     message: str
     treated: GroupResult
     holdout: GroupResult
@@ -160,7 +160,7 @@ class Results(Part):
     """Which variant is best, or why that cannot be told."""
 
 
-class LeftOut(Part):
+class LeftOut(ResponseModel):
     """Players who were asked for and are in neither group."""
 
     global_holdout: int = 0
@@ -169,7 +169,7 @@ class LeftOut(Part):
     """Of `player_ids`."""
 
 
-class Overlap(Part):
+class Overlap(ResponseModel):
     name: str
     """A campaign's id, or `trigger/` and a trigger's."""
     players: int
@@ -177,7 +177,7 @@ class Overlap(Part):
     """Those of them whom that one holds out."""
 
 
-class Reach(Part):
+class Reach(ResponseModel):
     """What is known of a campaign when it starts."""
 
     detectable_lift: float | None = None
@@ -215,12 +215,12 @@ class Campaign(Reach, Results):
     """Stands for the plan's `player_ids`, which are not kept."""
 
 
-class Campaigns(Part):
+class Campaigns(ResponseModel):
     campaigns: list[Campaign]
     """Newest first."""
 
 
-class Member(Part):
+class Member(ResponseModel):
     """As they were at entry."""
 
     player_id: str
@@ -236,5 +236,5 @@ class Member(Part):
     expected_value: float | None = Field(None, description="The predicted revenue of the next 30 days.")
 
 
-class Members(Part):
+class Members(ResponseModel):
     players: list[Member]

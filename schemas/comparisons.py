@@ -5,12 +5,12 @@ from typing import Literal
 from pydantic import Field
 
 from schemas.analytics import Counted, Verdict
-from schemas.parts import Part
+from schemas.responses import ResponseModel
 
 ComparisonProblem = Literal["sample_ratio"]
 
 
-class GroupComparison(Part):
+class GroupComparison(ResponseModel):
     """One measure of one group against the baseline, counted from each player's first exposure."""
 
     by: str
@@ -50,7 +50,7 @@ class GroupComparison(Part):
     """
 
 
-class GroupSummary(Part):
+class GroupSummary(ResponseModel):
     by: str
     value: str
     baseline: str

@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from schemas.parts import Part
+from schemas.responses import ResponseModel
 from schemas.times import Time
 
 MessageStatus = Literal["pending", "delivered", "failed", "dropped"]
 
 
-class DeliveryRecord(Part):
+class DeliveryRecord(ResponseModel):
     id: str
     """The message's, as in its `webhook-id` header."""
     time: Time
@@ -20,7 +20,7 @@ class DeliveryRecord(Part):
     variant: str | None = None
 
 
-class Deliveries(Part):
+class Deliveries(ResponseModel):
     """Every message is in exactly one of the four counts."""
 
     delivered: int = 0
@@ -37,7 +37,7 @@ class Deliveries(Part):
     """The latest attempts, newest first."""
 
 
-class DestinationSummary(Part):
+class DestinationSummary(ResponseModel):
     """Without its address, which may hold a secret."""
 
     name: str
@@ -50,11 +50,11 @@ class DestinationSummary(Part):
     """Of alarms and gaps, if they are sent here."""
 
 
-class DestinationList(Part):
+class DestinationList(ResponseModel):
     destinations: list[DestinationSummary]
 
 
-class DestinationTest(Part):
+class DestinationTest(ResponseModel):
     destination: str
     id: str
     delivered: bool

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from typing_extensions import TypedDict
 
 from schemas import limits
-from schemas.problems import Rejected
+from schemas.errors import Rejected
 from schemas.times import DAY, HOUR, SECOND, YEAR_2000, format_time, parse_time
 
 Properties = dict[str, Any]

@@ -6,13 +6,13 @@ from typing import Literal
 from pydantic import Field
 
 from schemas.analytics import Alarm, Alarms
-from schemas.parts import Part
+from schemas.responses import ResponseModel
 from schemas.times import Time
 
 ExplainedMeasure = Literal["d1", "d7", "conversion", "value"]
 
 
-class Period(Part):
+class Period(ResponseModel):
     """The players who began on these days, both included."""
 
     since: date
@@ -21,7 +21,7 @@ class Period(Part):
     """Those who are counted. Days that are too recent, or that a gap in the feed touches, are left out."""
 
 
-class ValueChange(Part):
+class ValueChange(ResponseModel):
     """One value's part in the change. Over all the values of one property, `mix` and `rate` add up to the change."""
 
     segment: str
@@ -52,7 +52,7 @@ class Cause(ValueChange):
         return self.sentence
 
 
-class Change(Part):
+class Change(ResponseModel):
     before: float | None
     """A share of players, or an amount per player. Like the next two, it is null if a period has nobody to count."""
     after: float | None

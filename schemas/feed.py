@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
 
 from schemas import limits
-from schemas.parts import Part
+from schemas.responses import ResponseModel
 from schemas.table import Table, Text
 from schemas.times import Time, format_time, parse_time
 
@@ -68,7 +68,7 @@ class FeedSettings(Table):
     """The feed worked in these periods, so no gap or shortfall is found in them."""
 
 
-class FeedGap(Part):
+class FeedGap(ResponseModel):
     """A time over which the feed cannot be seen to have worked. No silence counts in it."""
 
     model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
@@ -88,7 +88,7 @@ class FeedGap(Part):
     """What it means, and what to do."""
 
 
-class FeedShortfall(Part):
+class FeedShortfall(ResponseModel):
     """Clearly less play than was expected. It holds the triggers' messages, and changes no figure."""
 
     model_config = ConfigDict(serialize_by_alias=True, validate_by_name=True)
@@ -105,6 +105,6 @@ class FeedShortfall(Part):
     """What it means, and what to do."""
 
 
-class FeedRelease(Part):
+class FeedRelease(ResponseModel):
     released: list[FeedShortfall]
     """The shortfalls that were holding messages. It is empty if none was."""

@@ -14,9 +14,9 @@ from pydantic import (
 )
 
 from schemas import limits
+from schemas.errors import BadInput
 from schemas.game import Game
 from schemas.horizon import ABOUT_HORIZON, Horizon, check_horizon
-from schemas.problems import BadInput
 
 Segment = Annotated[str, Field(pattern=r"^[^:]+:.+$", max_length=400, examples=["platform:ios"])]
 Probability = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]

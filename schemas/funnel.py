@@ -4,8 +4,8 @@ import re
 from typing import NamedTuple
 
 from schemas.analytics import Filtered
-from schemas.parts import Part
-from schemas.problems import BadInput
+from schemas.errors import BadInput
+from schemas.responses import ResponseModel
 
 _CONDITION = re.compile(r"\s*\[([^\[\]=]+)=([^\[\]]+)\]\Z")
 
@@ -36,7 +36,7 @@ def parse_step(text: str) -> Step:
     return Step(text, tuple(sorted(where)))
 
 
-class EventFunnelStep(Part):
+class EventFunnelStep(ResponseModel):
     step: str
     players: int
     """Those who did this step after all the earlier ones, in order."""

@@ -25,11 +25,11 @@ from pydantic.json_schema import SkipJsonSchema
 
 from schemas import limits
 from schemas.columns import Columns
+from schemas.errors import BadInput
 from schemas.experiment import BUILT_IN_MEASURES, MONEY_MEASURES, ExperimentPlan, activation_measure
 from schemas.feed import FeedSettings, with_local_dates
 from schemas.money import currency_in_name
 from schemas.play import is_listed
-from schemas.problems import BadInput
 from schemas.table import Names, Table, Text
 from schemas.times import DAY, SECOND, Span
 

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
+from schemas.errors import BadInput
 from schemas.game import Game
-from schemas.problems import BadInput
 from schemas.times import DAY, Span, format_span, parse_span
 
 LONGEST_HORIZON = 45 * DAY

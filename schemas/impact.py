@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from schemas.parts import Missing, Part
+from schemas.responses import Missing, ResponseModel
 
 Study = Literal["early", "lifetime"]
 Regressor = Literal["zero_r", "linear", "m5", "additive"]
@@ -10,7 +10,7 @@ Direction = Literal["+", "-", "mixed"]
 OnlineRegressor = Literal["mean", "linear", "tree"]
 
 
-class Accuracy(Part):
+class Accuracy(ResponseModel):
     """Of predictions for players that the regressor had not learned from. Errors are in sessions."""
 
     mean_error: float
@@ -19,28 +19,28 @@ class Accuracy(Part):
     """0 where either side does not vary."""
 
 
-class PredictedVsActual(Part):
+class PredictedVsActual(ResponseModel):
     """The same random sample of players for every regressor, in sessions."""
 
     actual: list[float]
     predicted: list[float]
 
 
-class Curve(Part):
+class Curve(ResponseModel):
     """Predicted `sessions` with one feature set to each of `values`, which are in the feature's own unit."""
 
     values: list[float]
     sessions: list[float]
 
 
-class Effect(Part):
+class Effect(ResponseModel):
     """One regressor's view of one feature."""
 
     impact: float
     curve: Curve
 
 
-class FeatureImpact(Part):
+class FeatureImpact(ResponseModel):
     name: str
     impact: float
     """The sum over the regressors, in the study's `unit`."""
@@ -57,7 +57,7 @@ class FeatureImpact(Part):
     by_regressor: dict[Regressor, Effect]
 
 
-class ImpactStudy(Part):
+class ImpactStudy(ResponseModel):
     study: Study
     note: str
     """Whom the study describes, and how far to trust it."""
@@ -76,7 +76,7 @@ class ImpactStudy(Part):
     """Features that could not be studied, each with the reason."""
 
 
-class ObservedRatio(Part):
+class ObservedRatio(ResponseModel):
     """The players of a mode whose win ratio rounds to one tenth."""
 
     win_ratio: float
@@ -84,7 +84,7 @@ class ObservedRatio(Part):
     sessions: float
 
 
-class ModeCurves(Part):
+class ModeCurves(ResponseModel):
     players: int
     """Those who played at least half of their matches in this mode."""
     by_regressor: dict[Regressor, Curve]
@@ -92,7 +92,7 @@ class ModeCurves(Part):
     observed: list[ObservedRatio]
 
 
-class ModePart(Part):
+class ModePart(ResponseModel):
     best_range: tuple[float, float] | None
     """The lowest and highest win ratio, in tenths, of the range that keeps players best; null if none stands out."""
     note: str
@@ -102,7 +102,7 @@ class ModePart(Part):
     """Descriptive only: short histories have extreme win ratios, so even a coin flip peaks in the middle."""
 
 
-class Standing(Part):
+class Standing(ResponseModel):
     """A feature's place in one study."""
 
     rank: int
@@ -112,7 +112,7 @@ class Standing(Part):
     above_noise: bool
 
 
-class FeatureChange(Part):
+class FeatureChange(ResponseModel):
     name: str
     before: Standing | None
     after: Standing | None
@@ -125,7 +125,7 @@ class FeatureChange(Part):
     """It was above the noise in both studies, in opposite directions, and the change is above the noise too."""
 
 
-class StudyComparison(Part):
+class StudyComparison(ResponseModel):
     study: Study
     unit: Literal["sessions", "log_sessions"]
     players_before: int
@@ -138,14 +138,14 @@ class StudyComparison(Part):
     """Changes above the noise first, then by size."""
 
 
-class Drift(Part):
+class Drift(ResponseModel):
     detections: int
     """How often the regressors' error has shifted, which suggests that the game or its audience changed."""
     players_since: int | None
     """Players learned since the latest detection; null if there has been none."""
 
 
-class OnlineReport(Part):
+class OnlineReport(ResponseModel):
     players: int
     """Rows learned since the trainer started, including those that it read again then."""
     serving: OnlineRegressor

@@ -6,23 +6,23 @@ from typing import Literal
 from pydantic import Field
 
 from schemas.impact import OnlineReport
-from schemas.parts import Missing, Part
+from schemas.responses import Missing, ResponseModel
 from schemas.times import Time
 
 
-class CalibrationBin(Part):
+class CalibrationBin(ResponseModel):
     predicted: float
     observed: float
     moments: int
 
 
-class Gain(Part):
+class Gain(ResponseModel):
     share: float
     lift: float
     """The churn rate in this share of moments, the riskiest, over that in all."""
 
 
-class Scores(Part):
+class Scores(ResponseModel):
     moments: int
     """Moments at which an active player was scored by the models of that time, before the outcome was known."""
     churn_rate: float
@@ -46,7 +46,7 @@ class HorizonRecord(Scores):
     short_silence_alone: Scores | None
 
 
-class ValueDay(Part):
+class ValueDay(ResponseModel):
     day: date
     """In UTC."""
     at_risk: float
@@ -55,7 +55,7 @@ class ValueDay(Part):
     """The value of those of the same players who did churn."""
 
 
-class ValueRecord(Part):
+class ValueRecord(ResponseModel):
     losses: int
     """Moments of players with a value that ended in churn."""
     at_risk_over_lost: float
@@ -77,7 +77,7 @@ class TrackRecord(HorizonRecord):
     """Null without `[value]`."""
 
 
-class ModelStatus(Part):
+class ModelStatus(ResponseModel):
     status: Literal["ready", "warming_up"]
     version: int | None
     lessons: int
@@ -91,7 +91,7 @@ class ModelStatus(Part):
     """While the model has seen too little, why its risks are rough."""
 
 
-class NetworkParameters(Part):
+class NetworkParameters(ResponseModel):
     """In log-odds per session. A snapshot gives them with their uncertainty."""
 
     bias: dict[str, float]
@@ -103,7 +103,7 @@ class NetworkParameters(Part):
     """The same, with `$sessions_N` for having played at least N."""
 
 
-class HazardParameters(Part):
+class HazardParameters(ResponseModel):
     """Of the log-odds of returning in a bin of the wait."""
 
     alpha: dict[str, float]
@@ -115,7 +115,7 @@ class HazardParameters(Part):
     zeta: dict[str, float]
 
 
-class CorrectionParameters(Part):
+class CorrectionParameters(ResponseModel):
     """How the hazard model's log-odds are corrected before they are served."""
 
     trust: dict[str, float]
@@ -126,7 +126,7 @@ class CorrectionParameters(Part):
     """Likewise. At 1 a player's terms count in full, and near 0 risk goes by silence alone."""
 
 
-class RiskModelParameters(Part):
+class RiskModelParameters(ResponseModel):
     serving: Literal["formula", "logistic"]
     """`logistic` for any fitted model: see `kind`."""
     weights: dict[str, float]

@@ -6,12 +6,12 @@ Biases, weights and offsets are in log-odds per session. `low` and `high` bound 
 from pydantic import Field
 
 from schemas.game import Kind
-from schemas.parts import Part
+from schemas.responses import ResponseModel
 
 QUIT_NODE = "quit"
 
 
-class Node(Part):
+class Node(ResponseModel):
     name: str
     """An activation, or `quit`, which is last."""
     kind: Kind | None
@@ -29,7 +29,7 @@ class Node(Part):
     """It goes with quitting as an ending does: it comes after the others, and most play stops there."""
 
 
-class Edge(Part):
+class Edge(ResponseModel):
     source: str
     target: str
     """An activation, or `quit`."""
@@ -49,7 +49,7 @@ class Edge(Part):
     """By the definitions, one of the two cannot be had without the other. Such an edge is never `found`."""
 
 
-class TenureNode(Part):
+class TenureNode(ResponseModel):
     at_least: int
     """On once the player has played this many sessions."""
     weight: float
@@ -58,7 +58,7 @@ class TenureNode(Part):
     high: float
 
 
-class FoldCheck(Part):
+class FoldCheck(ResponseModel):
     """Log-loss per session on players left out of the fit, over five folds. Lower is better."""
 
     activations: float
@@ -68,7 +68,7 @@ class FoldCheck(Part):
     quit_without_edges: float
 
 
-class NetworkPart(Part):
+class NetworkPart(ResponseModel):
     sessions: int
     quits: int
     nodes: list[Node]
@@ -77,7 +77,7 @@ class NetworkPart(Part):
     held_out_log_loss: FoldCheck
 
 
-class Band(Part):
+class Band(ResponseModel):
     """Players left in a cohort of the observed size that follows the model."""
 
     mean: list[float]
@@ -85,7 +85,7 @@ class Band(Part):
     q75: list[float]
 
 
-class CurveErrors(Part):
+class CurveErrors(ResponseModel):
     """The largest ratio, either way, between a curve and the observed one. 1 is a perfect match."""
 
     through_session: int
@@ -95,7 +95,7 @@ class CurveErrors(Part):
     sdbn_with_tenure: float
 
 
-class RetentionPart(Part):
+class RetentionPart(ResponseModel):
     """Players who reach each session without a lapse. All curves have a value for each of `sessions`."""
 
     players: int
@@ -112,7 +112,7 @@ class RetentionPart(Part):
     worst_factor: CurveErrors
 
 
-class Offsets(Part):
+class Offsets(ResponseModel):
     """How a player differs from the game's network. Null where the game lacks a kind of node that it needs.
 
     The first three say how much sooner the player activates that kind of node. The three slopes, which say how much
@@ -127,7 +127,7 @@ class Offsets(Part):
     ui_to_technique: float | None
 
 
-class Timeline(Part):
+class Timeline(ResponseModel):
     node: str
     kind: Kind
     by_session: list[float]
@@ -138,7 +138,7 @@ class Timeline(Part):
     """The share who have it by now."""
 
 
-class PlayerType(Part):
+class PlayerType(ResponseModel):
     id: int
     """From 1, largest type first. It holds only within one snapshot."""
     name: str
@@ -157,7 +157,7 @@ class PlayerType(Part):
     timeline: list[Timeline]
 
 
-class TypesPart(Part):
+class TypesPart(ResponseModel):
     distinct: bool
     """Whether players cluster more than those simulated from one network, and differ in kind and not only in pace.
     If not, `types` only divides a continuum."""
@@ -170,7 +170,7 @@ class TypesPart(Part):
     types: list[PlayerType]
 
 
-class TypeOfPlayer(Part):
+class TypeOfPlayer(ResponseModel):
     id: int
     name: str
     distinct: bool
@@ -179,13 +179,13 @@ class TypeOfPlayer(Part):
     """The player has fewer sessions than those from whom the types were learned."""
 
 
-class PlayerNetwork(Part):
+class PlayerNetwork(ResponseModel):
     offsets: Offsets
     type: TypeOfPlayer | None
     """Null until a snapshot has player types."""
 
 
-class NextActivation(Part):
+class NextActivation(ResponseModel):
     name: str
     kind: Kind
     probability: float

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from schemas.parts import Part
+from schemas.responses import ResponseModel
 from schemas.times import Time
 
 
-class PlayerEvent(Part):
+class PlayerEvent(ResponseModel):
     """One row of the archive, as it was sent."""
 
     time: Time
@@ -25,7 +25,7 @@ class PlayerEvent(Part):
     """A summary's inner events."""
 
 
-class PlayerEvents(Part):
+class PlayerEvents(ResponseModel):
     player_id: str
     """The id that was asked for."""
     events: list[PlayerEvent]

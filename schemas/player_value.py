@@ -2,18 +2,18 @@
 
 from datetime import date
 
-from schemas.parts import Missing, Part
+from schemas.responses import Missing, ResponseModel
 from schemas.times import Time
 
 
-class Versus(Part):
+class Versus(ResponseModel):
     """One measure, for the model and for its naive rival."""
 
     model: float
     naive: float
 
 
-class SpendingPeriod(Part):
+class SpendingPeriod(ResponseModel):
     """The 30 days from `day`, for the players who had begun before it. The naive forecast repeats the 30 before."""
 
     day: date
@@ -32,7 +32,7 @@ class SpendingPeriod(Part):
     naive_gini: float | None
 
 
-class SpendingRecord(Part):
+class SpendingRecord(ResponseModel):
     """Each period is scored with the model of its first day. A measure is null where too few players paid."""
 
     periods: list[SpendingPeriod]
@@ -49,14 +49,14 @@ class SpendingRecord(Part):
     """The game is large, so the totals are scaled up from a sample of its players."""
 
 
-class SpendingGroup(Part):
+class SpendingGroup(ResponseModel):
     players: int
     expected_payers: float
     """The sum of their `pay_probability`."""
     expected_value: float
 
 
-class SpendingOutlook(Part):
+class SpendingOutlook(ResponseModel):
     """Sums over the active and churned players who have a prediction. Players who are yet to come are in none."""
 
     as_of: Time
@@ -65,7 +65,7 @@ class SpendingOutlook(Part):
     churned: SpendingGroup
 
 
-class SpendingParameters(Part):
+class SpendingParameters(ResponseModel):
     fitted_at: Time
     bgnbd: dict[str, float]
     """`r`, `alpha`, `a` and `b`, with time in days."""
@@ -77,7 +77,7 @@ class SpendingParameters(Part):
     """In log-odds of paying, for `payers` and `non_payers`, by term."""
 
 
-class PlayerValue(Part):
+class PlayerValue(ResponseModel):
     currency: str | None
     outlook: SpendingOutlook | Missing
     track_record: SpendingRecord | Missing

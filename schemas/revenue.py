@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from pydantic import Field
 
 from schemas.analytics import Counted
-from schemas.parts import Missing, Part
+from schemas.responses import Missing, ResponseModel
 
 DEFAULT_DAYS = 90
 FORECAST_DAYS = 30
@@ -28,7 +28,7 @@ class Spend(NamedTuple):
     cost: float
 
 
-class UnmatchedSpend(Part):
+class UnmatchedSpend(ResponseModel):
     """Spend that an answer could not set against any players."""
 
     cause: UnmatchedCause
@@ -40,7 +40,7 @@ class UnmatchedSpend(Part):
     message: str
 
 
-class SpendReport(Part):
+class SpendReport(ResponseModel):
     """What an import did with its tables of spend. Rows with the same day and labels are one entry."""
 
     rows: int
@@ -58,7 +58,7 @@ class SpendReport(Part):
     notes: list[str] = Field(default_factory=list)
 
 
-class CohortValue(Part):
+class CohortValue(ResponseModel):
     """Revenue per player in the first `days` days of those who began together. The first day is one of those."""
 
     cohort: date
@@ -86,7 +86,7 @@ class CohortValue(Part):
     split: str | None
 
 
-class ValueByAge(Part):
+class ValueByAge(ResponseModel):
     """A point on the curve of revenue per player."""
 
     day: int
@@ -96,7 +96,7 @@ class ValueByAge(Part):
     high: float | None
 
 
-class GroupValue(Part):
+class GroupValue(ResponseModel):
     """All the cohorts of one value of the split, or of the whole answer."""
 
     split: str | None
@@ -110,7 +110,7 @@ class GroupValue(Part):
     curve: list[ValueByAge]
 
 
-class ReturnOnSpend(Part):
+class ReturnOnSpend(ResponseModel):
     """The cohorts of one value of the split, from its first day of spend to its last."""
 
     split: str | None
@@ -131,7 +131,7 @@ class ReturnOnSpend(Part):
     """It goes on to the day of payback, if that is later than `days`."""
 
 
-class PastProjection(Part):
+class PastProjection(ResponseModel):
     """What would have been said on a past day of the week of players who were then 8 to 14 days old."""
 
     made_on: date
@@ -145,7 +145,7 @@ class PastProjection(Part):
     actual: float
 
 
-class ProjectionRecord(Part):
+class ProjectionRecord(ResponseModel):
     """It is of the whole game, whatever the filters."""
 
     days: int
@@ -177,7 +177,7 @@ class LifetimeValue(Counted):
     track_record: ProjectionRecord | Missing
 
 
-class ForecastDay(Part):
+class ForecastDay(ResponseModel):
     """Each `_low` and `_high` is a 90% interval."""
 
     day: date
@@ -192,7 +192,7 @@ class ForecastDay(Part):
     """The new players that the forecast assumes."""
 
 
-class ActualDay(Part):
+class ActualDay(ResponseModel):
     day: date
     active: int
     value: float | None
@@ -201,13 +201,13 @@ class ActualDay(Part):
     """Purchases may be missing, which can be so on a day whose play is whole."""
 
 
-class ForecastTotal(Part):
+class ForecastTotal(ResponseModel):
     value: float
     low: float
     high: float
 
 
-class PastForecast(Part):
+class PastForecast(ResponseModel):
     """What would have been said on a past day, as a mean over the days that have been seen since."""
 
     made_on: date
@@ -218,7 +218,7 @@ class PastForecast(Part):
     actual: float
 
 
-class ForecastRecord(Part):
+class ForecastRecord(ResponseModel):
     error: float
     """The sum of the absolute daily errors, as a share of the actual total."""
     naive_error: float

@@ -12,8 +12,8 @@ from schemas.filters import BySegment
 from schemas.impact import ImpactStudy, ModePart, StudyComparison
 from schemas.model import TrackRecord
 from schemas.network import NetworkPart, RetentionPart, TypesPart
-from schemas.parts import Missing, Part
 from schemas.player_value import SpendingRecord
+from schemas.responses import Missing, ResponseModel
 from schemas.revenue import Forecast, LifetimeValue
 from schemas.status import Counts, GameSummary, Uncounted
 from schemas.times import Time, format_time, parse_time
@@ -60,7 +60,7 @@ class SnapshotCounts(Counts):
     sessions: int
 
 
-class Impacts(Part):
+class Impacts(ResponseModel):
     early: ImpactStudy | Missing
     lifetime: ImpactStudy | Missing
 
@@ -68,13 +68,13 @@ class Impacts(Part):
 NOT_DRAWN = "were not drawn for the sample"
 
 
-class Omission(Part):
+class Omission(ResponseModel):
     count: int
     reason: str
     """Such as "played fewer than 3 sessions"."""
 
 
-class Population(Part):
+class Population(ResponseModel):
     """Whom a study describes. With those left out, they add up to the whole game."""
 
     unit: Literal["player", "session"] = "player"
@@ -87,7 +87,7 @@ class Population(Part):
         return any(each.reason == NOT_DRAWN for each in self.left_out)
 
 
-class SnapshotSummary(Part):
+class SnapshotSummary(ResponseModel):
     id: str
     as_of: Time
     """The clock."""
@@ -143,26 +143,26 @@ class Snapshot(SnapshotSummary):
         return stored | marks
 
 
-class Snapshots(Part):
+class Snapshots(ResponseModel):
     snapshots: list[SnapshotSummary]
     """Newest first."""
 
 
-class SnapshotRequest(Part):
+class SnapshotRequest(ResponseModel):
     id: str
     status: Literal["pending", "failed"]
     scope: Scope
     message: str
 
 
-class EdgeChange(Part):
+class EdgeChange(ResponseModel):
     source: str
     target: str
     before: float
     after: float
 
 
-class Comparison(Part):
+class Comparison(ResponseModel):
     before: SnapshotSummary
     after: SnapshotSummary
     early: StudyComparison | Missing

@@ -6,11 +6,11 @@ from pydantic import Field
 
 from schemas.feed import FeedGap, FeedShortfall
 from schemas.model import ModelStatus
-from schemas.parts import Part
+from schemas.responses import ResponseModel
 from schemas.times import Time
 
 
-class Counts(Part):
+class Counts(ResponseModel):
     """received = applied + duplicate + rejected."""
 
     received: int
@@ -19,7 +19,7 @@ class Counts(Part):
     rejected: int
 
 
-class GameSummary(Part):
+class GameSummary(ResponseModel):
     name: str
     description: str
     definition: str
@@ -29,7 +29,7 @@ class GameSummary(Part):
     """The currency that revenue is in, if `[value]` names one."""
 
 
-class LeftOutMoney(Part):
+class LeftOutMoney(ResponseModel):
     cause: Literal["no_rate", "unreadable", "sandbox", "invalid_receipt", "duplicate", "unmatched", "never_played"]
     amounts: int
     total: float | None
@@ -37,7 +37,7 @@ class LeftOutMoney(Part):
     currency: str | None
 
 
-class Uncounted(Part):
+class Uncounted(ResponseModel):
     """What is stored, and does not count as it was sent."""
 
     not_play: dict[str, int] = Field(default_factory=dict)
@@ -51,7 +51,7 @@ class Uncounted(Part):
     """The game has `[value]` and has been played, but no event matches it."""
 
 
-class Status(Part):
+class Status(ResponseModel):
     game: GameSummary
     counts: Counts
     rejected_by_reason: dict[str, int]
@@ -82,19 +82,19 @@ class Status(Part):
     """What looks wrong in the stored data, and what to do."""
 
 
-class RiskBand(Part):
+class RiskBand(ResponseModel):
     min_risk: float
     """The band is a hundredth wide."""
     players: int
     expected_to_churn: float
 
 
-class Hour(Part):
+class Hour(ResponseModel):
     time: Time
     events: int
 
 
-class Overview(Part):
+class Overview(ResponseModel):
     """Players by state and by risk, as of the last ranking."""
 
     as_of: Time | None
@@ -115,7 +115,7 @@ class Overview(Part):
     value_at_risk: float | None = None
 
 
-class Rejection(Part):
+class Rejection(ResponseModel):
     received: Time
     code: str
     message: str
@@ -123,6 +123,6 @@ class Rejection(Part):
     """The start of the original."""
 
 
-class Rejections(Part):
+class Rejections(ResponseModel):
     rejections: list[Rejection]
     """Newest first."""

@@ -18,7 +18,7 @@ from schemas.campaign import (
 )
 from schemas.delivery import Deliveries, MessageStatus
 from schemas.filters import Filters, Sort
-from schemas.parts import Part
+from schemas.responses import ResponseModel
 from schemas.times import DAY, SECOND, Span, Time
 
 _TIME_OF_DAY = re.compile(r"([01]?[0-9]|2[0-3]):[0-5][0-9]")
@@ -101,7 +101,7 @@ class TriggerChange(BaseModel):
     paused: StrictBool = Field(description="True pauses the trigger, and false resumes it.")
 
 
-class TriggerPreview(Part):
+class TriggerPreview(ResponseModel):
     """Estimates. They leave out the global holdout."""
 
     matching_now: int
@@ -148,7 +148,7 @@ class Trigger(Results):
     messages: Deliveries
 
 
-class Triggers(Part):
+class Triggers(ResponseModel):
     triggers: list[Trigger]
     """Newest first."""
 
@@ -158,11 +158,11 @@ class TriggerMember(Member):
     """Of their latest message. Null in the holdout."""
 
 
-class TriggerMembers(Part):
+class TriggerMembers(ResponseModel):
     players: list[TriggerMember]
 
 
-class EntryMessage(Part):
+class EntryMessage(ResponseModel):
     id: str | None
     """As in its `webhook-id` header. Null for a message that release 1.1 sent."""
     status: MessageStatus
@@ -170,7 +170,7 @@ class EntryMessage(Part):
     """When it was queued."""
 
 
-class PlayerEntry(Part):
+class PlayerEntry(ResponseModel):
     """One time that a player entered a campaign or a trigger."""
 
     kind: Literal["campaign", "trigger"]
@@ -183,7 +183,7 @@ class PlayerEntry(Part):
     """Null in a holdout, and in a campaign, whose messages Onemore does not send."""
 
 
-class PlayerExperiments(Part):
+class PlayerExperiments(ResponseModel):
     player_id: str
     entries: list[PlayerEntry]
     """Under all of the player's ids, newest first."""

@@ -3,7 +3,7 @@
 import re
 
 from consumers.runtime.metrics import ARCHIVE_FAILURES
-from schemas.problems import BadInput, Problem, Unavailable
+from schemas.errors import BadInput, OnemoreError, Unavailable
 
 _FULL = re.compile(r"No space left|quota exceeded|File too large|Insufficient ?Storage|StorageFull", re.IGNORECASE)
 _READ_ONLY = re.compile(
@@ -20,7 +20,7 @@ class NoArchive(BadInput):
     """The location holds no archive of this game."""
 
 
-class Damaged(Problem):
+class Damaged(OnemoreError):
     """A file of the archive is missing, or is not as it was written."""
 
 

@@ -15,7 +15,7 @@ from consumers.archive.engine import Connection, sweep_scratch
 from consumers.archive.events import covered_by, last_sequence, progress_of, surviving
 from consumers.archive.storage import Storage
 from consumers.archive.table import FILE_ROWS, Rewrite, Table, guarded
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 from schemas.times import DAY, HOUR, MINUTE
 
 SMALL_TABLE_BYTES = 64 << 20
@@ -49,7 +49,7 @@ class Maintenance:
         """Take every step that is due. One that fails does not stop the rest, since a vacuum may free a full disk."""
         sweep_scratch()
         worked = False
-        failures: list[Problem] = []
+        failures: list[OnemoreError] = []
         last_erasure = last_sequence(self._erasures.snapshot())
         for table in tables:
             vacuum = self._vacuums.setdefault(table.name, Vacuum(table))
@@ -62,7 +62,7 @@ class Maintenance:
                 try:
                     with guarded(self._storage):
                         worked |= step(now)
-                except Problem as failure:
+                except OnemoreError as failure:
                     failures.append(failure)
                     self._seen.pop(table.name, None)
         if failures:

@@ -21,7 +21,7 @@ from obstore.store import S3Store
 
 from consumers.archive.engine import Connection, scratch_path
 from consumers.archive.storage import LeaseKind
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from schemas.times import from_datetime
 
 LEASE_SECONDS = 120.0

@@ -9,7 +9,7 @@ from uuid import uuid4
 
 from consumers.archive.engine import Connection
 from consumers.archive.locks import holding, is_held
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 
 LeaseKind = Literal["files", "turn"]
 """A lease on `files` makes a vacuum wait. A lease on the `turn` asks other writers of events to pause."""

@@ -8,7 +8,7 @@ import duckdb
 
 from consumers.archive.engine import MEMORY_LIMIT, Connection
 from schemas import limits
-from schemas.problems import TooCostly
+from schemas.errors import TooCostly
 
 _NARROWER = "Narrow it with fewer filters or steps, list its properties under `segments`, or use `onemore sql`."
 _INTERRUPT_EVERY = 0.02

@@ -18,9 +18,9 @@ from consumers.history.rules import RuleCompiler
 from consumers.models.analytics.calendar import as_day
 from consumers.players.values import label, spelled
 from schemas import limits
+from schemas.errors import BadInput
 from schemas.filters import Filters, check_filters
 from schemas.game import Game
-from schemas.problems import BadInput
 
 if TYPE_CHECKING:
     from consumers.history import History

@@ -18,9 +18,9 @@ from consumers.players.days import day_of
 from consumers.players.timeline import GameTimeline
 from consumers.players.valuation import MILLION
 from schemas.comparisons import GroupComparison, GroupComparisons, GroupSummary
+from schemas.errors import BadInput
 from schemas.experiment import RETENTION_MEASURES, ExperimentPlan
-from schemas.parts import Missing
-from schemas.problems import BadInput
+from schemas.responses import Missing
 from schemas.times import DAY, YEAR_2000, format_time
 
 _UNDATED = YEAR_2000 + DAY

@@ -35,7 +35,7 @@ from schemas import limits
 from schemas.analytics import Activity, ActivityDay, ActivityPeriod, Cohorts, Funnel, Period
 from schemas.comparisons import GroupComparisons
 from schemas.game import Game
-from schemas.parts import Missing
+from schemas.responses import Missing
 from schemas.times import HOUR, format_time
 
 _LONGEST_MONTH = 31

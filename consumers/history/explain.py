@@ -29,10 +29,10 @@ from consumers.players.timeline import GameTimeline
 from consumers.players.valuation import MILLION
 from consumers.players.values import is_label
 from consumers.runtime.wall_clock import now
+from schemas.errors import BadInput
 from schemas.events import JOINED
 from schemas.explanation import ExplainedMeasure, Explanation, Period, SplitChange
 from schemas.game import Game
-from schemas.problems import BadInput
 from schemas.times import MINUTE, format_time
 
 EXAMINED_VALUES = 30

@@ -22,7 +22,7 @@ from consumers.models.revenue.tables import GroupTables
 from consumers.players.timeline import GameTimeline
 from schemas import limits
 from schemas.game import ValueRule
-from schemas.parts import Missing
+from schemas.responses import Missing
 from schemas.revenue import (
     DEFAULT_DAYS,
     FORECAST_DAYS,

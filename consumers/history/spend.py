@@ -16,7 +16,7 @@ from consumers.history.names import property_names
 from consumers.history.rules import RuleCompiler
 from consumers.models.revenue.spend import Merged, label_of, merge, plain
 from schemas import limits
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from schemas.revenue import Spend
 
 _TABLE = "spend"

@@ -13,8 +13,8 @@ from consumers.archive.engine import MEMORY_LIMIT, identifier, quoted
 from consumers.history import History
 from consumers.history.parts import names_not_play
 from consumers.players.valuation import MILLION
+from schemas.errors import BadInput, TooCostly
 from schemas.events import TWIN_PREFIX
-from schemas.problems import BadInput, TooCostly
 from schemas.times import SECOND
 
 VIEWS = ("events", "sessions", "players", "payments")

@@ -15,8 +15,8 @@ from consumers.models.arrays import Ints
 from consumers.models.risk.batch import SessionRows, session_type
 from consumers.players.player import Outages
 from consumers.players.timeline import NEVER
+from schemas.errors import Unavailable
 from schemas.game import Game
-from schemas.problems import Unavailable
 
 if TYPE_CHECKING:
     from consumers.history import History

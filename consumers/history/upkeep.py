@@ -16,9 +16,9 @@ from consumers.history.views import History
 from consumers.players.days import day_of
 from consumers.players.rules import Rules
 from consumers.runtime.wall_clock import now
+from schemas.errors import OnemoreError
 from schemas.game import Game
 from schemas.play import LIST_VERSION
-from schemas.problems import Problem
 from schemas.times import DAY
 
 _PREFIX = "session_parts_"
@@ -195,7 +195,7 @@ def _read_parts(archive: Archive, table: Table | None, builder: PartBuilder, gam
             if not parts.is_ahead:
                 yield parts
                 return
-    raise Problem(
+    raise OnemoreError(
         f"The table {table and table.name} at {archive.location} covers events that the archive does not have. Its "
         "folders were probably copied at different times. Stop Onemore and delete that table's folder, and it will be "
         "computed again."

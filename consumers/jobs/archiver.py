@@ -27,8 +27,8 @@ from consumers.store.archived import KeptRejection, drop_rejections, keep_reject
 from consumers.store.keys import GameKeys
 from consumers.store.server import Server
 from schemas import limits
+from schemas.errors import OnemoreError
 from schemas.game import Game
-from schemas.problems import Problem
 from schemas.times import DAY
 
 logger = logging.getLogger("onemore")
@@ -143,7 +143,7 @@ class Archiver:
             if not progress.log:
                 progress = _move_to(self._archive, self._log, progress, _starts(self._log))
             if progress.log != self._log.identity:
-                raise Problem(
+                raise OnemoreError(
                     f"The archive at {self._archive.location} was filled from another log: its topic or data folder "
                     "was re-created, or --kafka, --data or --archive names a different one. Point Onemore at the "
                     "original log, or run `onemore rebuild --force` to keep the archive and go on with this log."
@@ -175,7 +175,7 @@ class Archiver:
             self._forget()
             if staged is None or staged.since.positions == self._archive.progress().positions:
                 raise self._outrun() from error
-        except Problem:
+        except OnemoreError:
             raise
         except BaseException:
             self._forget()
@@ -185,10 +185,10 @@ class Archiver:
         self._staged = None
         self._pace.start_again()
 
-    def _outrun(self) -> Problem:
+    def _outrun(self) -> OnemoreError:
         positions = self._archive.progress().positions
         lost = sum(max(start - positions.get(partition, 0), 0) for partition, start in _starts(self._log).items())
-        return Problem(
+        return OnemoreError(
             f"The log's retention deleted up to {lost:,} records before they were archived, because no trainer ran for "
             "that long, the archive was out of reach, or an older copy of it was put back. Raise the topic's "
             "retention.ms. Then run `onemore rebuild --force` to go on without them, and import any copy of them."
@@ -292,7 +292,7 @@ class Archiver:
             return
         try:
             applied = self._applied()
-        except Problem:
+        except OnemoreError:
             return  # The workers report their own outage, and nothing is trimmed until their positions are known.
         archived = self._archive.progress().positions
         positions = {partition: min(offset, applied.get(partition, 0)) for partition, offset in archived.items()}
@@ -404,7 +404,7 @@ class _Publisher:
             return
         try:
             action()
-        except Problem as error:
+        except OnemoreError as error:
             if not self._retry_at:
                 logger.warning("The archiver goes on, but cannot publish its progress: %s", error)
             self._retry_at = time.monotonic() + _REDIS_RETRY

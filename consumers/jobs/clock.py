@@ -20,7 +20,7 @@ from consumers.runtime.wall_clock import now
 from consumers.store.namespace import Store
 from consumers.store.totals import Totals, read_totals
 from consumers.worker.control import Tick, tick_entries
-from schemas.problems import Unavailable
+from schemas.errors import Unavailable
 from schemas.times import DAY, HOUR, MINUTE, SECOND
 
 UPLOAD_ENDED_AFTER = 10 * MINUTE

@@ -25,8 +25,8 @@ from consumers.history.budget import past_time_limit, within_limits
 from consumers.players.timeline import GameTimeline
 from consumers.runtime.logs import configure_logging, logging_in_force
 from schemas import limits
+from schemas.errors import BadInput, OnemoreError, TooCostly, Unavailable
 from schemas.game import Game
-from schemas.problems import BadInput, Problem, TooCostly, Unavailable
 
 logger = logging.getLogger("onemore")
 _IDLE_SECONDS = 600
@@ -64,7 +64,7 @@ class QuestionProcess:
         self._yields = False
 
     def answer(self, question: Question, archive: Archive) -> Any:
-        """Return the answer, or raise the Problem that the question raised.
+        """Return the answer, or raise the OnemoreError that the question raised.
 
         On a machine that has no idle time the child would never finish, so it is then replaced with one that has an
         ordinary share for a few minutes. A process cannot raise its own priority again.
@@ -149,9 +149,9 @@ def _serve(pipe: Connection) -> None:
         try:
             archive = archive or Archive.open(location, name)
             reply = None, Question(*question).answer(archive)
-        except Problem as problem:
+        except OnemoreError as problem:
             # Subclasses have constructors of their own, so only the kind and the lines travel.
-            kind = next(each for each in (BadInput, TooCostly, Unavailable, Problem) if isinstance(problem, each))
+            kind = next(each for each in (BadInput, TooCostly, Unavailable, OnemoreError) if isinstance(problem, each))
             reply = kind, problem.lines
         except Exception as error:
             logger.exception("A question failed unexpectedly.")

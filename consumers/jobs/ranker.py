@@ -8,7 +8,7 @@ from consumers.store.namespace import Store
 from consumers.store.ranking import Ranking, read_ranking
 from consumers.store.ranking.layout import Scoring
 from consumers.store.ranking.writer import ShardRanking, have_changed, latest_scoring, rank_once, stored_headers
-from schemas.problems import Unavailable
+from schemas.errors import Unavailable
 
 _SCORING_SECONDS = 0.2
 """After so much scoring, a step leaves the other shards to the next, so that returns do not wait for all of it."""

@@ -43,9 +43,9 @@ from consumers.store.namespace import (
 from consumers.store.totals import Totals, read_totals
 from consumers.worker.loading import GenerationLoader
 from consumers.worker.loop import Worker
+from schemas.errors import OnemoreError, Unavailable
 from schemas.game import Game
 from schemas.play import LIST_VERSION
-from schemas.problems import Problem, Unavailable
 
 logger = logging.getLogger("onemore")
 HANDOVER = 2.0
@@ -134,13 +134,13 @@ def build_generation(
     identity = replace(store.identity, forgotten_lessons=max(counted - learned.state.lessons, 0))
     current = read_identity(server, game.name)
     if (current and current.generation) != (live and live.generation):
-        raise Problem(_OVERTAKEN)  # This process stalled for longer than its lease, and another has rebuilt.
+        raise OnemoreError(_OVERTAKEN)  # This process stalled for longer than its lease, and another has rebuilt.
     if current and current != live and current.fingerprint == identity.fingerprint:
         identity = replace(identity, definition=current.definition, defined_at=current.defined_at)
     record_learned(archive, identity.generation, learned)
     record_identity(archive, identity)
     if not switch(server, current, identity):
-        raise Problem(_OVERTAKEN)
+        raise OnemoreError(_OVERTAKEN)
     system.namespace.refresh()
     logger.info("The rebuilt state is live.", extra={"event": "rebuilt", "generation": identity.generation})
     if live:

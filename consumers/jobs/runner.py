@@ -21,7 +21,7 @@ import msgspec
 from consumers.jobs.system import System, Wiring
 from consumers.runtime.collector import collect_seldom
 from consumers.runtime.logs import LogFormat, LogLevel, configure_logging, logging_in_force
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 
 logger = logging.getLogger("onemore")
 _SECONDS_TO_STOP = 10
@@ -116,9 +116,9 @@ def _main() -> None:
         with System.connect(job.wiring) as system:
             target(system, msgspec.json.decode(job.argument, type=argument_type), stopping)
     except Exception as error:
-        if not isinstance(error, Problem):
+        if not isinstance(error, OnemoreError):
             logger.exception("The job %s failed unexpectedly.", job.function)
-        reason = str(error)[:2_000] if isinstance(error, Problem) else f"It raised {type(error).__name__}."
+        reason = str(error)[:2_000] if isinstance(error, OnemoreError) else f"It raised {type(error).__name__}."
         with suppress(BrokenPipeError):  # The parent may have been killed.
             os.write(sys.stdout.fileno(), reason.encode())
         sys.exit(1)

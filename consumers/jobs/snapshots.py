@@ -28,9 +28,9 @@ from consumers.store.totals import counts_of, read_totals, summarise
 from schemas import limits
 from schemas.advice import for_limits
 from schemas.analytics import ValueAtRisk
+from schemas.errors import Unavailable
 from schemas.filters import each_of
-from schemas.parts import Missing
-from schemas.problems import Unavailable
+from schemas.responses import Missing
 from schemas.revenue import DEFAULT_DAYS
 from schemas.snapshot import Omission, Population, Scope, Snapshot, SnapshotCounts, beyond
 from schemas.times import DAY, format_time, parse_time

@@ -23,8 +23,8 @@ from consumers.worker import control
 from consumers.worker.control import ERASED, Erasure, RejectionRecord, Tick, Traits
 from consumers.worker.linking import Handover, decode_step
 from schemas import limits
+from schemas.errors import Rejected
 from schemas.events import Role, check_time, parse_event, player_named_in
-from schemas.problems import Rejected
 from schemas.times import SECOND
 
 logger = logging.getLogger("onemore")

@@ -13,7 +13,7 @@ from consumers.models.network.sdbn import Transitions, refit
 from schemas.game import Game
 from schemas.impact import ModePart
 from schemas.network import NetworkPart, RetentionPart, TypesPart
-from schemas.parts import Missing
+from schemas.responses import Missing
 from schemas.snapshot import Impacts
 
 _SEED = 0

@@ -13,7 +13,7 @@ from consumers.models.learned import Learned
 from consumers.runtime.metrics import ARCHIVE_FAILURES
 from consumers.store.namespace import Identity, Namespace
 from consumers.store.server import Server
-from schemas.problems import Unavailable
+from schemas.errors import Unavailable
 
 if TYPE_CHECKING:
     from consumers.archive import Archive

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, Protocol
 
 import msgspec
 
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 
 RecordKind = Literal["event", "rejection", "traits", "tick", "erasure", "link"]
 """What a record's value holds. A record that a backend wrote straight to Kafka is an event."""
@@ -68,7 +68,7 @@ class OffsetRange(NamedTuple):
     """A reader that has been given every record now readable reaches this position."""
 
 
-class LogTrimmed(Problem):
+class LogTrimmed(OnemoreError):
     """The log has deleted records that a reader has not read."""
 
 
@@ -88,8 +88,8 @@ class Reader(Protocol):
 
         Before the first records of a newly owned partition, ask `resume` where to start, on this thread. If `resume`
         raises, let that through and ask again at the next poll. Raise `LogTrimmed` if the log no longer holds that
-        position, and `Problem` if it is no longer the same log. After `Unavailable`, the next poll carries on from the
-        same place.
+        position, and `OnemoreError` if it is no longer the same log. After `Unavailable`, the next poll carries on from
+        the same place.
 
         A rebalance asks `resume` again for every partition, even those that were owned before it.
         """

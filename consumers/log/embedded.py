@@ -22,7 +22,7 @@ from filelock import FileLock, Timeout
 from consumers.log import Batch, Entry, OffsetRange, Origin, Record, RecordKind, outran
 from consumers.log.partitioning import digest
 from consumers.runtime.loops import note_progress
-from schemas.problems import Problem, Unavailable
+from schemas.errors import OnemoreError, Unavailable
 from schemas.times import MINUTE
 
 FORMAT = 3
@@ -275,7 +275,7 @@ class EmbeddedReader:
             waiting = []
             for partition, (start, length) in _ranges(db).items():
                 if (position := self._positions.get(partition, length)) > length:
-                    raise Problem(
+                    raise OnemoreError(
                         f"The store has read {position:,} records of shard {partition}, but the log in "
                         f"{self._connection.path.parent} holds only {length:,}. Was an older copy put back? "
                         "Restore the newer log, or run `onemore rebuild --force`."
@@ -324,7 +324,7 @@ class _Database:
     def _check(self) -> None:
         # SQLite would go on writing to a deleted file, and report success.
         if not self.path.exists() or self.path.stat().st_ino != self._inode:
-            raise Problem(
+            raise OnemoreError(
                 f"The log {self.path} was deleted or replaced while in use. "
                 "Stop Onemore, put the log back or start with an empty data folder, and start it again."
             )
@@ -360,7 +360,7 @@ def _prepare(db: sqlite3.Connection, path: Path, shards: int) -> str:
     """Create the log if the database is empty, and give its identity."""
     version = db.execute("PRAGMA user_version").fetchone()[0]
     if version > FORMAT:
-        raise Problem(
+        raise OnemoreError(
             f"The log {path} has format {version}, and this Onemore reads up to format {FORMAT}. "
             "A newer release wrote it: upgrade Onemore, or use another data folder."
         )

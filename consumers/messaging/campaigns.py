@@ -53,7 +53,7 @@ from schemas.campaign import (
     Reach,
     VariantResult,
 )
-from schemas.problems import BadInput, Problem
+from schemas.errors import BadInput, OnemoreError
 from schemas.times import describe_time, format_time
 
 if TYPE_CHECKING:
@@ -63,7 +63,7 @@ _PREVIEWED = 500
 _OVERLAPS_NAMED = 10
 
 
-class TooManyCampaigns(Problem):
+class TooManyCampaigns(OnemoreError):
     """The limit is reached, and no campaign has a final result that could make room."""
 
 

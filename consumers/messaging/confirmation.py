@@ -9,7 +9,7 @@ import json
 from typing import Literal
 
 from schemas.campaign import CampaignPlan
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 from schemas.trigger import TriggerRules
 
 _DRIFT_SHARE = 0.1
@@ -17,7 +17,7 @@ _DRIFT_PLAYERS = 2
 """Players come and go while a person reads a preview, so the count may move by the larger of these two."""
 
 
-class NotConfirmed(Problem):
+class NotConfirmed(OnemoreError):
     """Starting now would not do what the preview showed."""
 
     def __init__(self, code: Literal["not_previewed", "count_changed"], message: str) -> None:

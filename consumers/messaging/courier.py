@@ -27,8 +27,8 @@ from consumers.store.experiments import list_triggers, open_windows, read_member
 from consumers.store.namespace import Store
 from consumers.store.outbox import ALARMS, Disposition, Outbox, QueuedMessage
 from schemas import limits
+from schemas.errors import Unavailable
 from schemas.game import Game
-from schemas.problems import Unavailable
 from schemas.times import HOUR, SECOND
 from schemas.trigger import TriggerRules
 

@@ -13,7 +13,7 @@ from consumers.runtime.wall_clock import now
 from consumers.store.lease import is_rebuilding
 from consumers.store.namespace import Namespace, Store
 from consumers.store.totals import Totals, read_totals
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 from schemas.times import SECOND, format_time
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ class Gate:
     def _unrestored(self, store: Store) -> str | None:
         try:
             restored = is_restored(store, self.archive())
-        except Problem as problem:
+        except OnemoreError as problem:
             return f"Entries and deliveries cannot be recorded. {problem}"
         return None if restored else "Redis is catching up with the archive's record of campaigns and triggers."
 

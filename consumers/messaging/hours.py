@@ -9,8 +9,8 @@ from zoneinfo import ZoneInfo, available_timezones
 
 from consumers.players.days import STEP
 from consumers.players.player import Player
+from schemas.errors import BadInput
 from schemas.game import Game
-from schemas.problems import BadInput
 from schemas.times import MINUTE, to_datetime
 from schemas.trigger import TriggerRules
 

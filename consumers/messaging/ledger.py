@@ -34,7 +34,7 @@ from consumers.store.lease import Lease
 from consumers.store.namespace import Store
 from consumers.store.outbox import ALARMS, Announcement, DeliveryLog, Ended, Outbox, QueuedMessage, announcing
 from consumers.store.server import Command
-from schemas.problems import Unavailable
+from schemas.errors import Unavailable
 
 if TYPE_CHECKING:
     from consumers.archive import Archive

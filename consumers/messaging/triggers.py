@@ -44,9 +44,9 @@ from consumers.store.ranking import Ranking, read_ranking, select
 from consumers.store.ranking.layout import Scoring
 from consumers.store.ranking.writer import latest_scoring
 from schemas import limits
+from schemas.errors import BadInput
 from schemas.filters import Filters, ListedState, check_filters
 from schemas.game import Game
-from schemas.problems import BadInput
 from schemas.times import SECOND, describe_span, format_time
 from schemas.trigger import TriggerPlan, TriggerRules
 

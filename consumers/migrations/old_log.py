@@ -28,8 +28,8 @@ from consumers.runtime.collector import collector_paused
 from consumers.store.archived import KeptRejection
 from consumers.worker.linking import Handover, LinkStep, Relay, decode_step
 from schemas import limits
+from schemas.errors import Rejected
 from schemas.events import parse_event
-from schemas.problems import Rejected
 from schemas.times import DAY, HOUR, MINUTE, YEAR_5000
 
 logger = logging.getLogger("onemore")

@@ -41,8 +41,8 @@ from consumers.store.keys import GAMES
 from consumers.store.lease import Lease
 from consumers.store.namespace import FORMAT, Identity, Store, definition_of, drop_generations, name_of, read_identity
 from consumers.worker.control import Erasure
+from schemas.errors import OnemoreError
 from schemas.game import Game
-from schemas.problems import Problem
 from schemas.times import YEAR_5000
 
 logger = logging.getLogger("onemore")
@@ -112,7 +112,8 @@ def _read_plan(archive: Archive) -> Plan | None:
 
 
 def _find_plan(system: System, archive: Archive, old: OldStore, *, force: bool) -> Plan:
-    """Return the plan of an upgrade that was interrupted, or else a new one. Raises Problem if the parts do not fit."""
+    """Return the plan of an upgrade that was interrupted, or else a new one. Raises OnemoreError if the parts do not
+    fit."""
     identity, positions = old.identity, {partition: shard.position for partition, shard in old.shards.items()}
     if (
         (plan := _read_plan(archive))
@@ -121,7 +122,7 @@ def _find_plan(system: System, archive: Archive, old: OldStore, *, force: bool) 
     ):
         return plan
     if plan or archive.progress().log or recorded_identity(archive):
-        raise Problem(
+        raise OnemoreError(
             f"The store of {old.game.name!r} needs an upgrade, but the archive in {archive.location} already holds "
             "another store's history, or that of an earlier attempt. Move that archive away, or name an empty one with "
             "--archive."
@@ -135,7 +136,7 @@ def _find_plan(system: System, archive: Archive, old: OldStore, *, force: bool) 
     )
     if not (force or (is_same_log and fits)):
         fault = "has lost records that the store's workers needed" if is_same_log else "is not the store's own"
-        raise Problem(
+        raise OnemoreError(
             f"The store of {old.game.name!r} was not upgraded, because the log {fault}. Point Onemore at the original "
             "log, or run `onemore rebuild --force` to keep the stored players and go on with this one."
         )
@@ -171,7 +172,7 @@ def _stop_old_processes(system: System, archive: Archive, old: OldStore) -> Stor
     server.call("SADD", GAMES, game.name)
     server.call("SET", keys.upgrading, msgspec.json.encode(old.identity))
     if has_changed or not swap(server, keys.identity, stored, msgspec.json.encode(identity)):
-        raise Problem("The store changed as its upgrade began. Stop the older release, and run the command again.")
+        raise OnemoreError("The store changed as its upgrade began. Stop the older release, and run the command again.")
     time.sleep(_NOTICE_SECONDS)
     # A process that was in the middle of a batch must not commit it.
     server.calls([("SET", key, f"0 {secrets.token_hex(12)}") for key in old.fences()])
@@ -283,7 +284,7 @@ class _Upgrade:
         remaining = self._remaining()
         if lost := [each for each, at in positions.items() if at < min(remaining[each].start, ends[each])]:
             if not self._plan.trimmed or any(remaining[each].start > self._plan.applied[each] for each in lost):
-                raise Problem(
+                raise OnemoreError(
                     "The log's retention deleted records during the upgrade, before they were archived. Raise the "
                     f"topic's retention.ms, move the unfinished archive in {self._archive.location} away, and run the "
                     "command again. The stored players are then kept in place of those records."

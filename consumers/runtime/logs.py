@@ -18,7 +18,7 @@ def configure_logging(level: LogLevel, form: LogFormat) -> None:
     logging.basicConfig(handlers=[handler], level="ERROR" if level == "error" else "WARNING", force=True)
     logging.captureWarnings(True)
     logging.getLogger("onemore").setLevel(level.upper())
-    # Every failure of these that matters comes back as a Problem, with its remedy.
+    # Every failure of these that matters comes back as an OnemoreError, with its remedy.
     for library in ("kafka",):
         logging.getLogger(library).setLevel(logging.CRITICAL)
 

@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import Self
 
 from consumers.runtime.metrics import OUTAGES
-from schemas.problems import Unavailable
+from schemas.errors import Unavailable
 
 logger = logging.getLogger("onemore")
 _RETRY = 0.5

@@ -29,7 +29,7 @@ from schemas import limits
 from schemas.answers import Reason
 from schemas.campaign import Campaign, CampaignPlan, Results
 from schemas.events import TWIN_PREFIX
-from schemas.parts import Part
+from schemas.responses import ResponseModel
 from schemas.times import parse_time
 from schemas.trigger import TriggerPlan
 
@@ -43,7 +43,7 @@ _SAVE_IF_RUNNING = """#!lua
 if redis.call('ZSCORE', KEYS[1], ARGV[1]) then redis.call('HSET', KEYS[2], ARGV[1], ARGV[2]) end"""
 
 
-class StoredCampaign(Part):
+class StoredCampaign(ResponseModel):
     """An experiment that enrolled its members once."""
 
     campaign: Campaign
@@ -70,7 +70,7 @@ class StoredCampaign(Part):
         return self.campaign.status != "final"
 
 
-class EntryCounts(Part):
+class EntryCounts(ResponseModel):
     treated: int = 0
     """This and the next count first entries."""
     holdout: int = 0
@@ -84,7 +84,7 @@ class EntryCounts(Part):
         return self.that_day if day == self.day else 0
 
 
-class StoredTrigger(Part):
+class StoredTrigger(ResponseModel):
     """An experiment that enrols its members continuously."""
 
     plan: TriggerPlan
@@ -170,7 +170,7 @@ class Window(NamedTuple):
     variant: str | None = None
 
 
-class Measurement(Part):
+class Measurement(ResponseModel):
     """An experiment's latest results. They follow from the archive, so only Redis keeps them."""
 
     created: int

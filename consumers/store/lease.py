@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 
 from consumers.store.keys import GameKeys
 from consumers.store.server import Server
-from schemas.problems import Problem, Unavailable
+from schemas.errors import OnemoreError, Unavailable
 
 logger = logging.getLogger("onemore")
 SECONDS = 6
@@ -50,7 +50,7 @@ class Lease:
 
         def renew() -> None:
             while not done.wait(SECONDS / 4):
-                with suppress(Problem):
+                with suppress(OnemoreError):
                     self.hold()
 
         thread = threading.Thread(target=renew, name="lease", daemon=True)

@@ -18,8 +18,8 @@ from consumers.runtime.wall_clock import now
 from consumers.store.fence import swap
 from consumers.store.keys import GAMES, NAME, GameKeys, ModelKeys, RankingKeys, ShardKeys
 from consumers.store.server import Server
+from schemas.errors import OnemoreError, Unavailable
 from schemas.game import Game
-from schemas.problems import Problem, Unavailable
 
 FORMAT = 3
 _TRUSTED_FOR = 0.1
@@ -63,10 +63,10 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def decode(cls, stored: bytes) -> Self:
-        """Raises Problem for the identity of another format."""
+        """Raises OnemoreError for the identity of another format."""
         if (version := msgspec.json.decode(stored)["format"]) != FORMAT:
             remedy = "A newer release wrote it: upgrade Onemore." if version > FORMAT else "Start Onemore again."
-            raise Problem(f"The store has format {version}, and this Onemore reads format {FORMAT}. {remedy}")
+            raise OnemoreError(f"The store has format {version}, and this Onemore reads format {FORMAT}. {remedy}")
         return msgspec.json.decode(stored, type=cls)
 
     @property
@@ -141,7 +141,9 @@ class Namespace:
         if found is None:
             raise StoreLost(f"the game {self._name!r}")
         if found.log != self._log:
-            raise Problem("The store was rebuilt from another log while this process ran. Start the process again.")
+            raise OnemoreError(
+                "The store was rebuilt from another log while this process ran. Start the process again."
+            )
         if store and _has_lost_an_edit(found, store.identity):
             restored = replace(found, definition=store.identity.definition, defined_at=store.identity.defined_at)
             switch(self.server, found, restored)

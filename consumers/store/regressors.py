@@ -9,7 +9,7 @@ from consumers.log.partitioning import key_of_digest
 from consumers.store.fence import run, split
 from consumers.store.namespace import Store
 from schemas.impact import OnlineReport
-from schemas.parts import Missing
+from schemas.responses import Missing
 
 NO_ROWS = Missing(
     unavailable="The online regressors have not learned from any player yet. They learn from one whose early sessions "

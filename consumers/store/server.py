@@ -1,4 +1,4 @@
-"""The connection to Redis or Redis Cluster. Nothing is retried here, and every failure becomes a `Problem`."""
+"""The connection to Redis or Redis Cluster. Nothing is retried here, and every failure becomes a `OnemoreError`."""
 
 import asyncio
 import os
@@ -15,7 +15,7 @@ from redis import exceptions
 
 from consumers.runtime.loops import note_progress
 from consumers.store.cluster import AsyncCluster, Cluster
-from schemas.problems import BadInput, Problem, Unavailable
+from schemas.errors import BadInput, OnemoreError, Unavailable
 
 Command = Sequence[str | bytes | int]
 
@@ -58,12 +58,14 @@ class Server:
         self.check()
 
     def check(self) -> None:
-        """Raises Problem for a server that is too old, may drop keys, or will not say whether it may."""
+        """Raises OnemoreError for a server that is too old, may drop keys, or will not say whether it may."""
         for node, info in self._info():
             if int(str(info["redis_version"]).partition(".")[0]) < 7:
-                raise Problem(f"Redis at {self.address} is version {info['redis_version']}. Onemore needs 7 or later.")
+                raise OnemoreError(
+                    f"Redis at {self.address} is version {info['redis_version']}. Onemore needs 7 or later."
+                )
             if (policy := self._eviction_policy(node, info)) != "noeviction":
-                raise Problem(
+                raise OnemoreError(
                     f"Redis at {self.address} evicts keys (maxmemory-policy is {policy}), which would silently drop "
                     "players. Set it to noeviction."
                     + " It has evicted some already, so then run `onemore rebuild`."
@@ -72,7 +74,7 @@ class Server:
 
     def follow_primary(self) -> bool:
         """For a process that only reads: no READONLY tells it that its address now leads to another server."""
-        with suppress(Problem), self._explained():
+        with suppress(OnemoreError), self._explained():
             if not self.clustered and self._client.info("replication").get("role") == "slave":
                 self._reconnect()
         return False
@@ -147,13 +149,13 @@ class Server:
             if policy := self._client.config_get("maxmemory-policy", **node).get("maxmemory-policy"):
                 return str(policy)
         if not (stated := os.environ.get(_STATED_POLICY, "").strip().lower()):
-            raise Problem(
+            raise OnemoreError(
                 f"Redis at {self.address} tells neither INFO nor CONFIG its maxmemory-policy, and one that evicts keys "
                 "would silently drop players. Make sure with its provider that the policy is noeviction, and then set "
                 f"{_STATED_POLICY}=noeviction."
             )
         if evicted := info.get("evicted_keys"):
-            raise Problem(
+            raise OnemoreError(
                 f"Redis at {self.address} has evicted {evicted:,} keys, whatever {_STATED_POLICY} says. Set its policy "
                 "to noeviction, reset its statistics or restart it, and run `onemore rebuild`."
             )
@@ -181,10 +183,12 @@ class Server:
         self._client = self._connect()
         self._async_is_outdated = True
 
-    def _explain(self, error: Exception) -> Problem:
+    def _explain(self, error: Exception) -> OnemoreError:
         where = f"Redis at {self.address}"
         if isinstance(error, exceptions.AuthenticationError | exceptions.NoPermissionError):
-            return Problem(f"{where} refused us ({error}). Check the user and password in --redis, and their rights.")
+            return OnemoreError(
+                f"{where} refused us ({error}). Check the user and password in --redis, and their rights."
+            )
         if isinstance(error, exceptions.OutOfMemoryError):
             return Unavailable(f"{where} is full. Raise its maxmemory; events wait in the log meanwhile.")
         if isinstance(error, exceptions.ReadOnlyError):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from consumers.store.namespace import Store
 from schemas import limits
 from schemas.network import NetworkPart, TypesPart
-from schemas.parts import Missing, Part
+from schemas.responses import Missing, ResponseModel
 from schemas.snapshot import Snapshot, SnapshotRequest, SnapshotSummary
 from schemas.times import parse_time
 
@@ -26,7 +26,7 @@ REQUEST = "snapshot_request"
 """A `SnapshotRequest` as JSON, while it is waiting or after it has failed."""
 
 
-class PlayerStudies(Part):
+class PlayerStudies(ResponseModel):
     """The parts of the latest snapshot that describe a single player."""
 
     definition: str

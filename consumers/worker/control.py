@@ -10,8 +10,8 @@ from consumers.log import Entry, Record, RecordKind
 from consumers.log.partitioning import DIGEST_BYTES, owning_shard
 from consumers.players.timeline import NEVER, WHOLE_GAME, Gap, Shortfall
 from schemas import limits
+from schemas.errors import Rejected
 from schemas.events import STORED_ID_CHARACTERS, Properties, Role, check_player_id
-from schemas.problems import Rejected
 from schemas.times import MINUTE, YEAR_2000, YEAR_5000, format_time, from_datetime
 
 # A backend may mark any record as one of these, so each field is held to what the worker can store and show.

@@ -25,8 +25,8 @@ from consumers.players.links import LinkState
 from consumers.players.merge import merge
 from consumers.players.player import Outages, Player, SentAs, pack, unpack_player
 from consumers.players.rules import Rules
+from schemas.errors import Rejected
 from schemas.events import TWIN_PREFIX, Event, guest_twin
-from schemas.problems import Rejected
 from schemas.times import YEAR_5000
 
 _Address = Annotated[bytes, Meta(min_length=ADDRESS_BYTES, max_length=ADDRESS_BYTES)]

@@ -14,7 +14,7 @@ from consumers.store.fence import Conflict
 from consumers.store.lease import announce_worker, withdraw_worker
 from consumers.store.namespace import Store
 from consumers.worker.shard import Shard
-from schemas.problems import Problem, Unavailable
+from schemas.errors import OnemoreError, Unavailable
 
 logger = logging.getLogger("onemore")
 BATCH = 20_000
@@ -86,7 +86,7 @@ class Worker:
         start = shard.state.position
         try:
             shard.consume(batch)
-        except (Problem, Conflict, MemoryError, OSError):
+        except (OnemoreError, Conflict, MemoryError, OSError):
             raise  # These are faults of the surroundings, and say nothing about a record.
         except Exception as error:
             if not batch.records:

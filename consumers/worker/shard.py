@@ -14,8 +14,8 @@ from consumers.worker.forwarding import Forwarder
 from consumers.worker.intake import Intake, Parsed
 from consumers.worker.linking import decode_step
 from consumers.worker.namesakes import Namesakes
+from schemas.errors import Rejected
 from schemas.events import parse_event
-from schemas.problems import Rejected
 from schemas.times import DAY
 
 

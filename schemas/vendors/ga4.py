@@ -1,7 +1,7 @@
 """Rows of the BigQuery export of Google Analytics 4 or Firebase."""
 
+from schemas.errors import Rejected
 from schemas.events import Properties
-from schemas.problems import Rejected
 from schemas.vendors.messages import (
     Call,
     Message,

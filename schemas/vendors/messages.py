@@ -7,8 +7,8 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from schemas import limits
+from schemas.errors import Rejected
 from schemas.events import Properties, Role, check_player_id, check_time
-from schemas.problems import Rejected
 from schemas.times import HOUR, MINUTE, YEAR_2000, parse_time
 
 Message = Mapping[str, Any]

@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
+from schemas.errors import Rejected
 from schemas.events import Properties, check_time
 from schemas.play import words
-from schemas.problems import Rejected
 from schemas.times import YEAR_2000
 from schemas.vendors.messages import (
     Call,

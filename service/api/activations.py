@@ -8,7 +8,7 @@ from fastapi import APIRouter, Response
 
 from schemas.activations import Suggestions, Trial
 from schemas.game import Activation, Game
-from schemas.parts import Part
+from schemas.responses import ResponseModel
 from service.api.replies import CSV, Format, csv_reply, model_reply
 from service.queries.activations import suggest_rules, try_rule
 from service.queries.game_state import GameStateCache
@@ -50,7 +50,7 @@ def activation_routes(states: GameStateCache) -> APIRouter:
     return router
 
 
-def _reply(answer: Part, trials: Sequence[Trial], name: str, form: Format) -> Response:
+def _reply(answer: ResponseModel, trials: Sequence[Trial], name: str, form: Format) -> Response:
     if form == "json":
         return model_reply(answer)
     columns = ["name", *(column for column in Trial.model_fields if column != "name")]

@@ -8,7 +8,7 @@ from consumers.history.choice import PlayerChoice
 from schemas import limits
 from schemas.analytics import Activity, Cohorts, Funnel
 from schemas.funnel import EventFunnel, EventFunnelStep
-from schemas.parts import Missing, Part
+from schemas.responses import Missing, ResponseModel
 from service.api.replies import CSV, Format, available, csv_reply, model_reply
 from service.queries.funnel import ABOUT_STEPS, Within, ask_funnel
 from service.queries.game_state import GameStateCache
@@ -52,7 +52,7 @@ def analytics_routes(states: GameStateCache) -> APIRouter:
     return router
 
 
-def _reply(part: Part, name: str, form: Format, choice: PlayerChoice, by: str = "day") -> Response:
+def _reply(part: ResponseModel, name: str, form: Format, choice: PlayerChoice, by: str = "day") -> Response:
     if form == "json":
         return model_reply(part)
     period = [] if by == "day" else [f"by-{by}"]

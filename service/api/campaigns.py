@@ -13,7 +13,7 @@ from consumers.store.experiments import campaign_ids, list_campaigns, read_campa
 from consumers.store.players import is_excluded, key_of, read_accounts
 from consumers.store.totals import read_totals
 from schemas.campaign import Campaign, CampaignPlan, CampaignPreview, CampaignRequest, Campaigns, Members
-from schemas.problems import Unavailable
+from schemas.errors import Unavailable
 from schemas.trigger import PlayerExperiments
 from service.api.members import GroupChoice, ResultsFormat, VariantChoice, entry_rows, members_reply, results_reply
 from service.api.replies import CSV, PLAYERS, REPLAYED, Format, PlayersFormat, csv_reply, refuse_lookalike

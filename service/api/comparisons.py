@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from schemas.comparisons import GroupComparisons
-from schemas.parts import Missing
+from schemas.responses import Missing
 from service.api.replies import CSV, Format, available, csv_reply, model_reply
 from service.queries.analytics import Baselines
 from service.queries.game_state import GameStateCache

@@ -12,7 +12,7 @@ from consumers.players.player import Player
 from consumers.store.experiments import Entrant, Experiment
 from consumers.store.namespace import Store
 from schemas.campaign import Campaign, Group, GroupResult, Lift, Results, VariantResult
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from schemas.trigger import PlayerExperiments, Trigger, TriggerGroup
 from service.api.replies import Format, PlayersFormat, csv_reply, json_reply, lines_reply
 from service.reports.tables import CsvRows, reasons_cell

@@ -2,8 +2,8 @@
 
 from fastapi import APIRouter, Response
 
-from schemas.parts import Missing
 from schemas.player_value import PlayerValue, SpendingPeriod
+from schemas.responses import Missing
 from service.api.replies import CSV, Format, csv_reply
 from service.queries.game_state import GameStateCache
 from service.queries.player_value import player_value

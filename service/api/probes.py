@@ -12,15 +12,15 @@ from consumers.runtime.loops import Loops
 from consumers.runtime.wall_clock import now
 from consumers.store.alarms import read_alarms
 from consumers.store.models import read_trainer_state
-from schemas.parts import Part
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
+from schemas.responses import ResponseModel
 from schemas.times import SECOND
 from service.api.trigger_metrics import trigger_metrics
 from service.queries.game_state import GameStateCache
 from service.web.errors import RequestError
 
 
-class Fine(Part):
+class Fine(ResponseModel):
     status: str = "ok"
 
 
@@ -39,7 +39,7 @@ def probe_routes(states: GameStateCache, loops: Loops) -> APIRouter:
         """Fails while Redis or the log is out of reach. It is open to all, so the details are in /v1/status."""
         try:
             states.refresh()
-        except Problem:
+        except OnemoreError:
             raise RequestError(503, "unavailable", "Redis or the log is out of reach.") from None
         return Fine()
 
@@ -61,7 +61,7 @@ def ingest_probe_routes(states: GameStateCache) -> APIRouter:
         """Fails while the log is out of reach. It passes while Redis is down, because events are still accepted."""
         try:
             states.system.log.offset_ranges()
-        except Problem:
+        except OnemoreError:
             raise RequestError(503, "unavailable", "The log is out of reach.") from None
         return Fine()
 
@@ -80,7 +80,7 @@ class _GameMetrics:
             ringing = {alarm.segment or "all" for alarm in read_alarms(game_state.store) if not alarm.ended}
             holding = unreleased(game_state.store, game_state.totals.timeline)
             of_triggers = trigger_metrics(game_state.store)
-        except Problem:
+        except OnemoreError:
             yield GaugeMetricFamily("onemore_up", up, 0)
             return
         totals, model = game_state.totals, game_state.model

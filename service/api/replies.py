@@ -10,7 +10,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import Field
 from starlette.convertors import PathConvertor, register_url_convertor
 
-from schemas.parts import Missing, Part
+from schemas.responses import Missing, ResponseModel
 from service.reports.tables import as_csv
 from service.web.errors import RequestError
 
@@ -43,7 +43,7 @@ def json_reply(answer: object) -> Response:
     return Response(_encode(answer), media_type="application/json")
 
 
-def model_reply(answer: Part) -> Response:
+def model_reply(answer: ResponseModel) -> Response:
     """Answer with a model as JSON. It was validated when it was made, so FastAPI need not do that again."""
     return Response(answer.model_dump_json(), media_type="application/json")
 

@@ -7,7 +7,7 @@ from fastapi import APIRouter, Query, Response
 from consumers.history.choice import PlayerChoice
 from schemas import limits
 from schemas.filters import Segment
-from schemas.parts import Missing
+from schemas.responses import Missing
 from schemas.revenue import DEFAULT_DAYS, Forecast, LifetimeValue
 from service.api.replies import CSV, Format, available, csv_reply, model_reply
 from service.queries import revenue

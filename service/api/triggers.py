@@ -15,7 +15,7 @@ from consumers.store.experiments import Entrant, list_triggers, read_trigger
 from consumers.store.outbox import Outbox
 from schemas import limits
 from schemas.delivery import DestinationList, DestinationSummary, DestinationTest
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from schemas.trigger import (
     Trigger,
     TriggerChange,

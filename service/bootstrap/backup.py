@@ -14,7 +14,7 @@ from pathlib import Path
 from consumers.archive import Archive, games_in
 from consumers.archive.copying import copy_archive
 from consumers.archive.storage import sync
-from schemas.problems import BadInput, Problem
+from schemas.errors import BadInput, OnemoreError
 from service.bootstrap.key_file import KEY_FILE
 from service.bootstrap.settings import Settings
 
@@ -57,8 +57,8 @@ def back_up(settings: Settings, target: Path) -> list[str]:
             sync(copy)
             sync(copy.rename(target).parent)
     except (OSError, sqlite3.Error) as error:
-        raise Problem(f"{data} could not be copied to {target} ({error}). No backup was made.") from None
-    except Problem as problem:
+        raise OnemoreError(f"{data} could not be copied to {target} ({error}). No backup was made.") from None
+    except OnemoreError as problem:
         raise type(problem)(f"{problem} No backup was made.") from None
     return [
         *["the embedded Redis"] * needs_redis,

@@ -13,7 +13,7 @@ import msgspec
 
 from consumers.store.access import agree_on
 from consumers.store.namespace import Namespace
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 
 logger = logging.getLogger("onemore")
 KEY_FILE = "keys.json"
@@ -35,9 +35,11 @@ def read_keys(data: Path) -> MadeKeys | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
-        raise Problem(f"Cannot read {path} ({error.strerror}). Run this as the user who owns the folder.") from None
+        raise OnemoreError(
+            f"Cannot read {path} ({error.strerror}). Run this as the user who owns the folder."
+        ) from None
     except msgspec.DecodeError:
-        raise Problem(
+        raise OnemoreError(
             f"{path} does not hold an ingest, a read and an admin key. Restore it from a backup. If you delete it "
             "instead, `onemore serve` makes new keys, and every client will need them."
         ) from None
@@ -51,21 +53,21 @@ def read_or_make_keys(data: Path) -> MadeKeys:
         _write_new_keys(data)
         return msgspec.json.decode((data / KEY_FILE).read_bytes(), type=MadeKeys)
     except OSError as error:
-        raise Problem(
+        raise OnemoreError(
             f"Cannot write keys to {data} ({error.strerror}). Check that this user may write there and that the "
             "disk has free space, or set ONEMORE_INGEST_KEY, ONEMORE_READ_KEY and ONEMORE_ADMIN_KEY."
         ) from None
 
 
 def check_same_keys(namespace: Namespace, keys: MadeKeys, data: Path) -> None:
-    """Raise Problem if an API process of this store has served with the keys of another data folder.
+    """Raise OnemoreError if an API process of this store has served with the keys of another data folder.
 
     Behind one load balancer, two sets of keys would refuse a share of all requests, and some game clients delete the
     events that are refused.
     """
     digest = hashlib.sha256(msgspec.json.encode(keys)).hexdigest()
     if not agree_on(namespace.server, namespace.keys.made_keys, digest):
-        raise Problem(
+        raise OnemoreError(
             f"The keys in {data / KEY_FILE} are not the ones that this store has been served with, so this process "
             "would refuse its clients. Set ONEMORE_INGEST_KEY, ONEMORE_READ_KEY and ONEMORE_ADMIN_KEY to the same "
             "values for every process. `onemore keys` prints the earlier keys on the machine that made them."

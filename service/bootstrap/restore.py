@@ -37,7 +37,7 @@ from consumers.store.lease import is_worker_running
 from consumers.store.namespace import drop_game
 from consumers.store.server import Server
 from consumers.worker import control
-from schemas.problems import BadInput, Problem, Rejected, Unavailable
+from schemas.errors import BadInput, OnemoreError, Rejected, Unavailable
 from service.bootstrap.backup import LOG_FILE, copy_file, copy_log
 from service.bootstrap.embedded.server import is_in_use
 from service.bootstrap.key_file import KEY_FILE
@@ -87,7 +87,9 @@ def restore(backup: Path, settings: Settings) -> Restored:
             copy_file(backup / KEY_FILE, data / KEY_FILE)
         (data / UNFINISHED_RESTORE).unlink()
     except (OSError, sqlite3.Error) as error:
-        raise Problem(f"{backup} could not be restored to {data} ({error}). Put that right and try again.") from None
+        raise OnemoreError(
+            f"{backup} could not be restored to {data} ({error}). Put that right and try again."
+        ) from None
     return restored
 
 
@@ -123,11 +125,11 @@ def _refuse_if_running(settings: Settings, games: list[str]) -> None:
         while (is_running := is_in_use(settings.data / "redis")) and time.monotonic() < deadline:
             time.sleep(0.1)
     if is_running:
-        raise Problem("Onemore is running on this store. Stop all of its processes, and then restore the backup.")
+        raise OnemoreError("Onemore is running on this store. Stop all of its processes, and then restore the backup.")
 
 
 def _is_same_store(staging: Path, location: str, game: str) -> bool:
-    with suppress(Problem):
+    with suppress(OnemoreError):
         return Archive.open(location, game).id == Archive.open(staging / "archive", game).id
     return False
 
@@ -149,7 +151,7 @@ def _gather(found: _Erasures, staging: Path, settings: Settings, game: str, note
     with _present_log(settings, game, notes) as log:
         # The archiver finds all ids of the players whose erasures are still only in the log.
         is_drained = False
-        with suppress(Problem):
+        with suppress(OnemoreError):
             archive = Archive.open(location, game)
             found.tasks += read_tasks(archive).values()
             is_drained = log is not None and _drain(archive, log)
@@ -169,7 +171,7 @@ def _gather(found: _Erasures, staging: Path, settings: Settings, game: str, note
         if isinstance(log, EmbeddedLog):
             # A login that came after the backup is known only to this log, which is about to be replaced.
             copy_archive(Archive.open(staging / "archive", game), staging / "trial")
-            with suppress(Problem):
+            with suppress(OnemoreError):
                 _drain(trial := Archive.open(staging / "trial", game), log)
                 found.tombstones += trial.erasures()
             shutil.rmtree(staging / "trial")
@@ -181,7 +183,7 @@ def _present_log(settings: Settings, game: str, notes: list[str]) -> Iterator[Lo
     if settings.kafka or (settings.data / "logs" / game / LOG_FILE).exists():
         try:
             log = LogAddress(str(settings.data / "logs"), settings.kafka).open(game)
-        except Problem as problem:
+        except OnemoreError as problem:
             if settings.kafka and isinstance(problem, Unavailable):
                 raise
             notes.append(f"The log of {game!r} cannot be read, so an erasure that was only there is lost. {problem}")
@@ -223,7 +225,7 @@ def _apply(erasures: _Erasures, staging: Path, settings: Settings, game: str, re
                 mentioned = _guests_named_by_accounts(archive, erasures.tombstones)
                 redactor = Redactor(Tombstones(erasures.tombstones))
                 redactor.redact(log, log.offset_ranges(), None, mentioned)
-    except Problem as problem:
+    except OnemoreError as problem:
         if not settings.kafka or isinstance(problem, Unavailable | Damaged):
             raise
         restored.notes.append(str(problem))  # The topic no longer reaches back to the backup.

@@ -18,7 +18,7 @@ from consumers.store.lease import Lease
 from consumers.store.models import read_model
 from consumers.store.totals import read_totals
 from consumers.worker.loop import Worker
-from schemas.problems import Problem, Unavailable
+from schemas.errors import OnemoreError, Unavailable
 
 if TYPE_CHECKING:
     from consumers.jobs.archiver import Archiver
@@ -79,7 +79,7 @@ class _Leader:
             self.leading = False
             self.resign()
             raise
-        except Problem:
+        except OnemoreError:
             pass  # The archiver reports it, and the clock goes on.
         self.leading = self._lease.hold()
         return False

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from schemas import limits
+from schemas.errors import BadInput, OnemoreError
 from schemas.game import Game, parse_game
-from schemas.problems import BadInput, Problem
 from service.bootstrap.encoding import text_encoding
 
 DEFAULT_GAME = Path("game.toml")
@@ -41,7 +41,7 @@ class Settings:
 
     def refuse_unfinished_restore(self) -> None:
         if (self.data / UNFINISHED_RESTORE).exists():
-            raise Problem(
+            raise OnemoreError(
                 f"A restore to {self.data} has not finished, so the store may be incomplete. Wait for it or, if it was "
                 "interrupted, run `onemore restore` again."
             )

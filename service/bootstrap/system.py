@@ -14,9 +14,9 @@ from consumers.store.models import has_models
 from consumers.store.namespace import Identity, StoreLost, definition_of, games, name_of, read_identity, stored_format
 from consumers.store.server import Server
 from consumers.store.totals import read_totals
+from schemas.errors import BadInput, OnemoreError
 from schemas.game import Game
 from schemas.play import LIST_VERSION
-from schemas.problems import BadInput, Problem
 from service.bootstrap.embedded.server import embedded_redis
 from service.bootstrap.key_file import KEY_FILE
 from service.bootstrap.settings import Settings, read_game
@@ -38,8 +38,8 @@ class NoStore(BadInput):
 def open_system(settings: Settings, *, create: bool = True, adopt: bool = True) -> Iterator[System]:
     """Open a game whose state is ready to use. If Redis has lost that state, it is first restored from the archive.
 
-    With `adopt`, edits of the definition that shape no state become the stored ones. Raises Problem if the definition,
-    the store and the log do not belong together.
+    With `adopt`, edits of the definition that shape no state become the stored ones. Raises OnemoreError if the
+    definition, the store and the log do not belong together.
     """
     with open_parts(settings, create=create) as (system, game):
         if (identity := _identity(system)) is None:
@@ -162,7 +162,7 @@ def _follow_play_list(system: System) -> None:
 def _check_fit(identity: Identity, game: Game | None, log: Log, shards: int | None) -> None:
     name = identity.game.name
     if identity.log != log.identity:
-        raise Problem(
+        raise OnemoreError(
             f"The store of {name!r} was made from another log: its topic or data folder was re-created, or --kafka or "
             "--data names a different one. Point Onemore at the original log, or run `onemore rebuild --force` to go "
             "on with this one. That keeps all that has been archived."
@@ -170,7 +170,7 @@ def _check_fit(identity: Identity, game: Game | None, log: Log, shards: int | No
     if game and identity.fingerprint != game.fingerprint():
         old, new = identity.definition, definition_of(game)
         changed = sorted(key for key in old.keys() | new.keys() if old.get(key) != new.get(key))
-        raise Problem(
+        raise OnemoreError(
             f"The store of {name!r} was made under another game definition "
             f"({', '.join(changed) or 'the order of its rules'} changed). Run `onemore rebuild` with this definition "
             "to learn the history under it, or go back to the old one."
@@ -206,7 +206,7 @@ def _check_positions(system: System) -> None:
         if position < start:
             raise outran(partition, start, position)
         if position > end:
-            raise Problem(
+            raise OnemoreError(
                 f"The store is ahead of the log: it has read partition {partition} up to {position:,}, and the log "
                 f"ends at {end:,}. The log has lost records, or is an older copy. Restore the newer log, or run "
                 "`onemore rebuild --force` to go on with this one. That keeps all that has been archived."

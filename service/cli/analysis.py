@@ -34,9 +34,9 @@ from consumers.runtime.wall_clock import now
 from schemas.advice import for_files, without_a_store
 from schemas.analytics import ValueAtRisk
 from schemas.answers import Risk
+from schemas.errors import OnemoreError
 from schemas.game import Game
 from schemas.imports import ImportReport
-from schemas.problems import Problem
 from schemas.snapshot import Scope, Snapshot
 from service.importer.history import History as FileHistory
 from service.importer.importing import archive_history, note_outcome
@@ -100,7 +100,7 @@ def _study_process() -> Iterator[Executor]:
         try:
             yield executor
         except BrokenProcessPool:
-            raise Problem("The process that runs the studies was killed, perhaps for want of memory.") from None
+            raise OnemoreError("The process that runs the studies was killed, perhaps for want of memory.") from None
 
 
 def _prepare_study_process() -> None:

@@ -6,7 +6,7 @@ import sys
 from functools import cache
 
 from consumers.runtime.collector import collect_seldom
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 
 ADDRESS_SPACE = 4 * 2**30
 
@@ -35,7 +35,7 @@ def check_address_space() -> None:
 
     limit = resource.getrlimit(resource.RLIMIT_AS)[0]
     if 0 <= limit < ADDRESS_SPACE:
-        raise Problem(
+        raise OnemoreError(
             f"This process may use {limit >> 20:,} MiB of address space (ulimit -v), and Onemore's libraries and "
             f"threads need at least {ADDRESS_SPACE >> 20:,} MiB, though they touch far less. Lift that limit, and "
             "bound memory with a container or systemd's MemoryMax."

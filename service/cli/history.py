@@ -8,7 +8,7 @@ from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from service.cli.options import (
     FILES,
     ChurnAfter,

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from consumers.runtime.logs import LogFormat, LogLevel, configure_logging
-from schemas.problems import BadInput, Problem, Unavailable
+from schemas.errors import BadInput, OnemoreError, Unavailable
 from service.cli.environment import check_address_space, service_link
 from service.cli.options import Command, option, standing_for
 from service.cli.output import say
@@ -32,7 +32,7 @@ def with_logging(command: Command) -> Command:
         try:
             check_address_space()
             command(**arguments)
-        except Problem as problem:
+        except OnemoreError as problem:
             if log_format == "json":
                 logging.getLogger("onemore").error("%s", problem, extra={"event": "failed"})
             else:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from service.cli.options import (
     DATA,
     Data,

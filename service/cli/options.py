@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 
 DATA = Path("onemore-data")
 
@@ -104,8 +104,8 @@ def span(name: str, text: str) -> int:
 
 def instant(name: str, text: str) -> int:
     from consumers.runtime.wall_clock import now
+    from schemas.errors import Rejected
     from schemas.events import check_time
-    from schemas.problems import Rejected
 
     try:
         return check_time(text, now())

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from schemas.problems import BadInput, Unavailable
+from schemas.errors import BadInput, Unavailable
 from service.cli.options import Host, Port, instant, option, span, store_options
 from service.cli.output import progress, say
 from service.simulate import Simulated, definition, events

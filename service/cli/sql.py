@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from service.cli.options import option, store_options
 from service.cli.output import say
 

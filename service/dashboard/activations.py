@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 from consumers.history.names import event_names
 from consumers.players.values import number, spelled
 from schemas import limits
+from schemas.errors import OnemoreError
 from schemas.game import Activation
-from schemas.problems import Problem
 from service.queries.activations import suggest_rules, try_rule
 from service.queries.game_state import GameStateCache
 
@@ -28,16 +28,16 @@ class NetworkQuery(BaseModel):
     suggest: bool = False
 
     def rule(self) -> Activation | None:
-        """Return the rule that the form describes, if any. Raises Problem for a condition that is not whole."""
+        """Return the rule that the form describes, if any. Raises OnemoreError for a condition that is not whole."""
         if not (self.event or self.property or self.value or self.times):
             return None
         if bool(self.property) != bool(self.value):
-            raise Problem("A condition needs both a property and a value. Fill in both, or neither.")
+            raise OnemoreError("A condition needs both a property and a value. Fill in both, or neither.")
         where: dict[str, Any] = {}
         if self.property:
             value = {"true": True, "false": False}.get(self.value.lower(), spelled(self.value))
             if self.test in ("at_least", "at_most") and (value := number(self.value)) is None:
-                raise Problem(f"The test “is {self.test.replace('_', ' ')}” needs a number as its value.")
+                raise OnemoreError(f"The test “is {self.test.replace('_', ' ')}” needs a number as its value.")
             where[self.property] = value if self.test == "is" else {self.test: value}
         return Activation.model_validate({"event": self.event or (), "where": where, "times": self.times or 1})
 
@@ -54,6 +54,6 @@ def trial_section(states: GameStateCache, query: NetworkQuery) -> dict[str, Any]
             shown["trial"] = try_rule(states, rule)
         if query.suggest:
             shown["suggestions"] = suggest_rules(states)
-    except Problem as problem:
+    except OnemoreError as problem:
         shown["refusal"] = str(problem)
     return shown | {"known": states.analytics.known_names()}

@@ -14,8 +14,8 @@ from consumers.runtime.wall_clock import now
 from consumers.store.alarms import read_alarms
 from consumers.store.ranking import value_at_risk
 from schemas.analytics import Counted
-from schemas.parts import Missing
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
+from schemas.responses import Missing
 from schemas.times import parse_time
 from service.dashboard.studies import SnapshotReader
 from service.dashboard.troubles import TroubleReader
@@ -52,7 +52,7 @@ def first_questions(states: GameStateCache, snapshots: SnapshotReader, troubles:
             "snapshot": snapshots.find(),
             "checked": troubles.read(),
         }
-    except Problem as problem:
+    except OnemoreError as problem:
         return live | {"uncounted": str(problem), "snapshot": None}
 
 

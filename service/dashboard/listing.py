@@ -7,9 +7,9 @@ from pydantic import BaseModel, Field, FiniteFloat
 
 from consumers.store.ranking import Ranking, keep_ranking
 from schemas.answers import Risk
+from schemas.errors import BadInput
 from schemas.filters import Choices, Filters, ListedState, Segments, SessionCount, Sort, each_of, refuse_contradictions
 from schemas.horizon import Horizon
-from schemas.problems import BadInput
 from service.queries.game_state import GameState
 from service.queries.lists import Cursor, list_players
 

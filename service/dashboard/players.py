@@ -7,8 +7,8 @@ from fastapi import APIRouter, Query, Response
 
 from consumers.store.players import read_linked_ids
 from consumers.store.ranking import read_ranking
+from schemas.errors import OnemoreError
 from schemas.player_events import PlayerEvents
-from schemas.problems import Problem
 from service.dashboard.listing import ListForm, PageQuery, read_listing
 from service.queries.campaigns import player_experiments
 from service.queries.game_state import GameStateCache
@@ -45,12 +45,14 @@ def add_player_pages(
             return page("search", 404 if wanted else 200, wanted=wanted, examples=examples)
         try:
             entries, no_entries = player_experiments(states.system.archive, found.stored).entries, None
-        except Problem as problem:  # The rest of the page comes from Redis, and is worth showing without the archive.
+        except (
+            OnemoreError
+        ) as problem:  # The rest of the page comes from Redis, and is worth showing without the archive.
             entries, no_entries = [], str(problem)
         timeline: PlayerEvents | str
         try:
             timeline = player_events(states.system, found.details.player_id, _EVENTS, cursor)
-        except Problem as problem:
+        except OnemoreError as problem:
             timeline = str(problem)
         return page(
             "player",

@@ -10,9 +10,9 @@ from consumers.history.names import event_names
 from consumers.models.experiments.arms import OTHER, natural_order
 from schemas import limits
 from schemas.comparisons import GroupComparisons
+from schemas.errors import TooCostly
 from schemas.limits import COHORT_DAYS
-from schemas.parts import Missing
-from schemas.problems import TooCostly
+from schemas.responses import Missing
 from service.queries import revenue
 from service.queries.analytics import Baselines
 from service.queries.explanations import AlarmReader, FirstDays, Measure, explain_change

@@ -11,7 +11,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, RedirectResponse
 from fastapi.routing import APIRoute
 
-from schemas.problems import BadInput, Problem
+from schemas.errors import BadInput, OnemoreError
 from service.dashboard.render import render
 from service.rendering.assets import headers, policy
 from service.web.errors import RequestError, error_response, request_error
@@ -56,7 +56,7 @@ class PageRoute(APIRoute):
                 address_mistakes.set(Mistakes(advice, f"{path}?{query}".removesuffix("?")) if wrong else None)
                 try:
                     return await handle(Request({**request.scope, "query_string": query.encode()}, request.receive))
-                except (RequestError, Problem, RequestValidationError) as error:
+                except (RequestError, OnemoreError, RequestValidationError) as error:
                     blamed = {name: why for name, why in _blamed(error) if name in dict(given) and name not in wrong}
                     if not blamed:
                         return problem_page(request_error(error), path)

@@ -7,7 +7,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from pydantic import BaseModel, ConfigDict
 
 from schemas import limits
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 from service.dashboard.render import render
 from service.dashboard.route import problem_page
 from service.rendering.assets import headers, policy
@@ -53,7 +53,7 @@ def sign_in_routes(keys: Keys, sessions: Sessions) -> APIRouter:
         """The link that `onemore serve` prints on a terminal. The sign-in form explains a link that no longer works."""
         try:
             session = sessions.follow_link(token)
-        except Problem:
+        except OnemoreError:
             return problem_page(RequestError(503, "unavailable", "Redis cannot be used, so nobody can sign in."), "/")
         response = RedirectResponse("/" if session else "/#link-expired", 303, {"Cache-Control": "no-store"})
         if session:

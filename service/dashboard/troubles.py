@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from schemas.analytics import Funnel
 from schemas.comparisons import GroupComparisons
-from schemas.parts import Missing
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
+from schemas.responses import Missing
 from service.queries.game_state import GameStateCache
 
 IN_BACKGROUND_FROM = 2_000_000
@@ -59,7 +59,7 @@ class TroubleReader:
         analytics = self._states.analytics
         try:
             return Troubles(analytics.funnel(), analytics.comparisons())
-        except Problem as problem:
+        except OnemoreError as problem:
             return Troubles.missing(f"Walls and A/B tests could not be checked. {problem}")
 
     def _refresh(self, store: object) -> None:

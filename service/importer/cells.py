@@ -13,10 +13,10 @@ import msgspec
 from consumers.players.nested import label_names, property_names
 from consumers.players.values import PADDED, is_label
 from schemas import limits
+from schemas.errors import BadInput, Rejected
 from schemas.events import Properties
 from schemas.game import Game
 from schemas.play import words
-from schemas.problems import BadInput, Rejected
 from service.importer.tables import Column, Fields, Table, fold
 
 _MISSING = ["", "null", "nan", "n/a", "\\n", "<na>", "inf", "-inf", "infinity", "-infinity"]

@@ -13,8 +13,8 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from schemas import limits
+from schemas.errors import Rejected
 from schemas.events import Event, Properties, Role, check_player_id, parse_event
-from schemas.problems import Rejected
 from schemas.times import YEAR_2000
 from schemas.vendors.messages import PlayerIds
 from service.importer.cells import (

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from schemas import limits
 from schemas.columns import Columns
-from schemas.problems import BadInput, Rejected
+from schemas.errors import BadInput, Rejected
 from service.importer.tables import BadRow, Block, Table, fold, names_a_player, names_a_time
 
 _Cells = Sequence[Any] | Rejected

@@ -12,7 +12,7 @@ from typing import Any
 
 from schemas import limits
 from schemas.columns import Columns
-from schemas.problems import BadInput, Rejected
+from schemas.errors import BadInput, Rejected
 from service.importer.tables import BadRow, Block, Fields, Table, names_a_player
 
 _Value = tuple[int, Any, str]

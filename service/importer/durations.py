@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from schemas.columns import Columns
-from schemas.problems import BadInput, Rejected
+from schemas.errors import BadInput, Rejected
 from schemas.times import DAY, HOUR, MINUTE, SECOND
 from service.importer.cells import CellReader, value_at
 from service.importer.lookup import sampled

@@ -8,9 +8,9 @@ from typing import Any
 
 from schemas import limits
 from schemas.columns import Columns
+from schemas.errors import Rejected
 from schemas.events import Properties
 from schemas.game import Game
-from schemas.problems import Rejected
 from schemas.times import HOUR, SECOND, YEAR_2000, format_time
 from service.importer.cells import (
     CellReader,

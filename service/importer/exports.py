@@ -18,9 +18,9 @@ from arro3.core import Table as ArrowTable
 
 from consumers.players.nested import property_names
 from schemas.columns import Columns
+from schemas.errors import BadInput, Rejected
 from schemas.events import Properties
 from schemas.game import Game
-from schemas.problems import BadInput, Rejected
 from schemas.times import YEAR_2000
 from schemas.vendors.messages import Call
 from service.importer.cells import (

@@ -28,8 +28,8 @@ from urllib.parse import unquote
 import lz4.frame
 
 from schemas.columns import Columns
+from schemas.errors import BadInput
 from schemas.game import Game
-from schemas.problems import BadInput
 from service.bootstrap.encoding import text_encoding
 
 if sys.version_info >= (3, 14):

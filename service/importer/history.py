@@ -24,9 +24,9 @@ import duckdb
 from consumers.archive.engine import connect, scratch_path
 from schemas import limits
 from schemas.columns import Columns
+from schemas.errors import BadInput, OnemoreError, Rejected
 from schemas.game import Game
 from schemas.imports import RejectedRow
-from schemas.problems import BadInput, Problem, Rejected
 from schemas.times import DAY, MINUTE, SECOND
 from schemas.vendors.messages import Call
 from service.importer.delimited import delimited_table, workbook_tables
@@ -252,7 +252,7 @@ class _Reader:
             yield
         except (OSError, duckdb.IOException, duckdb.OutOfMemoryException) as error:
             where, cause = self.history.folder.parents[1], str(error).splitlines()[0]
-            raise Problem(f"Cannot keep the rows in {where} ({cause}). Set TMPDIR to a larger disk.") from None
+            raise OnemoreError(f"Cannot keep the rows in {where} ({cause}). Set TMPDIR to a larger disk.") from None
 
     def tables(self, paths: Sequence[Path]) -> Iterator[Table]:
         for file in open_files(paths, self.history.folder):

@@ -13,10 +13,10 @@ from consumers.migrations.reimport import replaced_rows
 from consumers.players.days import day_of
 from consumers.players.timeline import GameTimeline
 from consumers.runtime.wall_clock import now
+from schemas.errors import BadInput, OnemoreError
 from schemas.events import guest_twin
 from schemas.game import Game
 from schemas.imports import ImportReport, RejectedRow
-from schemas.problems import BadInput, Problem
 from schemas.status import Uncounted
 from schemas.times import DAY, HOUR, MINUTE, format_time
 from service.importer.history import EventDay, History, history_of
@@ -278,7 +278,7 @@ def _find_baseline(archive: Archive, game: Game) -> "BaselineHeader | None":
 def _refuse_overlap(archive: Archive, game: Game, history: History) -> None:
     """Refuse files that reach into a baseline, which has no events with which theirs could be compared."""
     if history.days and (baseline := _find_baseline(archive, game)) and history.days[0].first <= baseline.until:
-        raise Problem(
+        raise OnemoreError(
             f"Nothing was imported. The files reach back to {format_time(history.days[0].first)}, and the play up to "
             f"{format_time(baseline.until)} is kept as totals from before the upgrade, so some would count twice. "
             "Import only later events, or replace those totals by running `onemore rebuild FILE… --cut TIME` with an "
@@ -330,7 +330,7 @@ def _check_days(archive: Archive, game: Game, history: History, cut: int) -> Non
         from consumers.history.baseline import played_days
 
         if cut < baseline.archived_from:
-            raise Problem(
+            raise OnemoreError(
                 f"Nothing was rebuilt. The archive has every event only from {format_time(baseline.archived_from)} on, "
                 f"so the play after the cut at {format_time(cut)} would be incomplete. Name files that reach that "
                 "time, with a cut no earlier than it, or add --force to forget what lies between."
@@ -339,7 +339,7 @@ def _check_days(archive: Archive, game: Game, history: History, cut: int) -> Non
     held = days(history.db, "SELECT time FROM parts WHERE name IS NOT NULL")
     if lacking := sorted(day for day in stored - held if day < day_of(cut, game.timezone)):
         first, last = (format_time(day * DAY)[:10] for day in (lacking[0], lacking[-1]))
-        raise Problem(
+        raise OnemoreError(
             f"Nothing was rebuilt. Files stand for all play before the cut, and have none on {len(lacking):,} of the "
             f"days that the store has, from {first} to {last}. Name a whole export, or add --force to forget those "
             "days. To add files to the history, use `onemore import`."

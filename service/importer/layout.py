@@ -12,8 +12,8 @@ from itertools import pairwise
 from typing import Any
 
 from schemas.columns import Columns
+from schemas.errors import Rejected
 from schemas.events import check_player_id
-from schemas.problems import Rejected
 from service.importer.cells import time_at, value_at
 from service.importer.durations import names_a_duration
 from service.importer.lookup import (

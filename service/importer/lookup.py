@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from service.importer.cells import embedded, value_at
 from service.importer.tables import (
     Column,

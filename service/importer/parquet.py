@@ -11,7 +11,7 @@ from typing import Any
 import duckdb
 
 from schemas.columns import Columns
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from service.importer.tables import Block, Table
 
 _AS_IN_JSON = re.compile(r"VARCHAR|BOOLEAN|DOUBLE|U?(TINYINT|SMALLINT|INTEGER|BIGINT)")

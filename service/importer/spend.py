@@ -25,11 +25,11 @@ from consumers.players.timeline import GameTimeline
 from consumers.players.values import is_label
 from schemas import limits
 from schemas.columns import Columns
+from schemas.errors import BadInput, Rejected
 from schemas.game import Game
 from schemas.imports import RejectedRow
 from schemas.money import currency_in_name, currency_of, read_amount
 from schemas.play import words
-from schemas.problems import BadInput, Rejected
 from schemas.revenue import Spend, SpendReport
 from schemas.times import DAY
 from service.importer.cells import CellReader, property_name

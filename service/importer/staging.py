@@ -19,8 +19,8 @@ from arro3.core import Array, DataType, RecordBatch, Table
 from xxhash import xxh3_64_intdigest
 
 from schemas import limits
+from schemas.errors import Rejected
 from schemas.events import UUID_PATTERN, Properties, parse_event
-from schemas.problems import Rejected
 from schemas.times import SECOND
 from schemas.vendors.messages import Call, PlayerIds
 from service.importer.tables import BadRow

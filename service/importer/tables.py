@@ -9,7 +9,7 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from schemas.columns import Columns
-from schemas.problems import Rejected
+from schemas.errors import Rejected
 
 Fields = dict[str, Any]
 """One row, as a cell for each column's name."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from schemas.columns import Columns
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from schemas.times import DAY, HOUR, MINUTE, YEAR_2000
 from service.importer.cells import time_at, value_at
 from service.importer.lookup import (

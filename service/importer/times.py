@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo
 from arro3.core import Array, DataType
 
 from schemas.columns import NAMED_TIME_FORMATS, Columns
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from schemas.times import DAY, DOTNET_TICKS, MINUTE, SECOND, from_datetime, parse_time, to_datetime
 
 # dateutil reads the day and the clock, apart so that each can be remembered. The patterns keep from it what it

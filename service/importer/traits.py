@@ -9,9 +9,9 @@ from typing import Any
 
 from consumers.players.nested import property_names
 from schemas.columns import Columns
+from schemas.errors import BadInput, Rejected
 from schemas.events import JOINED, Properties
 from schemas.game import Game
-from schemas.problems import BadInput, Rejected
 from schemas.times import DAY, SECOND, YEAR_2000
 from service.importer.cells import (
     PropertyReader,

@@ -15,8 +15,8 @@ from consumers.models.discovery.sample import PlayerSample
 from consumers.models.discovery.writing import inline
 from consumers.players.exclusion import PLAYER
 from schemas.columns import Columns
+from schemas.errors import BadInput
 from schemas.game import Game
-from schemas.problems import BadInput
 from schemas.times import DAY, HOUR, MINUTE, SECOND, describe_span, format_span
 from service.importer.files import settings_for
 from service.importer.history import File, History, read_history

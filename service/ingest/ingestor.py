@@ -18,8 +18,8 @@ from consumers.runtime.wall_clock import now
 from consumers.worker.control import RejectionRecord
 from schemas import limits
 from schemas.answers import Receipt
+from schemas.errors import Rejected
 from schemas.events import parse_event, player_named_in, qualified_id
-from schemas.problems import Rejected
 from service.queries.game_state import GameState, GameStateCache
 from service.web.bounds import Body
 from service.web.errors import RequestError

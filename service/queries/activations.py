@@ -3,8 +3,8 @@
 from consumers.history.activations import suggest_activations, try_activation
 from schemas import limits
 from schemas.activations import Suggestions, Trial
+from schemas.errors import BadInput
 from schemas.game import Activation
-from schemas.problems import BadInput
 from service.queries.game_state import GameStateCache
 
 

@@ -23,8 +23,8 @@ from consumers.store.totals import read_totals
 from schemas import limits
 from schemas.analytics import Activity, ActivityPeriod, Cohorts, Funnel, Period
 from schemas.comparisons import GroupComparisons
-from schemas.parts import Missing
-from schemas.problems import TooCostly, Unavailable
+from schemas.errors import TooCostly, Unavailable
+from schemas.responses import Missing
 
 Baselines = Annotated[
     list[Annotated[str, Query(max_length=400)]],

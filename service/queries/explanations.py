@@ -10,8 +10,8 @@ from consumers.history.explain import explain
 from consumers.store.alarms import read_alarm_status
 from consumers.store.totals import read_totals
 from schemas import limits
+from schemas.errors import OnemoreError
 from schemas.explanation import ExplainedAlarm, ExplainedAlarms, Explanation
-from schemas.problems import Problem
 from schemas.times import HOUR
 from service.queries.game_state import GameStateCache
 
@@ -56,7 +56,7 @@ class AlarmReader:
             try:
                 alarms = self._states.analytics.ask(explain_alarms, tuple(status.alarms))
                 self._kept = version, alarms
-            except Problem as problem:
+            except OnemoreError as problem:
                 why = {"why": f"Its causes cannot be looked up now. {problem}"}
                 alarms = [alarm if alarm.ended else alarm.model_copy(update=why) for alarm in alarms]
         return ExplainedAlarms(alarms=alarms, judged_until=status.judged_until, needs=status.needs)

@@ -7,8 +7,8 @@ from fastapi import Query
 
 from consumers.history.choice import PlayerChoice
 from consumers.history.funnels import read_funnel
+from schemas.errors import BadInput
 from schemas.funnel import EventFunnel, parse_step
-from schemas.problems import BadInput
 from schemas.times import parse_span
 from service.queries.analytics import Analytics
 

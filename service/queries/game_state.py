@@ -12,7 +12,7 @@ from consumers.runtime.wall_clock import now
 from consumers.store.models import read_model
 from consumers.store.namespace import Store
 from consumers.store.totals import Totals, read_totals
-from schemas.problems import Unavailable
+from schemas.errors import Unavailable
 from service.queries.analytics import Analytics
 from service.queries.scoring import Scorer
 

@@ -8,8 +8,8 @@ from fastapi import Query
 from consumers.history.player_events import EventCursor, read_player_events
 from consumers.jobs.system import System
 from schemas import limits
+from schemas.errors import Unavailable
 from schemas.player_events import PlayerEvents
-from schemas.problems import Unavailable
 
 Cursor = Annotated[
     str | None, Query(pattern=r"^[0-9]{1,17}-[0-9]{1,9}$", description="The `next_cursor` of the page before.")

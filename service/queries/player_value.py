@@ -7,8 +7,8 @@ from consumers.store.models import read_trainer_state
 from consumers.store.namespace import Store
 from consumers.store.ranking import read_ranking, select
 from schemas.filters import Filters
-from schemas.parts import Missing
 from schemas.player_value import PlayerValue, SpendingGroup, SpendingOutlook
+from schemas.responses import Missing
 from schemas.times import format_time
 from service.queries.game_state import GameState
 

@@ -8,7 +8,7 @@ from consumers.history import revenue
 from consumers.history.choice import PlayerChoice
 from consumers.history.spend import spend_version
 from schemas.limits import COHORT_DAYS
-from schemas.parts import Missing
+from schemas.responses import Missing
 from schemas.revenue import Forecast, LifetimeValue
 from service.queries.game_state import GameStateCache
 

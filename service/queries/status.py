@@ -11,7 +11,7 @@ from consumers.store.ranking import read_ranking
 from consumers.store.regressors import read_online_report
 from consumers.store.totals import read_uncounted, summarise
 from schemas.model import Models, ModelStatus, NetworkParameters, RiskParameters
-from schemas.parts import Missing
+from schemas.responses import Missing
 from schemas.status import Hour, Overview, RiskBand, Status
 from schemas.times import HOUR, describe_span, format_time
 from service.queries.game_state import GameState, GameStateCache

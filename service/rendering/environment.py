@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from schemas.filters import each_of
-from schemas.parts import Missing
+from schemas.responses import Missing
 from schemas.times import parse_span
 from service.rendering import assets, gaps, headlines, revenue, splits, uncounted, verdicts, words
 from service.rendering.charts import comparisons, counts, impact, live, network, player_value, record

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from schemas.analytics import Activity, ActivityDay, Alarm, Cohort, Cohorts, Funnel
 from schemas.comparisons import GroupComparisons
-from schemas.parts import Missing
+from schemas.responses import Missing
 
 _FEWEST, _PLENTY = 30, 200
 _CLEAR = 2.5

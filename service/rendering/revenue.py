@@ -1,6 +1,6 @@
 """Sentences about the value of cohorts, the return on spend and the forecast."""
 
-from schemas.parts import Missing
+from schemas.responses import Missing
 from schemas.revenue import Forecast, ForecastRecord, LifetimeValue, ProjectionRecord, ReturnOnSpend
 from service.rendering import words
 

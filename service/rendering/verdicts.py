@@ -5,7 +5,7 @@ import math
 from schemas.impact import ModeCurves, ModePart, StudyComparison
 from schemas.model import CalibrationBin, HorizonRecord, TrackRecord
 from schemas.network import RetentionPart
-from schemas.parts import Missing
+from schemas.responses import Missing
 from schemas.snapshot import Snapshot
 from schemas.times import DAY, describe_span, parse_span
 

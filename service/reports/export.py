@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
+from schemas.errors import BadInput
 from schemas.export import ExportedPlayer
 from schemas.game import Game
-from schemas.problems import BadInput
 from service.reports.tables import CsvRows, as_csv
 
 _FIELDS = {

@@ -8,8 +8,8 @@ from schemas.filters import each_of
 from schemas.impact import FeatureImpact, ImpactStudy, ModePart
 from schemas.model import TrackRecord
 from schemas.network import QUIT_NODE, NetworkPart, TypesPart
-from schemas.parts import Missing
 from schemas.player_value import SpendingRecord
+from schemas.responses import Missing
 from schemas.snapshot import Snapshot
 from schemas.times import parse_span
 from service.rendering import gaps, headlines, revenue, uncounted, verdicts, words

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
+from schemas.errors import BadInput
 from schemas.imports import RejectedRow
-from schemas.problems import BadInput
 from schemas.snapshot import Snapshot
 from service.reports.report import report
 from service.reports.revenue_tables import returns_rows

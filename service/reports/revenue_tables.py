@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from schemas import revenue
-from schemas.parts import Missing, Part
+from schemas.responses import Missing, ResponseModel
 from service.reports.tables import CsvRows, model_rows
 
 LtvTable = Literal["cohorts", "totals", "curve", "returns", "unmatched_spend", "track_record"]
@@ -48,7 +48,7 @@ def _curves(found: revenue.LifetimeValue) -> CsvRows:
         yield from ([*[total.split] * bool(found.split_by), *dict(point).values()] for point in total.curve)
 
 
-def _without_curve(row_type: type[Part], rows: Iterable[Part], *, split: bool) -> CsvRows:
+def _without_curve(row_type: type[ResponseModel], rows: Iterable[ResponseModel], *, split: bool) -> CsvRows:
     """Leave out the last field, `curve`, which is a table of its own."""
     plain = (row.model_copy(update={"curve": []}) for row in rows)
     return (cells[:-1] for cells in model_rows(row_type, plain, split=split))

@@ -13,7 +13,7 @@ from schemas.comparisons import GroupComparison
 from schemas.explanation import ExplainedAlarm
 from schemas.impact import ImpactStudy, ModeCurves, ModePart
 from schemas.network import NetworkPart, RetentionPart, TypesPart
-from schemas.parts import Missing, Part
+from schemas.responses import Missing, ResponseModel
 from schemas.revenue import CohortValue, ForecastDay
 from schemas.snapshot import Snapshot
 
@@ -24,7 +24,7 @@ SnapshotTable = Literal[
     "calibration", "activity", "cohorts", "progress", "comparisons", "alarms", "ltv", "forecast",
 ]  # fmt: skip
 
-COUNT_TABLES: dict[str, tuple[type[Part], str]] = {
+COUNT_TABLES: dict[str, tuple[type[ResponseModel], str]] = {
     "activity": (analytics.ActivityDay, "days"),
     "cohorts": (analytics.Cohort, "cohorts"),
     "progress": (analytics.FunnelStep, "steps"),
@@ -77,14 +77,14 @@ def reasons_cell(reasons: Iterable[Reason]) -> str:
     return " | ".join(f"{reason['text']} ({reason['effect']:+.2f})" for reason in reasons)
 
 
-def count_rows(table: str, holder: Part) -> CsvRows:
+def count_rows(table: str, holder: ResponseModel) -> CsvRows:
     """One of `COUNT_TABLES`. A part that is missing gives the header alone."""
     row_type, field = COUNT_TABLES[table]
     rows = () if isinstance(holder, Missing) else getattr(holder, field)
     return model_rows(row_type, rows, split=bool(getattr(holder, "split_by", None)))
 
 
-def model_rows(row_type: type[Part], rows: Iterable[Part], *, split: bool) -> CsvRows:
+def model_rows(row_type: type[ResponseModel], rows: Iterable[ResponseModel], *, split: bool) -> CsvRows:
     """Give a column for each field. The column `split` comes first in a split table, and is otherwise absent."""
     columns = ["split"] * split + [name for name in row_type.model_fields if name != "split"]
     yield columns
@@ -93,7 +93,7 @@ def model_rows(row_type: type[Part], rows: Iterable[Part], *, split: bool) -> Cs
         yield [" ".join(map(str, cell)) if isinstance(cell, list) else cell for cell in cells]
 
 
-def counts_in(snapshot: Snapshot, table: str) -> Part:
+def counts_in(snapshot: Snapshot, table: str) -> ResponseModel:
     return snapshot if table == "alarms" else getattr(snapshot, table)
 
 

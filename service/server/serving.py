@@ -14,7 +14,7 @@ from consumers.jobs.dispatcher import DispatcherProcess
 from consumers.jobs.system import System
 from consumers.messaging.destinations.settings import NO_DESTINATIONS, DestinationSettings
 from consumers.runtime.loops import Loops
-from schemas.problems import BadInput, Problem
+from schemas.errors import BadInput, OnemoreError
 from service.bootstrap.roles import start_trainer, start_worker
 from service.queries.game_state import GameStateCache
 from service.server.app import make_app
@@ -38,7 +38,9 @@ def listening(host: str, port: int, *, keyless: bool) -> Iterator[socket.socket]
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
-        raise Problem(f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --port or --host.") from None
+        raise OnemoreError(
+            f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --port or --host."
+        ) from None
     with listener:
         yield listener
 

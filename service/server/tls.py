@@ -3,7 +3,7 @@
 import ssl
 from pathlib import Path
 
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 
 
 def tls_context(cert: Path | None, key: Path | None) -> ssl.SSLContext | None:

@@ -16,7 +16,7 @@ from consumers.messaging.destinations.settings import DestinationSettings
 from consumers.messaging.destinations.signing import SECRET_VARIABLE
 from consumers.messaging.gate import Gate, LogEnd
 from consumers.messaging.triggers import TriggerEntry, create_trigger
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 from schemas.times import DAY, parse_time
 from schemas.trigger import TriggerPlan
 from service.simulate.showcase import ANSWER_RATES
@@ -60,7 +60,7 @@ class Crm(ThreadingHTTPServer):
         gate, name = Gate(system.namespace, lambda: system.archive, lambda: moment), PLAN.destination
         gate.note(LogEnd(moment, system.log.offset_ranges()))
         if hold := gate.look().hold:
-            raise Problem(f"The demo's trigger cannot start. {hold}")
+            raise OnemoreError(f"The demo's trigger cannot start. {hold}")
         create_trigger(system.namespace.current(), system.archive, PLAN, moment)
         TriggerEntry(gate, [name], PLAN.state).step()
         with closing(Courier(gate, name, self.destinations.open(name), alarms=False)) as courier:

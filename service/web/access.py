@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from schemas.problems import BadInput, Problem
+from schemas.errors import BadInput, OnemoreError
 from service.web.bounds import Bounded
 from service.web.errors import RequestError
 from service.web.paths import is_ingest_path
@@ -149,7 +149,7 @@ class AccessControl:
             return False
         try:
             return await to_thread.run_sync(self._sessions.is_open, token)
-        except Problem:
+        except OnemoreError:
             # The caller is still unknown, so the message does not say where Redis is.
             raise RequestError(
                 503, "unavailable", "Redis is out of reach, so your session cannot be checked."

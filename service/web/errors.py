@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from schemas.answers import Error
-from schemas.problems import BadInput, Problem, TooCostly
+from schemas.errors import BadInput, OnemoreError, TooCostly
 
 _MEANINGS = {
     400: "The request cannot be read.",
@@ -53,7 +53,7 @@ def unknown_player(player_id: str, excluded: bool) -> RequestError:
 
 
 def install_errors(app: FastAPI) -> None:
-    for kind in (RequestError, Problem, RequestValidationError, HTTPException, ClientDisconnect, Exception):
+    for kind in (RequestError, OnemoreError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
         app.add_exception_handler(kind, error_response)
 
 
@@ -72,7 +72,7 @@ def request_error(error: Exception) -> RequestError:
             return RequestError(422, "invalid_request", str(error))
         case TooCostly():
             return RequestError(422, "too_costly", str(error))
-        case Problem():
+        case OnemoreError():
             return RequestError(503, "unavailable", str(error))
         case RequestValidationError():
             first = error.errors()[0]

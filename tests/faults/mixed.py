@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 
 from consumers.jobs.ranker import Ranker
 from consumers.messaging.triggers import create_trigger
-from schemas.problems import Unavailable
+from schemas.errors import Unavailable
 from schemas.trigger import TriggerPlan
 from service.importer.history import read_history
 from service.importer.importing import import_history

@@ -14,7 +14,7 @@ from consumers.store.lease import is_rebuilding, rebuild_lease
 from consumers.store.models import read_trainer_state
 from consumers.store.namespace import StoreLost
 from consumers.store.shards import read_states
-from schemas.problems import Unavailable
+from schemas.errors import Unavailable
 from schemas.times import parse_time
 from tests.faults.story import RULES, entries
 from tests.support.needs import eventually

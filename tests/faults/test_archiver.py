@@ -18,7 +18,7 @@ from consumers.jobs import archiver as archiver_module
 from consumers.jobs import staging
 from consumers.jobs.archiver import accept_loss
 from consumers.jobs.erasure.tasks import read_tasks
-from schemas.problems import Problem, Unavailable
+from schemas.errors import OnemoreError, Unavailable
 from tests.support.archiving import SHARDS, killed_after
 from tests.support.needs import ROOT, eventually
 from tests.support.pipeline import event, guest_event, link
@@ -185,7 +185,7 @@ def test_it_refuses_to_go_on_once_retention_has_passed_it_until_the_loss_is_acce
     rig = make_rig("kafka").send(*numbered(0, 3), partition=1).drain().send(*numbered(3, 10), partition=1)
     with closing(KafkaAdminClient(bootstrap_servers=broker.servers)) as admin:
         admin.delete_records({TopicPartition(f"onemore.{rig.game.name}.events", 1): 7})
-    with pytest.raises(Problem, match=r"deleted up to 4 records before they were archived.*rebuild --force"):
+    with pytest.raises(OnemoreError, match=r"deleted up to 4 records before they were archived.*rebuild --force"):
         rig.drain()
     accept_loss(rig.archive, rig.log)
     assert archived_numbers(rig.drain()) == [0, 1, 2, 7, 8, 9]

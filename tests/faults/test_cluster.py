@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from consumers.store.server import Server
-from schemas.problems import Unavailable
+from schemas.errors import Unavailable
 from tests.faults.cluster import cluster, holder, make_node, meet
 from tests.faults.rig import asking_for, assert_same, metrics, says
 from tests.support.needs import eventually

@@ -7,7 +7,7 @@ import pytest
 
 from consumers.store.fence import run
 from consumers.store.server import Server
-from schemas.problems import Unavailable
+from schemas.errors import Unavailable
 from tests.faults.cluster import holder, join, make_node, moving
 from tests.support.needs import eventually
 

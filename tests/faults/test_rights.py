@@ -16,7 +16,7 @@ from confluent_kafka.admin import (
 )
 
 from consumers.log.kafka.log import KafkaLog
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 from service.simulate import definition
 from service.web.routes import ROUTES
 from tests.faults.cluster import SLOTS, cluster, make_node
@@ -95,7 +95,7 @@ def test_each_role_works_with_just_its_rights(broker, node, game_name, tmp_path,
     with monkeypatch.context() as patch:
         for name, value in of("worker").items():
             patch.setenv(name, value)
-        with pytest.raises(Problem, match="refused us the topic"):
+        with pytest.raises(OnemoreError, match="refused us the topic"):
             KafkaLog(broker.secure_servers, game_name, 2)
     grant_in_kafka(broker, game_name)
     with ExitStack() as stack:

@@ -14,8 +14,8 @@ from consumers.store.models import read_learned
 from consumers.store.namespace import drop_game
 from consumers.store.totals import read_totals
 from consumers.worker.control import Erasure, encode
+from schemas.errors import OnemoreError
 from schemas.game import parse_game
-from schemas.problems import Problem
 from schemas.times import DAY
 from service.importer.history import read_history
 from service.importer.importing import import_history, load_events, rebuild_from_files
@@ -100,9 +100,9 @@ def test_files_cannot_be_added_to_a_baseline_and_can_replace_it(make_store):
     store = make_store().lose_start()
     with store.open() as system:
         before = stored_players(system), tables(system)
-        with history_of(store, system) as history, pytest.raises(Problem, match="onemore rebuild FILE… --cut"):
+        with history_of(store, system) as history, pytest.raises(OnemoreError, match="onemore rebuild FILE… --cut"):
             import_history(system, history)
-        with history_of(store, system, at(10)) as history, pytest.raises(Problem, match="every event only from"):
+        with history_of(store, system, at(10)) as history, pytest.raises(OnemoreError, match="every event only from"):
             rebuild_from_files(system, history, cut=at(10) + 1)
         with history_of(store, system, at(35)) as history:
             rebuild_from_files(system, history, cut=at(35) + 1)

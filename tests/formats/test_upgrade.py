@@ -15,7 +15,7 @@ from consumers.log.partitioning import digest
 from consumers.store.models import read_learned
 from consumers.store.totals import read_totals
 from consumers.worker.loop import Worker
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 from tests.formats.freeze import definition
 from tests.formats.old_stores import OldLog, opened, thaw
 from tests.support.pipeline import at, event, guest_event, link, players_of
@@ -154,7 +154,7 @@ def test_an_archive_that_is_in_use_is_refused_before_the_store_changes(tmp_path)
         expected = events_by_player(system)
         send(system, event("newcomer", 41))
     with (
-        pytest.raises(Problem, match="already holds another store's history"),
+        pytest.raises(OnemoreError, match="already holds another store's history"),
         opened(tmp_path / "second", archive=shared),
     ):
         pass

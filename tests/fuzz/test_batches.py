@@ -4,7 +4,7 @@ from collections import Counter
 
 from consumers.log import Entry, Origin
 from consumers.log.kafka.records import decode, headers
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 from tests.consumers.log.test_kafka_records import batch, plain, sealed
 from tests.fuzz.mutation import damaged, rounds
 
@@ -23,7 +23,7 @@ def test_a_damaged_batch_is_read_in_order_or_refused_and_spoils_none_before_it()
         assert decode(first + data, 9, [], "a test").records[0].value == b"a", seed
         try:
             records, position, _ = decode(data, 10, [], "a test")
-        except Problem:
+        except OnemoreError:
             outcomes["refused"] += 1
             continue
         offsets = [9, *(record.offset for record in records), position]

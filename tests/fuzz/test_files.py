@@ -13,7 +13,7 @@ import duckdb
 import lz4.frame
 import pytest
 
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from service.importer.files import zstd
 from tests.fuzz.mutation import damaged, rounds, warped
 from tests.service.importer.reading import as_csv, json_lines, read, save

@@ -1,7 +1,7 @@
 import pytest
 
+from schemas.errors import BadInput
 from schemas.game import parse_game
-from schemas.problems import BadInput
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from schemas.errors import Rejected
 from schemas.events import parse_event, player_named_in, qualified_id
-from schemas.problems import Rejected
 from schemas.times import parse_time
 
 NOON, NOW = parse_time("2026-03-01T12:00:00Z"), parse_time("2026-03-02T00:00:00Z")

@@ -1,7 +1,7 @@
 import pytest
 
+from schemas.errors import BadInput
 from schemas.game import Game, parse_game
-from schemas.problems import BadInput
 from service import simulate
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
+from schemas.errors import BadInput
 from schemas.game import parse_game
 from schemas.money import read_amount
 from schemas.play import is_listed, names_a_refund
-from schemas.problems import BadInput
 
 NOT_PLAY = """push_sent, Push Notification Delivered, pushSent, notification_receive, Email Opened, email_link_clicked,
     winback_push_sent, sms-sent, $campaign_delivery, [Braze] Canvas Entry, outOfGameSend, Audience Entered, app_remove,

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from schemas.errors import Rejected
 from schemas.events import parse_event
-from schemas.problems import Rejected
 from schemas.times import parse_time
 
 NOON = parse_time("2026-03-01T12:00:00Z")

@@ -5,8 +5,8 @@ import json
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from schemas.errors import Rejected
 from schemas.events import parse_event
-from schemas.problems import Rejected
 from schemas.times import parse_time
 
 NOW = parse_time("2026-03-02T00:00:00Z")

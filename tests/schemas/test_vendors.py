@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from schemas.errors import Rejected
 from schemas.events import parse_event
 from schemas.game import Game
-from schemas.problems import Rejected
 from schemas.times import DAY, HOUR, MINUTE, SECOND, format_time, parse_time
 from schemas.vendors import amplitude, ga4, segment
 from schemas.vendors.messages import Call

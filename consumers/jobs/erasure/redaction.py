@@ -14,8 +14,8 @@ from consumers.store.archived import KeptRejection
 from consumers.worker import control
 from consumers.worker.control import ERASED, RejectionRecord, Traits
 from consumers.worker.linking import Handover, LinkRequest, Relay, decode_step
+from schemas.errors import Rejected
 from schemas.events import Event, parse_event, player_named_in
-from schemas.problems import Rejected
 
 ABOUT_AN_ERASED_PLAYER = "This was about a player who has been erased."
 _GUEST_FIELD = re.compile(rf'("guest_id"\s*:\s*){JSON_ID}'.encode())

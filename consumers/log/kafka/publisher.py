@@ -8,7 +8,7 @@ from kafka import errors
 
 from consumers.log.kafka.clients import Admin, Producer
 from consumers.log.kafka.settings import KafkaSettings
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 
 
 class Publisher:
@@ -21,7 +21,7 @@ class Publisher:
         self._producer: Producer | None = None
 
     def publish(self, records: Sequence[tuple[str | None, bytes, Mapping[str, str]]]) -> None:
-        """Each is a key, a value and headers. Waits until all are durable. After Problem, any may be written."""
+        """Each is a key, a value and headers. Waits until all are durable. After OnemoreError, any may be written."""
         deadline = time.monotonic() + self._settings.write_seconds
         try:
             if self._producer is None:
@@ -38,7 +38,7 @@ class Publisher:
                 acknowledgement.get(max(0.0, deadline - time.monotonic()))
         except errors.KafkaError as error:
             self.close()  # or its queue could reach the topic after a message had been dropped
-            raise Problem(
+            raise OnemoreError(
                 f"Kafka did not take the message ({type(error).__name__}). Check that the brokers are up, and that "
                 "this user may create, describe and write the topic."
             ) from None

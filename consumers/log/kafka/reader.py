@@ -10,7 +10,7 @@ from kafka.errors import KafkaError, LogTruncationError, OffsetOutOfRangeError
 from consumers.log import Batch, outran
 from consumers.log.kafka.clients import Consumer
 from consumers.log.kafka.topic import Topic
-from schemas.problems import Problem, Unavailable
+from schemas.errors import OnemoreError, Unavailable
 
 _CHECK_EVERY = 1.0
 _REPORT_EVERY = 1.0
@@ -118,7 +118,7 @@ class KafkaReader:
                 self._unreported.clear()
         self._next_report = time.monotonic() + _REPORT_EVERY
 
-    def _out_of_range(self, partition: int, position: int) -> Problem:
+    def _out_of_range(self, partition: int, position: int) -> OnemoreError:
         start, end = self._topic.offset_ranges()[partition]
         if position < start:
             return outran(partition, start, position)
@@ -126,8 +126,8 @@ class KafkaReader:
             return self._lost_its_end(f"offsets {end} to {position - 1} of partition {partition}")
         return Unavailable(f"Partition {partition} of {self._topic.name} is changing its leader. Try again.")
 
-    def _lost_its_end(self, what: str) -> Problem:
-        return Problem(
+    def _lost_its_end(self, what: str) -> OnemoreError:
+        return OnemoreError(
             f"The topic {self._topic.name} no longer holds {what}, so the store is ahead of the log. A broker has lost "
             "data, or was restored from an older copy. Run `onemore rebuild --force`, and add replicas to the topic."
         )

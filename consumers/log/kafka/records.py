@@ -15,7 +15,7 @@ from kafka.record.util import calc_crc32c, decode_varint
 from consumers.log import Entry, Origin, Record, RecordKind
 from consumers.log.kafka.codecs import TooLarge, decompress
 from schemas import limits
-from schemas.problems import Problem, Unavailable
+from schemas.errors import OnemoreError, Unavailable
 from schemas.times import YEAR_5000
 
 KIND_HEADER = "onemore-kind"
@@ -191,15 +191,15 @@ def _malformed(where: str) -> str:
     )
 
 
-def _dated_by_producer(source: str, offset: int) -> Problem:
-    return Problem(
+def _dated_by_producer(source: str, offset: int) -> OnemoreError:
+    return OnemoreError(
         f"At offset {offset}, {source} holds records that their producer dated, so a wrong clock could change what "
         "counts as late. They were written while message.timestamp.type was CreateTime. Set it to LogAppendTime, "
         "delete the records up to the last of those (kafka-delete-records.sh) and run `onemore rebuild --force`."
     )
 
 
-def _damaged(source: str, offset: int) -> Problem:
+def _damaged(source: str, offset: int) -> OnemoreError:
     return Unavailable(
         f"At offset {offset}, {source} holds a batch that has a malformed header or fails its checksum. If this "
         "lasts, the broker's disk is damaged: move the partition's leader to another replica."

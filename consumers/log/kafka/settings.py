@@ -15,7 +15,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from schemas.times import DAY, MINUTE, SECOND, Span, parse_span
 
 _PREFIX = "ONEMORE_KAFKA_"

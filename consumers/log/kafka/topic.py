@@ -12,7 +12,7 @@ from kafka.admin import ConfigResource, ConfigResourceType
 from consumers.log import OffsetRange
 from consumers.log.kafka.clients import Admin
 from consumers.log.kafka.settings import KafkaSettings
-from schemas.problems import BadInput, Problem, Unavailable
+from schemas.errors import BadInput, OnemoreError, Unavailable
 
 T = TypeVar("T")
 
@@ -54,7 +54,7 @@ class Topic:
             try:
                 if self._describe(0 if partitions else _NEWS_SPREADS) is None:
                     if not partitions:
-                        raise Problem(
+                        raise OnemoreError(
                             f"{self._where} has no topic {self.name}, though a store was made from a log of that game: "
                             "the topic was deleted, or --kafka names other brokers. Point Onemore at the original log, "
                             "or run `onemore rebuild --force` to keep the archive and go on with an empty one."
@@ -67,11 +67,11 @@ class Topic:
                 raise
 
     def partitions(self) -> int:
-        """How many there are now. Raises `Problem` if this is no longer the topic that was opened."""
+        """How many there are now. Raises `OnemoreError` if this is no longer the topic that was opened."""
         with self.explained():
             found = self._describe(_NEWS_SPREADS)
         if found is None or str(found.topic_id) != self.identity:
-            raise Problem(
+            raise OnemoreError(
                 f"The topic {self.name} was deleted{'' if found is None else ' and created again'}, so the stored "
                 "positions mean nothing in it. To keep the archive and go on with a new topic, run "
                 "`onemore rebuild --force`."
@@ -96,7 +96,7 @@ class Topic:
             for kind, remedy in _REMEDIES.items():
                 if isinstance(error, kind):
                     remedy = remedy.format(group=self.group)
-                    raise Problem(f"{self._where} refused us the topic {self.name} ({cause}). {remedy}") from error
+                    raise OnemoreError(f"{self._where} refused us the topic {self.name} ({cause}). {remedy}") from error
             raise Unavailable(
                 f"{self._where} is out of reach or cannot serve {self.name} ({cause}). Check that the brokers are up "
                 "and have disk space, that they advertise addresses which this machine can reach, and that "
@@ -126,7 +126,7 @@ class Topic:
         if (found := self._describe(self._patience)) is None:
             raise errors.UnknownTopicOrPartitionError(self.name)
         if found.topic_id is None:
-            raise Problem(
+            raise OnemoreError(
                 f"{self._where} gives topics no id, so a re-created one would go unnoticed. Use Kafka 3 or 4."
             )
         return str(found.topic_id)
@@ -142,8 +142,8 @@ class Topic:
             harm = "so a worker would stop at a large event that it has to forward"
             raise self._unfit(_MESSAGE_LIMIT, value, harm, str(2**20))
 
-    def _unfit(self, name: str, value: str, harm: str, needed: str) -> Problem:
-        return Problem(
+    def _unfit(self, name: str, value: str, harm: str, needed: str) -> OnemoreError:
+        return OnemoreError(
             f"The topic {self.name} has {name}={value}, {harm}. Change it with `kafka-configs.sh "
             f"--bootstrap-server SERVERS --alter --topic {self.name} --add-config {name}={needed}`."
         )

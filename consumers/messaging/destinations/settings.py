@@ -10,7 +10,7 @@ from yarl import URL
 from consumers.messaging.destinations import Destination
 from consumers.messaging.destinations.signing import MAKE_A_SECRET, SECRET_VARIABLE, Signer
 from schemas.campaign import ID_PATTERN
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 
 _KAFKA = "kafka:"
 _TOPIC = re.compile(r"[A-Za-z0-9._-]{1,249}")

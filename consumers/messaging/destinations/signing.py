@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from standardwebhooks import Webhook
 
 from consumers.messaging.destinations import OutgoingMessage
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 
 SECRET_VARIABLE = "ONEMORE_WEBHOOK_SECRET"
 MAKE_A_SECRET = 'Make one with `echo "whsec_$(openssl rand -base64 32)"`, and give the receiver the same.'

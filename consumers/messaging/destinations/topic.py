@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from consumers.log.kafka.publisher import Publisher
 from consumers.messaging.destinations import Attempt, OutgoingMessage, hash_address
 from consumers.messaging.destinations.signing import Signer
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 
 
 class TopicDestination:
@@ -21,7 +21,7 @@ class TopicDestination:
         records = [(each.key, each.body, self._signer.headers(each)) for each in messages]
         try:
             await asyncio.to_thread(self._publisher.publish, records)
-        except Problem as problem:
+        except OnemoreError as problem:
             return Attempt(str(problem))
         return Attempt()
 

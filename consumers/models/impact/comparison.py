@@ -3,7 +3,7 @@
 import math
 
 from schemas.impact import FeatureChange, ImpactStudy, Standing, StudyComparison
-from schemas.parts import Missing
+from schemas.responses import Missing
 
 
 def compare_studies(before: ImpactStudy | Missing, after: ImpactStudy | Missing) -> StudyComparison | Missing:

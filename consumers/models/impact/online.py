@@ -9,7 +9,7 @@ from river import drift, linear_model, optim, tree
 
 from consumers.models.arrays import Floats
 from schemas.impact import Accuracy, Drift, OnlineRegressor, OnlineReport
-from schemas.parts import Missing
+from schemas.responses import Missing
 
 CLIP = 3.0
 """Scaled features stay within this many standard deviations of their mean."""

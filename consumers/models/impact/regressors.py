@@ -9,7 +9,7 @@ from consumers.models.arrays import FeatureRows, Floats
 from consumers.models.impact.m5 import ModelTree
 from schemas.game import Game
 from schemas.impact import Accuracy, Regressor, Study
-from schemas.parts import Missing
+from schemas.responses import Missing
 from schemas.times import describe_span
 
 MOST_PLAYERS = 25_000

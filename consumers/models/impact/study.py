@@ -25,7 +25,7 @@ from consumers.models.impact.regressors import (
 from consumers.models.multiple_tests import benjamini_hochberg
 from schemas.game import Game
 from schemas.impact import Curve, Direction, Effect, FeatureImpact, ImpactStudy, PredictedVsActual, Regressor, Study
-from schemas.parts import Missing
+from schemas.responses import Missing
 from schemas.times import describe_span
 
 GRID = np.linspace(0, 1, 21)

@@ -22,7 +22,7 @@ from consumers.models.impact.regressors import (
 from consumers.models.impact.study import GRID
 from schemas.game import Game
 from schemas.impact import Curve, ModeCurves, ModePart, ObservedRatio, Regressor, Study
-from schemas.parts import Missing
+from schemas.responses import Missing
 
 FEWEST_RATIOS = 6
 FEWEST_IN_TENTH = 10

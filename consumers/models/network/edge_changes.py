@@ -4,7 +4,7 @@ import math
 from statistics import NormalDist
 
 from schemas.network import NetworkPart
-from schemas.parts import Missing
+from schemas.responses import Missing
 from schemas.snapshot import EdgeChange
 
 _SMALLEST = 0.3

@@ -11,7 +11,7 @@ from consumers.models.network.transitions import unpack
 from consumers.players.implication import implies
 from schemas.game import Game
 from schemas.network import QUIT_NODE, Edge, FoldCheck, NetworkPart, Node, TenureNode
-from schemas.parts import Missing
+from schemas.responses import Missing
 
 SMALLEST_WEIGHT = 0.3
 FEWEST_SESSIONS = 20

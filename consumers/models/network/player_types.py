@@ -16,7 +16,7 @@ from consumers.models.network.retention import kaplan_meier
 from consumers.models.network.sdbn import Network
 from schemas.game import Game, Kind
 from schemas.network import Offsets, PlayerType, Timeline, TypesPart
-from schemas.parts import Missing
+from schemas.responses import Missing
 
 MIN_SESSIONS = (10, 5, 3)
 """Players are studied from the first of these that leaves enough of them. Shorter lives say little but the prior."""

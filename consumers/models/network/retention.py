@@ -9,7 +9,7 @@ from consumers.models.network.forward import count_first_runs, play
 from consumers.models.network.sdbn import Network, quit_logit, refit
 from consumers.models.network.transitions import unpack
 from schemas.network import Band, CurveErrors, RetentionPart
-from schemas.parts import Missing
+from schemas.responses import Missing
 
 FEWEST_PLAYERS = 15
 """Below this many players the observed curve is too rough to judge a model by."""

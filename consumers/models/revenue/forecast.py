@@ -17,7 +17,7 @@ from consumers.models.analytics.calendar import WEEK, as_date
 from consumers.models.arrays import Bools, Floats, Ints
 from consumers.models.revenue.decay import fit_slope, fit_tail
 from consumers.models.revenue.projection import COVERAGE
-from schemas.parts import Missing
+from schemas.responses import Missing
 from schemas.revenue import FORECAST_DAYS, ForecastRecord, PastForecast
 
 FEWEST_DAYS = 2 * WEEK

@@ -8,7 +8,7 @@ import numpy as np
 from consumers.models.analytics.calendar import WEEK, as_date
 from consumers.models.revenue.ledger import Ledger
 from consumers.models.revenue.projection import FEWEST_PAYERS, Projection, learn_curve
-from schemas.parts import Missing
+from schemas.responses import Missing
 from schemas.revenue import PastProjection, ProjectionRecord
 
 _CUT_OFFS, _FEWEST_SCORED = 12, 3

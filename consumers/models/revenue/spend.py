@@ -9,8 +9,8 @@ import numpy as np
 
 from consumers.models.analytics.calendar import as_date
 from consumers.models.arrays import Floats, Ints
+from schemas.errors import BadInput
 from schemas.game import ValueRule
-from schemas.problems import BadInput
 from schemas.revenue import Spend, UnmatchedCause, UnmatchedSpend
 
 _LISTED_VALUES = 20

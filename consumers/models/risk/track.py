@@ -23,7 +23,7 @@ from consumers.models.risk.value_track import ValueTrack
 from consumers.players.bins import release_times
 from schemas.game import Game
 from schemas.model import HorizonRecord, TrackRecord
-from schemas.parts import Missing
+from schemas.responses import Missing
 from schemas.times import DAY, describe_span, format_span
 
 _SCORED_AT_ONCE = 10_000

@@ -7,7 +7,7 @@ from consumers.models.analytics.calendar import as_date
 from consumers.models.arrays import Bools, Floats, Ints
 from consumers.models.risk.scores import FEWEST
 from schemas.model import ValueDay, ValueRecord
-from schemas.parts import Missing
+from schemas.responses import Missing
 from schemas.times import DAY
 
 SORTS = ("value_at_risk", "value", "risk")

@@ -29,8 +29,8 @@ from consumers.models.spending.panel import Panel, Spending
 from consumers.models.spending.regression import Regression, Rows
 from consumers.models.spending.track import KEPT_PERIODS, ScoredPeriod, is_seen, report, score_period
 from schemas.game import Game
-from schemas.parts import Missing
 from schemas.player_value import SpendingRecord
+from schemas.responses import Missing
 from schemas.times import DAY, SECOND, to_datetime
 
 PERIOD = 10 * DAY

@@ -9,8 +9,8 @@ from msgspec import Struct
 from consumers.models.arrays import Bools, Floats, Ints
 from consumers.models.spending.model import HORIZON_DAYS, SpendingModel
 from consumers.models.spending.panel import Panel
-from schemas.parts import Missing
 from schemas.player_value import SpendingPeriod, SpendingRecord, Versus
+from schemas.responses import Missing
 from schemas.times import DAY, SECOND, to_datetime
 
 KEPT_PERIODS = 12

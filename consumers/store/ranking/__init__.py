@@ -43,8 +43,8 @@ from consumers.store.ranking.layout import (
 from consumers.store.server import Command
 from consumers.store.shards import read_states
 from schemas.analytics import ValueAtRisk
+from schemas.errors import Unavailable
 from schemas.filters import Filters, OneOrMore, Sort
-from schemas.problems import Unavailable
 
 _SEGMENT_VALUES = 100
 _KEPT_SCORINGS = 4

@@ -23,7 +23,7 @@ from consumers.models.risk.learning import ServingModel
 from consumers.models.selection import CHUNK
 from consumers.players.timeline import GameTimeline
 from consumers.store.namespace import Store
-from schemas.problems import Unavailable
+from schemas.errors import Unavailable
 
 CURSOR_SECONDS = 600
 

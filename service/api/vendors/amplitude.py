@@ -8,7 +8,7 @@ from fastapi.responses import PlainTextResponse
 
 from schemas import limits
 from schemas.answers import Error
-from schemas.parts import Part
+from schemas.responses import ResponseModel
 from schemas.vendors.amplitude import convert
 from service.api.vendors.delivery import authorised_json, batch_of, deliver, header_key, json_body
 from service.ingest.ingestor import Ingestor, IngestResult, load
@@ -28,7 +28,7 @@ _FORM = {
 }
 
 
-class AmplitudeReply(Part):
+class AmplitudeReply(ResponseModel):
     code: int
     events_ingested: int
     payload_size_bytes: int

@@ -7,8 +7,8 @@ from typing import Any
 
 from fastapi import Request
 
+from schemas.errors import Rejected
 from schemas.events import Role, check_player_id, qualified_id
-from schemas.problems import Rejected
 from schemas.vendors.messages import Call, SentAt
 from service.ingest.ingestor import IngestResult, check_count, check_shared, dump, load
 from service.web.access import Keys, bearer

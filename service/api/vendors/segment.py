@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request
 
-from schemas.parts import Part
+from schemas.responses import ResponseModel
 from schemas.vendors.segment import TYPES, convert
 from service.api.vendors.delivery import authorised_json, batch_of, deliver, header_key, json_body
 from service.ingest.ingestor import Ingestor, IngestResult, check_shared
@@ -16,11 +16,11 @@ from service.web.paths import SEGMENT_ROOTS
 _FIELDS = "userId anonymousId previousId type event messageId", "timestamp sentAt", "properties traits context"
 
 
-class SegmentReply(Part):
+class SegmentReply(ResponseModel):
     success: bool
 
 
-class SegmentSettings(Part):
+class SegmentSettings(ResponseModel):
     integrations: dict[str, dict[str, str]]
     plan: dict[str, Any]
     metrics: dict[str, int]

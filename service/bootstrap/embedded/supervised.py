@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 from service.bootstrap.embedded import supervisor
 
 
@@ -54,7 +54,7 @@ class SupervisedServer:
             self._folder / "keeper.lock"
         )
 
-    def _failure(self, log: Path) -> Problem:
+    def _failure(self, log: Path) -> OnemoreError:
         said = log.read_text(errors="replace").strip().splitlines()[-3:] if log.exists() else []
         if re.search(r"append only file|\bAOF\b", " ".join(said), re.IGNORECASE) and "space" not in said[-1]:
             remedy = (
@@ -63,7 +63,7 @@ class SupervisedServer:
             )
         else:
             remedy = "Check that this user may write there, that the disk has free space, and that it is a local one."
-        return Problem(f"The embedded Redis ({self._program}) did not start in {self._folder}.", *said, remedy)
+        return OnemoreError(f"The embedded Redis ({self._program}) did not start in {self._folder}.", *said, remedy)
 
 
 def _has_users(folder: Path) -> bool:

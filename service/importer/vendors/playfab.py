@@ -2,7 +2,7 @@
 
 import re
 
-from schemas.problems import Rejected
+from schemas.errors import Rejected
 from schemas.vendors.messages import Call, from_cents
 from service.importer.tables import Table, fold
 from service.importer.vendors.vendor import ExportRow, Vendor, has

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from schemas.errors import Rejected
 from schemas.events import Properties
-from schemas.problems import Rejected
 from schemas.vendors.messages import Call, PlayerIds, event_call, event_time, player_ids, values
 from service.importer.cells import embedded
 from service.importer.tables import Fields, Table, fold

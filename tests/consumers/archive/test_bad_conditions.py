@@ -12,7 +12,7 @@ from prometheus_client import REGISTRY
 from consumers.archive import Archive, Damaged, delta, games_in
 from consumers.archive.copying import copy_archive
 from consumers.runtime import wall_clock
-from schemas.problems import BadInput, Unavailable
+from schemas.errors import BadInput, Unavailable
 from schemas.times import DAY
 from tests.support.archives import add, add_live, row, stored
 from tests.support.disks import small_disk

@@ -11,7 +11,7 @@ from benchmarks.archive import simulate
 from consumers.archive import Archive, delta, s3
 from consumers.archive.delta import DeltaLog
 from consumers.runtime import wall_clock
-from schemas.problems import Unavailable
+from schemas.errors import Unavailable
 from schemas.times import DAY, HOUR
 from tests.support.archives import add, add_live, row, stored
 from tests.support.needs import ROOT, eventually

@@ -7,8 +7,8 @@ from consumers.log import Entry
 from consumers.players.timeline import Gap
 from consumers.worker import control
 from schemas import limits
+from schemas.errors import BadInput
 from schemas.game import parse_game
-from schemas.problems import BadInput
 from service.importer.history import read_history
 from service.importer.importing import import_history
 from service.rendering.headlines import comparison_sentences

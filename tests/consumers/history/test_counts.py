@@ -19,9 +19,9 @@ from consumers.jobs.ranker import Ranker
 from consumers.players.timeline import Gap
 from consumers.runtime.wall_clock import now
 from schemas import limits
+from schemas.errors import Unavailable
 from schemas.funnel import Step
-from schemas.parts import Missing
-from schemas.problems import Unavailable
+from schemas.responses import Missing
 from schemas.times import DAY, HOUR, MINUTE, SECOND
 from service.importer.history import read_history
 from service.importer.importing import import_history

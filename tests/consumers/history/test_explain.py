@@ -11,7 +11,7 @@ from consumers.history.choice import PlayerChoice
 from consumers.history.explain import explain
 from consumers.players.timeline import GameTimeline, Gap
 from schemas.analytics import Alarm
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from schemas.times import DAY, HOUR, MINUTE, format_time
 from tests.support.imported import imported
 from tests.support.pipeline import at

@@ -15,7 +15,7 @@ from consumers.history.spend import spend_version
 from consumers.players.timeline import GameTimeline, Gap
 from consumers.runtime.wall_clock import now
 from schemas.game import parse_game
-from schemas.parts import Missing
+from schemas.responses import Missing
 from schemas.times import HOUR, SECOND
 from service.importer.history import read_history
 from service.importer.importing import archive_history

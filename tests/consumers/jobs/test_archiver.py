@@ -16,7 +16,7 @@ from consumers.log.embedded import EmbeddedLog
 from consumers.runtime import wall_clock
 from consumers.worker import control
 from schemas import limits
-from schemas.problems import Problem, Unavailable
+from schemas.errors import OnemoreError, Unavailable
 from schemas.times import DAY, HOUR
 from tests.support.archiving import SHARDS
 from tests.support.needs import eventually
@@ -212,7 +212,7 @@ def test_it_goes_on_while_redis_is_down_and_publishes_when_an_empty_one_is_back(
 def test_another_log_is_refused_until_the_loss_is_accepted(make_rig, tmp_path):
     rig = make_rig().send(event("ada", 1), event("ada", 2)).drain()
     with closing(EmbeddedLog(tmp_path / "other", SHARDS)) as rig.log:
-        with pytest.raises(Problem, match=r"another log.*rebuild --force"):
+        with pytest.raises(OnemoreError, match=r"another log.*rebuild --force"):
             rig.send(event("ada", 3)).drain()
         accept_loss(rig.archive, rig.log)
         assert rig.drain().published().applied == 3

@@ -8,7 +8,7 @@ import pytest
 from consumers.history.choice import PlayerChoice
 from consumers.jobs import questions
 from schemas import limits
-from schemas.problems import BadInput, TooCostly
+from schemas.errors import BadInput, TooCostly
 from tests.support.counts import analytics
 from tests.support.pipeline import event
 

@@ -8,7 +8,7 @@ import pytest
 
 from consumers.log import Entry, OffsetRange, Origin, RecordKind
 from schemas import limits
-from schemas.problems import Problem, Unavailable
+from schemas.errors import OnemoreError, Unavailable
 from tests.consumers.log.reading import next_batches, read_to_end, values
 from tests.support.needs import eventually
 
@@ -132,7 +132,7 @@ def test_a_position_past_the_end_is_a_problem_every_time(open_log, open_reader):
     log.append(numbered(0, 5))
     reader = open_reader(log, lambda _: 6)
     for _ in range(2):
-        with pytest.raises(Problem, match="onemore rebuild") as raised:
+        with pytest.raises(OnemoreError, match="onemore rebuild") as raised:
             next_batches(reader)
         assert not isinstance(raised.value, Unavailable)
 

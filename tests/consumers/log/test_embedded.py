@@ -12,7 +12,7 @@ import pytest
 from consumers.log import Entry, LogTrimmed, OffsetRange, Origin
 from consumers.log.embedded import FORMAT, EmbeddedLog
 from consumers.log.partitioning import digest
-from schemas.problems import Problem, Unavailable
+from schemas.errors import OnemoreError, Unavailable
 from tests.consumers.log.reading import next_batches, read_to_end, values
 from tests.support.needs import ROOT
 
@@ -164,7 +164,7 @@ def test_a_newer_format_is_refused_untouched(tmp_path):
     with closing(sqlite3.connect(tmp_path / "log" / "log.sqlite3")) as db:
         db.execute(f"PRAGMA user_version = {FORMAT + 1}")
     before = stored_bytes(tmp_path)
-    with pytest.raises(Problem, match="upgrade Onemore"):
+    with pytest.raises(OnemoreError, match="upgrade Onemore"):
         EmbeddedLog(tmp_path / "log", 1)
     assert stored_bytes(tmp_path) == before
 
@@ -187,14 +187,14 @@ def test_a_log_made_again_is_another_log(tmp_path, open_embedded, open_reader):
     shutil.rmtree(tmp_path / "log")
     assert open_embedded().identity != log.identity
     for use in (lambda: log.append([Entry(0, b"lost")]), log.offset_ranges, lambda: reader.poll(0, 1)):
-        with pytest.raises(Problem, match="deleted or replaced"):
+        with pytest.raises(OnemoreError, match="deleted or replaced"):
             use()
 
 
 def test_a_disk_that_takes_no_more_is_unavailable_until_it_does(tmp_path, open_embedded, open_reader):
     code = """
 import resource
-from schemas.problems import Unavailable
+from schemas.errors import Unavailable
 usual = resource.getrlimit(resource.RLIMIT_FSIZE)
 resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, usual[1]))
 try:

@@ -15,7 +15,7 @@ from consumers.log import Entry, OffsetRange
 from consumers.log.kafka.log import KafkaLog
 from consumers.log.kafka.publisher import Publisher
 from consumers.log.kafka.records import KIND_HEADER
-from schemas.problems import Problem, Unavailable
+from schemas.errors import OnemoreError, Unavailable
 from tests.consumers.log.reading import next_batches, read_to_end, values
 from tests.support.broker import PASSWORD, USER, cluster
 from tests.support.needs import eventually
@@ -44,7 +44,7 @@ def configuration(admin, topic):
 
 
 def lasting_problem(match, use):
-    with pytest.raises(Problem, match=match) as raised:
+    with pytest.raises(OnemoreError, match=match) as raised:
         use()
     assert not isinstance(raised.value, Unavailable)
     return str(raised.value)

@@ -13,7 +13,7 @@ from kafka.record.util import calc_crc32c
 from consumers.log import Entry, Origin, Record
 from consumers.log.kafka.records import KIND_HEADER, ORIGIN_HEADER, Allowance, decode, headers
 from schemas import limits
-from schemas.problems import Unavailable
+from schemas.errors import Unavailable
 
 NOW = 1_772_366_400_000
 

@@ -2,7 +2,7 @@ import pytest
 
 from consumers.log.kafka.log import KafkaLog
 from consumers.log.kafka.settings import KafkaSettings
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from tests.support.needs import ROOT
 
 

@@ -12,7 +12,7 @@ from consumers.runtime.wall_clock import now
 from consumers.store.experiments import list_campaigns, read_campaign, read_stored_campaign, running
 from schemas import limits
 from schemas.campaign import CampaignPlan
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from schemas.times import DAY, parse_time
 from tests.support.pipeline import START, at, event, guest_event
 

@@ -16,7 +16,7 @@ from consumers.messaging.destinations import Attempt, OutgoingMessage
 from consumers.messaging.destinations.settings import DestinationSettings
 from consumers.messaging.destinations.signing import Signer
 from consumers.messaging.destinations.webhook import WebhookDestination
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from tests.support.pipeline import at
 from tests.support.receiver import OTHER_SECRET, SECRET, SIGNED, Receiver
 

@@ -8,7 +8,7 @@ from consumers.messaging.hours import next_opening
 from consumers.messaging.preview import preview_trigger
 from consumers.messaging.triggers import check_rules, obstacle
 from consumers.store.ranking import read_ranking
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from schemas.times import MINUTE, SECOND, parse_time
 from schemas.trigger import TriggerRules
 from tests.support.pipeline import event

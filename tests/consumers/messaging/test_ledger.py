@@ -19,7 +19,7 @@ from consumers.store.namespace import drop_game
 from consumers.store.outbox import ALARMS, Outbox
 from consumers.store.players import key_of
 from schemas.campaign import CampaignPlan
-from schemas.problems import Unavailable
+from schemas.errors import Unavailable
 from tests.support.needs import eventually
 from tests.support.pipeline import at, event
 

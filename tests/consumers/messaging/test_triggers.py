@@ -14,7 +14,7 @@ from consumers.store.models import read_model
 from consumers.store.ranking import read_ranking
 from schemas import limits
 from schemas.campaign import CampaignPlan
-from schemas.problems import Unavailable
+from schemas.errors import Unavailable
 from service.queries.export import exported_players
 from service.queries.game_state import GameStateCache
 from tests.support.pipeline import at, event, guest_event, link

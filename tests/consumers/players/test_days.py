@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from consumers.players.days import day_of, day_start
+from schemas.errors import BadInput
 from schemas.game import parse_game
-from schemas.problems import BadInput
 from schemas.times import DAY
 from tests.support.pipeline import START
 

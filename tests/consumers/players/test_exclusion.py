@@ -5,8 +5,8 @@ import pytest
 from consumers.log import Entry
 from consumers.store.players import all_players, is_excluded
 from consumers.worker.control import Traits, encode
+from schemas.errors import BadInput
 from schemas.game import parse_game
-from schemas.problems import BadInput
 from service.queries.analytics import Analytics
 from tests.support.pipeline import at, event, guest_event, link
 

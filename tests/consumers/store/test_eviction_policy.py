@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 import pytest
 
 from consumers.store.server import Server
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 from tests.support.processes import Redis
 
 STATED = "ONEMORE_REDIS_EVICTION_POLICY"
@@ -48,16 +48,16 @@ def test_config_is_asked_when_info_does_not_say_and_outranks_the_operator(hosted
     assert connect()
     client.config_set("maxmemory-policy", "allkeys-lru")
     monkeypatch.setenv(STATED, "noeviction")
-    with pytest.raises(Problem, match="maxmemory-policy is allkeys-lru"):
+    with pytest.raises(OnemoreError, match="maxmemory-policy is allkeys-lru"):
         connect()
 
 
 def test_a_server_that_will_not_say_is_refused_until_the_operator_has_stated_its_policy(hosted, monkeypatch):
     _, connect = hosted
-    with pytest.raises(Problem, match=f"{STATED}=noeviction"):
+    with pytest.raises(OnemoreError, match=f"{STATED}=noeviction"):
         connect("-config")
     monkeypatch.setenv(STATED, "volatile-lru")
-    with pytest.raises(Problem, match="evicts keys"):
+    with pytest.raises(OnemoreError, match="evicts keys"):
         connect("-config")
     monkeypatch.setenv(STATED, "noeviction")
     assert connect("-config")
@@ -70,5 +70,5 @@ def test_a_stated_policy_is_not_believed_once_keys_have_been_evicted(hosted, mon
     assert not client.exists("player")
     client.config_set("maxmemory", 0)
     monkeypatch.setenv(STATED, "noeviction")
-    with pytest.raises(Problem, match="has evicted 1 keys"):
+    with pytest.raises(OnemoreError, match="has evicted 1 keys"):
         connect("-config")

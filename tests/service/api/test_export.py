@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from consumers.store.players import all_players
-from schemas.problems import BadInput, Unavailable
+from schemas.errors import BadInput, Unavailable
 from schemas.times import format_time
 from service.queries.export import exported_players
 from service.queries.game_state import GameStateCache

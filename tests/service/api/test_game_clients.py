@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 from filelock import FileLock
 
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from service.server.tls import tls_context
 from tests.support.broker import CACHE, jars
 from tests.support.browser import chromium

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 from service.bootstrap.key_file import read_keys, read_or_make_keys
 from tests.support.processes import MADE_KEYS, ONEMORE, Service, onemore
 
@@ -56,7 +56,7 @@ def test_processes_that_start_at_once_get_the_same_keys(tmp_path):
 @pytest.mark.parametrize("text", ["", "{}", json.dumps({"ingest": "", "read": "", "admin": ""})])
 def test_a_damaged_key_file_is_neither_replaced_nor_taken_for_no_keys(tmp_path, text):
     (tmp_path / "keys.json").write_text(text)
-    with pytest.raises(Problem, match="Restore it from a backup"):
+    with pytest.raises(OnemoreError, match="Restore it from a backup"):
         read_or_make_keys(tmp_path)
     assert (tmp_path / "keys.json").read_text() == text
 

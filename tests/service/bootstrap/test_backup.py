@@ -10,7 +10,7 @@ from itertools import count
 import pytest
 
 from consumers.store.keys import GameKeys
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 from service.bootstrap import restore as restoring
 from service.bootstrap.backup import back_up
 from service.bootstrap.restore import restore
@@ -86,11 +86,11 @@ def test_a_backup_taken_under_load_serves_all_that_was_acknowledged_before_it(se
 
 def test_a_backup_needs_the_whole_store_and_overwrites_nothing(tmp_path):
     settings = Settings(None, tmp_path / "data")
-    with pytest.raises(Problem, match="nothing to back up"):
+    with pytest.raises(OnemoreError, match="nothing to back up"):
         back_up(settings, tmp_path / "copy")
-    with Game(settings), pytest.raises(Problem, match="exists already"):
+    with Game(settings), pytest.raises(OnemoreError, match="exists already"):
         back_up(settings, tmp_path)
-    with pytest.raises(Problem, match="Give the same --archive"):
+    with pytest.raises(OnemoreError, match="Give the same --archive"):
         back_up(Settings(None, tmp_path / "data", archive=str(tmp_path / "mistyped")), tmp_path / "copy")
     assert [each.name for each in tmp_path.iterdir()] == ["data"]
 
@@ -154,7 +154,7 @@ def test_an_interrupted_restore_keeps_the_store_shut_and_forgets_no_erasure(tmp_
         patch.setattr(restoring, "remove_archive", remove_and_die)
         with pytest.raises(KeyboardInterrupt):
             restore(backup, settings)
-    with pytest.raises(Problem, match="run `onemore restore` again"):
+    with pytest.raises(OnemoreError, match="run `onemore restore` again"):
         Game(settings)
     restore(backup, settings)
     with Game(settings) as game:
@@ -168,7 +168,7 @@ def test_a_damaged_backup_replaces_nothing(tmp_path):
     next(backup.rglob("month=*/*.parquet")).write_bytes(b"PAR1")
     before = contents(settings.data)
     for source, words in ((backup, "is damaged"), (tmp_path / "absent", "holds no archive"), (settings.data, "itself")):
-        with pytest.raises(Problem, match=words):
+        with pytest.raises(OnemoreError, match=words):
             restore(source, settings)
     assert contents(settings.data) == before
 

@@ -3,7 +3,7 @@
 import duckdb
 import pytest
 
-from schemas.problems import Unavailable
+from schemas.errors import Unavailable
 from service.bootstrap.roles import outlasting_failures
 
 

@@ -1,7 +1,7 @@
 import pytest
 
+from schemas.errors import BadInput
 from schemas.game import Game
-from schemas.problems import BadInput
 from service.bootstrap.settings import read_game
 
 

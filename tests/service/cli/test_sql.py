@@ -3,7 +3,7 @@
 import duckdb
 import pytest
 
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from service.cli.sql import sql
 from tests.support.pipeline import event, guest_event, link
 

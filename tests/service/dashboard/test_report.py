@@ -6,7 +6,7 @@ import re
 import pytest
 
 from schemas.impact import Curve, ModeCurves, ModePart, ObservedRatio
-from schemas.parts import Missing
+from schemas.responses import Missing
 from schemas.snapshot import Impacts, Scope, Snapshot
 from service.reports.findings import findings, findings_by_topic
 from service.reports.report import report

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from schemas import limits
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from schemas.times import from_datetime
 from service.importer import cells, documents, files
 from tests.service.importer.reading import NOON, as_csv, json_lines, read, save

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from schemas.times import DAY, SECOND
 from tests.service.importer.reading import NOON, json_lines, read, save
 from tests.support.needs import real_data

@@ -2,7 +2,7 @@
 
 import pytest
 
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from schemas.times import DAY, HOUR, MINUTE, SECOND, format_time, to_datetime
 from tests.service.importer.reading import NOON, as_csv, json_lines, read, save
 

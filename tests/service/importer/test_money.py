@@ -2,7 +2,7 @@
 
 import pytest
 
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from schemas.times import HOUR
 from tests.service.importer.reading import NOON, as_csv, json_lines, read, save
 from tests.service.importer.test_reimport import DIGEST, Upgraded

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from consumers.runtime.wall_clock import now
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 from service import simulate
 from service.importer.history import read_history
 from service.importer.importing import rebuild_from_files
@@ -99,7 +99,7 @@ def test_files_take_the_place_of_the_events_before_the_cut_and_links_stand(make_
 
 def test_files_that_lack_a_day_of_the_store_need_force(make_pipeline, tmp_path):
     pipeline = make_pipeline().send(*(event("a", day) for day in range(4))).work()
-    with pytest.raises(Problem, match=r"none on 2 of the days.*from 2024-01-01 to 2024-01-02.*--force"):
+    with pytest.raises(OnemoreError, match=r"none on 2 of the days.*from 2024-01-01 to 2024-01-02.*--force"):
         from_files(pipeline, tmp_path, [2, 3])
     assert pipeline.rebuild().player("a").events == 4
     from_files(pipeline, tmp_path, [2, 3], force=True)

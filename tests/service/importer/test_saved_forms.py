@@ -17,7 +17,7 @@ import openpyxl
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from service.importer.files import zstd
 from tests.service.importer.reading import NOON, json_lines, read, save
 

@@ -10,8 +10,8 @@ import pytest
 
 from consumers.models.analytics.calendar import as_day
 from consumers.models.revenue.spend import Attribution, Audience, Period, merge
+from schemas.errors import BadInput
 from schemas.game import parse_game
-from schemas.problems import BadInput
 from schemas.revenue import Spend
 from service.importer.spend import read_spend_files
 

@@ -1,6 +1,6 @@
 import pytest
 
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from schemas.times import DAY
 from service.importer.history import read_history
 from service.importer.importing import import_history

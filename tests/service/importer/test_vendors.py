@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from schemas.times import HOUR, SECOND
 from tests.service.importer.reading import NOON, as_csv, json_lines, read, save
 

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
+from schemas.errors import BadInput
 from schemas.game import parse_game
-from schemas.problems import BadInput
 from schemas.times import DAY, HOUR, MINUTE
 from service.infer.guess import propose_game, reads_alike
 from tests.service.importer.reading import NOON, NOW, json_lines, read, save

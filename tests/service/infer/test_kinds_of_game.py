@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from schemas.errors import BadInput
 from schemas.game import parse_game
-from schemas.problems import BadInput
 from service.infer.guess import propose_game, with_studies
 from tests.service.importer.reading import NOW, json_lines, read, save
 from tests.service.infer.test_guess import proposed, used

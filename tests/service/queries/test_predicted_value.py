@@ -15,8 +15,8 @@ from consumers.runtime.wall_clock import now
 from consumers.store.models import read_trainer_state
 from consumers.store.players import all_players
 from schemas.campaign import CampaignPlan
+from schemas.errors import BadInput
 from schemas.filters import Filters
-from schemas.problems import BadInput
 from schemas.times import DAY, SECOND
 from service.api.lists import list_routes
 from service.api.player_value import player_value_routes

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from schemas.model import CalibrationBin
-from schemas.parts import Missing
+from schemas.responses import Missing
 from schemas.times import DAY
 from service.rendering import verdicts
 

@@ -4,7 +4,7 @@ import httpx
 import pytest
 from starlette.responses import Response
 
-from schemas.problems import BadInput
+from schemas.errors import BadInput
 from service.web.access import AccessControl, Keys
 from service.web.cors import IngestCors, parse_origin
 

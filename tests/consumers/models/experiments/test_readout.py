@@ -9,9 +9,9 @@ from consumers.models.analytics.calendar import Calendar
 from consumers.models.experiments.arms import check_split, is_named_like_arms, natural_order
 from consumers.models.experiments.exposure import Exposed
 from consumers.models.experiments.readout import read_out
+from schemas.errors import BadInput
 from schemas.experiment import ExperimentPlan
 from schemas.game import parse_game
-from schemas.problems import BadInput
 from tests.support import trials
 
 PLAIN = parse_game('compare = "arm"\nvalue = { property = "price" }')

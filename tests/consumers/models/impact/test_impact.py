@@ -9,7 +9,7 @@ from consumers.models.impact.comparison import compare_studies
 from consumers.models.impact.study import _Sweep, study_impact
 from schemas.game import Game
 from schemas.impact import ImpactStudy
-from schemas.parts import Missing
+from schemas.responses import Missing
 
 pytestmark = pytest.mark.slow
 

@@ -9,9 +9,9 @@ from benchmarks.planted import GAME
 from consumers.models.network.forward import count_first_runs
 from consumers.models.network.influence import study_network
 from consumers.models.network.sdbn import Transitions, refit
+from schemas.errors import BadInput
 from schemas.game import Game, parse_game
 from schemas.network import NetworkPart
-from schemas.problems import BadInput
 from service.simulate import puzzle
 
 

@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from schemas.problems import Problem
+from schemas.errors import OnemoreError
 from service.bootstrap.backup import back_up
 from service.bootstrap.embedded.server import embedded_redis
 from service.bootstrap.settings import Settings
@@ -79,7 +79,7 @@ def test_a_full_disk_gives_errors_loses_nothing_and_needs_only_space_even_after_
 def test_starting_on_a_full_disk_or_backing_up_to_one_gives_a_message_and_leaves_no_obstacle(disk, tmp_path):
     fill(disk)
     assert "free space" in onemore("serve", "--port", 0, "--data", disk / "data", expect=1).stderr
-    with embedded_redis(tmp_path / "data/redis"), pytest.raises(Problem, match="No backup was made"):
+    with embedded_redis(tmp_path / "data/redis"), pytest.raises(OnemoreError, match="No backup was made"):
         back_up(Settings(None, tmp_path / "data"), disk / "copy")
     assert sorted(each.name for each in disk.iterdir()) == ["ballast", "data"]
     (disk / "ballast").unlink()
@@ -91,5 +91,5 @@ def test_a_folder_that_may_not_be_written_is_refused(disk):
     with embedded_redis(disk / "redis"):
         pass
     subprocess.run(["mount", "-o", "remount,ro", disk], check=True)
-    with pytest.raises(Problem, match=r"Read-only file system.*--data"), embedded_redis(disk / "redis"):
+    with pytest.raises(OnemoreError, match=r"Read-only file system.*--data"), embedded_redis(disk / "redis"):
         pass

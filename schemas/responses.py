@@ -1,15 +1,15 @@
-"""What every answer and every part of a snapshot is made of."""
+"""The base class of every answer and of every part of a snapshot."""
 
 from pydantic import BaseModel, ConfigDict
 
 
-class Part(BaseModel):
-    """Immutable, and never holds NaN or infinity, which JSON cannot carry."""
+class ResponseModel(BaseModel):
+    """A response is immutable, and never holds NaN or infinity, which JSON cannot carry."""
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
-class Missing(Part):
+class Missing(ResponseModel):
     """Stands in for a part that lacks data."""
 
     unavailable: str

@@ -1,7 +1,7 @@
 """The errors that a user is meant to read. Each gives the fact, the likely cause and the remedy."""
 
 
-class Problem(Exception):
+class OnemoreError(Exception):
     """Something that only the user can put right. Shown as a message, never as a traceback.
 
     Each argument is one line of the message. A newline inside an argument is taken for users' text, and is escaped.
@@ -15,15 +15,15 @@ class Problem(Exception):
         return "\n".join(self.lines)
 
 
-class BadInput(Problem):
+class BadInput(OnemoreError):
     """A mistake in a file, in the game definition or on the command line."""
 
 
-class TooCostly(Problem):
+class TooCostly(OnemoreError):
     """A question went past its limit of time or memory. Asking again will not help, but a narrower question may."""
 
 
-class Unavailable(Problem):
+class Unavailable(OnemoreError):
     """Redis or the log is out of reach or full. Trying again later may succeed."""
 
 
