@@ -112,8 +112,10 @@ def _read_plan(archive: Archive) -> Plan | None:
 
 
 def _find_plan(system: System, archive: Archive, old: OldStore, *, force: bool) -> Plan:
-    """Return the plan of an upgrade that was interrupted, or else a new one. Raises OnemoreError if the parts do not
-    fit."""
+    """Return the plan of an upgrade that was interrupted, or else a new one.
+
+    Raises OnemoreError if the parts do not fit.
+    """
     identity, positions = old.identity, {partition: shard.position for partition, shard in old.shards.items()}
     if (
         (plan := _read_plan(archive))
