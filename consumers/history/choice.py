@@ -171,13 +171,14 @@ def choose_players(history: "History", choice: PlayerChoice, ranking_days: range
     return _split(history, table, ranking_days) if choice.split else ChosenPlayers(table)
 
 
-def _as_stored(history: "History", source: str, column: str, value: str) -> str:
-    """Return the label that a filter's value stands for.
+def usual_label(value: str) -> str:
+    """Return the label for a value as a program writes it: `true` for `True`, and `2` for `2.0`."""
+    return value.lower() if value.lower() in ("true", "false") else label(spelled(value))
 
-    A program writes a property's value in its own way, such as `True` or `2.0`, where the label is `true` or `2`. The
-    value is taken as it is written only if the column has that very text.
-    """
-    usual = value.lower() if value.lower() in ("true", "false") else label(spelled(value))
+
+def _as_stored(history: "History", source: str, column: str, value: str) -> str:
+    """Return the label that a filter's value stands for. It is taken as written only if the column has that text."""
+    usual = usual_label(value)
     if usual == value or history.db.execute(f"SELECT 1 FROM {source} WHERE {column} = ? LIMIT 1", [value]).fetchall():
         return value
     return usual

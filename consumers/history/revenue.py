@@ -10,7 +10,7 @@ import numpy as np
 from consumers.history import History
 from consumers.history.choice import EVERYONE, OTHER, ChosenPlayers, PlayerChoice, choose_players
 from consumers.history.cohort_days import CohortDays
-from consumers.history.spend import divided_by, read_spend, values_that_players_have
+from consumers.history.spend import divided_by, read_spend, values_for_spend, values_that_players_have
 from consumers.models.analytics.calendar import WEEK, as_date, as_day
 from consumers.models.arrays import Bools, Ints
 from consumers.models.revenue.forecast import FEWEST_DAYS, WINDOW, Forecaster, Series
@@ -265,13 +265,14 @@ class Revenue:
     ) -> Attribution:
         history, cohorts, splits = self._history, self._cohorts, chosen.splits or ()
         names = divided_by(history, self._spend, also=[*choice.wanted, *filter(None, [choice.split])])
+        known = {name: values_that_players_have(history, self._spend, name) for name in names}
         audience = Audience(
-            wanted=choice.wanted,
+            wanted={name: values_for_spend(name, each, known.get(name, {})) for name, each in choice.wanted.items()},
             by_activation=bool(choice.activated or choice.not_activated),
             split=choice.split,
             splits=splits,
             has_other=len(splits) > limits.SPLIT_VALUES,
-            known={name: values_that_players_have(history, self._spend, name) for name in names},
+            known=known,
         )
         days = cohorts.days if cohorts.new.any() else cohorts.days[:0]
         period = Period(_period(choice), days, days[int(cohorts.veterans.sum()) :])

@@ -5,13 +5,13 @@ a question is asked.
 """
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from consumers.archive import Archive, Conflict
 from consumers.archive.engine import Connection, load
 from consumers.history import History
-from consumers.history.choice import may_have_sql
+from consumers.history.choice import may_have_sql, usual_label
 from consumers.history.names import property_names
 from consumers.history.rules import RuleCompiler
 from consumers.models.revenue.spend import Merged, label_of, merge, plain
@@ -64,8 +64,11 @@ def divided_by(history: History, entries: Iterable[Spend], also: Iterable[str] =
     return sorted(found, key=lambda name: not any(word in name.lower() for word in _CHANNELS))
 
 
-def values_that_players_have(history: History, entries: Sequence[Spend], name: str) -> set[str]:
-    """Return those of the spend's values of a property that some player has had, as `plain` text."""
+def values_that_players_have(history: History, entries: Sequence[Spend], name: str) -> dict[str, list[str]]:
+    """Return those of the spend's values of a property that some player has had.
+
+    Each key is a value as `plain` text, and leads to the ways in which the players' events spell it.
+    """
     labelled = {entry.labels: entry for entry in entries}.values()
     wanted = sorted({plain(label_of(entry, name) or "") for entry in labelled} - {""})
     compiler = RuleCompiler()
@@ -77,10 +80,28 @@ def values_that_players_have(history: History, entries: Sequence[Spend], name: s
         values = f"SELECT DISTINCT {label} AS value FROM ({compiler.rows(events)})"
     compiler.execute(history.db, f"CREATE OR REPLACE TEMP TABLE spent_on AS {values}")
     query = r"""
-        SELECT DISTINCT regexp_replace(lower(value), '[\s\pZ_-]+', '', 'g') AS plain FROM spent_on
+        SELECT regexp_replace(lower(value), '[\s\pZ_-]+', '', 'g') AS plain, list(value ORDER BY value) FROM spent_on
         WHERE plain IN (SELECT unnest($wanted::VARCHAR[]))
+        GROUP BY plain
     """
-    return {value for (value,) in history.db.execute(query, {"wanted": wanted}).fetchall()}
+    return dict(history.db.execute(query, {"wanted": wanted}).fetchall())
+
+
+def values_for_spend(name: str, values: Iterable[str], spellings: Mapping[str, Sequence[str]]) -> list[str]:
+    """Return a filter's values as the players have them, given the result of `values_that_players_have`.
+
+    Spend is matched loosely, and players exactly. A filter in the wrong letter case would therefore set a channel's
+    whole cost against nobody's revenue, so it raises BadInput.
+    """
+    found = []
+    for value in values:
+        forms = (value, usual_label(value))
+        alike = [spelling for form in forms for spelling in spellings.get(plain(form), ())]
+        exact = [form for form in forms if form in alike]
+        if alike and not exact:
+            raise BadInput(f"segment: no player has {name}:{value}. Did you mean {name}:{alike[0]}?")
+        found.append(exact[0] if exact else value)
+    return found
 
 
 def _entries(db: Connection) -> list[Spend]:

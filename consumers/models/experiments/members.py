@@ -76,8 +76,9 @@ class Finding(NamedTuple):
     def __str__(self) -> str:
         found = self.lift
         if self.difference.is_rate:
-            return f"{found.value * 100:+.1f} points (95% interval {found.low * 100:+.1f} to {found.high * 100:+.1f})"
-        return f"{found.value:+,.2f} (95% interval {found.low:+,.2f} to {found.high:+,.2f})"
+            points, low, high = (100 * each for each in (found.value, found.low, found.high))
+            return f"{points:+z.1f} points (95% interval {low:+z.1f} to {high:+z.1f})"
+        return f"{found.value:+z,.2f} (95% interval {found.low:+z,.2f} to {found.high:+z,.2f})"
 
 
 class MemberColumns:

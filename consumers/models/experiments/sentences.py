@@ -200,13 +200,13 @@ def _figures(row: GroupComparison) -> str:
     if row.measure in ("value", "sessions"):
         subject = "revenue per player is" if row.measure == "value" else "sessions per player are"
         figures = f"{subject} {row.mean:,.2f} against {row.baseline_mean:,.2f} in {_counted(row.days or 0, 'day')}"
-        adjusted = f"{row.difference:+,.2f}"
+        adjusted = f"{row.difference:+z,.2f}"
     else:
         digits = 1 if max(row.mean, row.baseline_mean) >= 0.1 else 2
         subject = _label(row) if row.measure in BUILT_IN_MEASURES else f"the {_label(row)}"
         figures = f"{subject} is {row.mean:.{digits}%} against {row.baseline_mean:.{digits}%}"
         figures += " so far" if row.unfinished else ""
-        adjusted = f"{100 * row.difference:+.{digits}f} points"
+        adjusted = f"{100 * row.difference:+z.{digits}f} points"
     is_moved = abs(row.mean - row.baseline_mean - row.difference) > abs(row.difference) / 4
     return f"{figures} ({adjusted} after allowing for earlier play)" if is_moved else figures
 

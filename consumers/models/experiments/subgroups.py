@@ -65,8 +65,8 @@ def describe_breakdowns(families: list[Breakdown], treated: Bools, returned: Boo
     for family in (each for each in families if each.differs):
         best, worst = (pick(family.groups, key=lambda group: group.value) for pick in (max, min))
         sentences.append(
-            f"The lift was highest for {best.name}, at {best.value * 100:+.1f} points, and lowest for {worst.name}, "
-            f"at {worst.value * 100:+.1f}."
+            f"The lift was highest for {best.name}, at {best.value * 100:+z.1f} points, and lowest for {worst.name}, "
+            f"at {worst.value * 100:+z.1f}."
         )
     if sentences:
         return " ".join(sentences)

@@ -38,7 +38,7 @@ def differences(comparisons: Sequence[GroupComparison]) -> Chart | None:
         return None
     marks: list[Mark] = [Upright(0)]
     for row, (name, value, low, high, verdict) in enumerate(spans):
-        text = f"{name}\n{value:+.2f} points ({low:+.2f} to {high:+.2f})"
+        text = f"{name}\n{value:+z.2f} points ({low:+z.2f} to {high:+z.2f})"
         marks += interval(_VERDICTS[verdict], row, value, low, high, text)
     return Chart(
         f"Rates against {comparisons[0].by} {comparisons[0].baseline}",

@@ -11,9 +11,10 @@ from consumers.archive.copying import copy_archive
 from consumers.history import open_history
 from consumers.history.choice import EVERYONE, PlayerChoice
 from consumers.history.revenue import Revenue
-from consumers.history.spend import spend_version
+from consumers.history.spend import spend_version, values_for_spend
 from consumers.players.timeline import GameTimeline, Gap
 from consumers.runtime.wall_clock import now
+from schemas.errors import BadInput
 from schemas.game import parse_game
 from schemas.responses import Missing
 from schemas.times import HOUR, SECOND
@@ -131,6 +132,16 @@ def test_all_spend_is_in_a_row_or_is_reported(revenue, choice, causes):
     found = revenue.lifetime_value(choice, 90, "week")
     assert {each.cause: each.spend for each in found.unmatched_spend} == causes
     assert sum(row.spend or 0 for row in found.cohorts) + sum(causes.values()) == 120 * TODAY + 570
+
+
+def test_a_filter_that_finds_a_channels_spend_but_not_its_players_is_refused(revenue):
+    with pytest.raises(BadInput, match=r"no player has channel:Video\. Did you mean channel:video\?"):
+        revenue.lifetime_value(PlayerChoice(("channel:Video", "channel:search")), 90, "week")
+
+
+def test_spend_is_matched_to_the_value_that_a_filter_stands_for():
+    spellings = {"2": ["2"], "true": ["true"], "1.0": ["1.0"], "1": ["1"]}
+    assert values_for_spend("tier", ["2.0", "True", "1.0", "7"], spellings) == ["2", "true", "1.0", "7"]
 
 
 def test_the_whole_game_bears_the_spend_of_a_channel_that_no_player_has(revenue):
