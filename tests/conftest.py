@@ -31,17 +31,18 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 threadpool_limits(1)
 collect_seldom()
 
-_SLOW_TO_USE = {"session_broker", "s3_server", "browser", "chromium", "demo", "real", "real_data"}
+_OTHER_PROGRAMS = {"session_broker", "s3_server", "browser", "chromium"}
+_WHOLE_GAMES = {"demo", "real", "real_data", "make_pipeline", "serve", "service", "Service", "onemore", "onemore_json"}
 _SLOW_FOLDERS = {"faults", "formats", "fuzz", "laws"}
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Marks as slow the tests in those folders, and those that use Kafka, a browser, the demo or real data."""
+    """Mark as slow the tests in those folders, and those that need another program or run a whole game."""
     for item in items:
         used = {*item.fixturenames, *item.function.__code__.co_names}
         on_kafka = any(mark.args == ("kafka",) for mark in item.iter_markers("xdist_group"))
-        if item.path.parent.name in _SLOW_FOLDERS or on_kafka or used & _SLOW_TO_USE:
+        if item.path.parent.name in _SLOW_FOLDERS or on_kafka or used & (_OTHER_PROGRAMS | _WHOLE_GAMES):
             item.add_marker(pytest.mark.slow)
 
 

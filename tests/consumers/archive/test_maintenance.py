@@ -143,6 +143,7 @@ def test_on_s3_a_writer_whose_lease_has_lapsed_does_not_commit(s3_archive, monke
     assert s3_archive.progress().applied == 0
 
 
+@pytest.mark.slow
 def test_files_level_off_over_a_simulated_year(tmp_path, monkeypatch):
     monkeypatch.setattr(delta, "CHECKPOINT_EVERY", 5)
     periods = list(simulate(tmp_path, commits=60, rows=20, periods=4))

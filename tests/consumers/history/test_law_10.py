@@ -26,6 +26,8 @@ from schemas.times import HOUR
 from tests.consumers.history.random_games import random_game, random_records
 from tests.consumers.history.reference import Reference, accepted_links, archive_links, archive_records, rebuilt_players
 
+pytestmark = pytest.mark.slow
+
 EVERYONE = Chunk(0, 2**63 - 1)
 
 

@@ -18,6 +18,8 @@ from service.queries.lists import list_players
 from service.reports.findings import findings
 from tests.support.pipeline import Pipeline, at, event, link
 
+pytestmark = pytest.mark.slow
+
 GAME = """timezone = "Asia/Tokyo"
 segments = ["platform", "country"]
 value = { event = "buy", property = "usd", window = "5d" }

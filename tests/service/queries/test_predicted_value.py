@@ -33,6 +33,8 @@ from tests.support import spenders
 from tests.support.dispatch import Dispatch
 from tests.support.pipeline import Pipeline, at, event
 
+pytestmark = pytest.mark.slow
+
 GAME = f"""timezone = "Asia/Tokyo"
 feed.trust = [{{ from = 2001-01-01 }}]
 finished = {{ event = "credits" }}
