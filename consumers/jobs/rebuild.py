@@ -144,7 +144,7 @@ def build_generation(
     system.namespace.refresh()
     logger.info("The rebuilt state is live.", extra={"event": "rebuilt", "generation": identity.generation})
     if live:
-        if (earlier and earlier.players) or is_worker_running(server, store.keys):
+        if system.may_have_readers and ((earlier and earlier.players) or is_worker_running(server, store.keys)):
             time.sleep(HANDOVER)
         drop_generations(server, game.name, keep=identity.generation)
     return read_totals(store, log.offset_ranges())

@@ -50,6 +50,8 @@ class System:
         self.namespace = Namespace(server, wiring.game, log.identity)
         self.log = log
         self.embedded = wiring.embedded
+        self.may_have_readers = True
+        """While this is False nothing else reads Redis, so a rebuild need not wait for readers to switch."""
         self._archive = archive
         self._opening = threading.Lock()
 

@@ -169,10 +169,12 @@ def demo(
         Crm(sender.nudge) as crm,
     ):
         say(f"Loading {_DEMO_DAYS} days of a simulated puzzle game with {_DEMO_PLAYERS:,} players...", aside=True)
+        system.may_have_readers = False
         with progress("Learning") as advance:
             sender.send_history(system, advance, end - HEAD_START)
             crm.start_trigger(system, end - HEAD_START)
             sender.send_history(system)
+        system.may_have_readers = True
         store = system.namespace.current()
         ranking = read_ranking(store)
         assert ranking

@@ -234,6 +234,16 @@ def test_a_page_is_live_only_while_it_updates(clocked_visitor):
     expect(page.locator("#offline")).to_be_hidden()
 
 
+def test_a_form_that_was_not_used_is_left_off_the_paper(visitor):
+    visitor.open("/network")
+    assert visitor.page.locator("#trial-form").is_visible()
+    visitor.page.emulate_media(media="print")
+    try:
+        assert visitor.page.locator(".unprinted:visible, #trial-form:visible").count() == 0
+    finally:
+        visitor.page.emulate_media(media="screen")
+
+
 def test_the_demos_model_beats_silence_alone(demo):
     """Long silences flatter both scores, so the lead is plainest where there is still time to act."""
     record = demo.read("/v1/model")["track_record"]
