@@ -10,6 +10,8 @@ from schemas.snapshot import Snapshot
 from schemas.times import DAY, describe_span, parse_span
 
 _CLEAR_AUC, _WEAK_AUC = 0.01, 0.6
+_CLEAR_EARLY_AUC = 0.03
+"""Fewer moments have a short silence, so a lead among them must be larger to count."""
 _CLOSE, _ROUGH = 0.03, 0.08
 _CLOSE_BAND = 0.05
 _MOMENTS_ALIKE = 2
@@ -40,9 +42,20 @@ def _ranking(record: HorizonRecord) -> str:
     lead = record.auc - record.silence_alone.auc
     if record.auc < _WEAK_AUC:
         return "told those who churn from those who return little better than a coin flip"
+    if abs(lead) < _CLEAR_AUC and _leads_early(record):
+        return (
+            "picked out those who churn better than their silence alone while that silence is still short, and about "
+            "as well overall"
+        )
     if abs(lead) < _CLEAR_AUC:
         return "picked out those who churn about as well as the length of their silence alone"
     return f"picked out those who churn {'better' if lead > 0 else 'worse'} than their silence alone"
+
+
+def _leads_early(record: HorizonRecord) -> bool:
+    """Long silences flatter both scores, and can hide a lead at the time when a message can still help."""
+    risk, alone = record.short_silence, record.short_silence_alone
+    return bool(risk and alone and risk.auc >= max(alone.auc + _CLEAR_EARLY_AUC, _WEAK_AUC))
 
 
 def _ranks_badly(record: HorizonRecord) -> bool:

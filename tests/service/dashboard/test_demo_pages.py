@@ -254,9 +254,8 @@ def test_the_demos_model_beats_silence_alone(demo):
 
 def test_the_track_record_has_a_verdict_and_explains_its_terms(visitor):
     visitor.open("/record")
-    # The page calls a lead of under 0.01 in AUC "about as well", and the demo's varies around that with the hour.
     verdict = visitor.page.locator("#verdict").inner_text()
-    assert re.match("Risk has picked out those who churn (better than|about as well as) .*silence alone", verdict)
+    assert verdict.startswith("Risk has picked out those who churn better than their silence alone")
     assert {"Moment", "AUC", "Lift", "Log-loss"} <= set(visitor.page.locator(".terms dt").all_inner_texts())
 
 

@@ -10,12 +10,13 @@ from schemas.times import DAY
 from service.rendering import verdicts
 
 
-def record(auc=0.85, alone=0.8, said=0.5, moments=50_000, bands=(), horizons=None):
+def record(auc=0.85, alone=0.8, said=0.5, moments=50_000, bands=(), horizons=None, early=0.7):
     """`bands` are further ones, each with what was said, what was observed, and its moments."""
     bins = [CalibrationBin(predicted=p, observed=o, moments=n) for p, o, n in [*bands, (said, 0.5, moments)]]
     moments = sum(each.moments for each in bins)
     error = sum(abs(each.predicted - each.observed) * each.moments for each in bins) / moments
     scores = {"auc": auc, "calibration_error": error, "calibration": bins, "moments": moments}
+    scores |= {"short_silence": SimpleNamespace(auc=early), "short_silence_alone": SimpleNamespace(auc=0.7)}
     return SimpleNamespace(**scores, churn_rate=0.5, silence_alone=SimpleNamespace(auc=alone), horizons=horizons or {})
 
 
@@ -24,7 +25,9 @@ def record(auc=0.85, alone=0.8, said=0.5, moments=50_000, bands=(), horizons=Non
     [
         ({}, "better than their silence alone. At 7 days, its percentages can be taken at face value."),
         ({"alone": 0.848}, "about as well as"),
-        ({"alone": 0.9}, "worse than"),
+        ({"alone": 0.848, "early": 0.72}, "about as well as"),
+        ({"alone": 0.848, "early": 0.75}, "while that silence is still short, and about as well overall"),
+        ({"alone": 0.9, "early": 0.75}, "worse than"),
         ({"auc": 0.55, "alone": 0.5}, "coin flip"),
         ({"said": 0.54}, "only roughly right."),
         ({"said": 0.57}, "only roughly right: where it said 57%, 50% stayed away."),
