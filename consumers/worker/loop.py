@@ -36,6 +36,8 @@ class Worker:
         self._checked = 0.0
         self.owned: frozenset[int] = frozenset()
         """Its partitions, at most a second ago. Other threads may read this."""
+        self.has_backlog = False
+        """Whether the last poll was large, which means that more records are waiting."""
 
     def step(self, timeout: float = 0.2) -> bool:
         """Process the records that are waiting, and say whether there were any.
@@ -48,6 +50,7 @@ class Worker:
                 self._forget()
             with timed("worker", "poll"):
                 batches = self._reader.poll(timeout, self._batch)
+            self.has_backlog = sum(len(batch.records) for batch in batches) >= self._batch // 2
             if any(batch.has_more_than_ticks() for batch in batches):
                 note_activity()
             for batch in batches:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from consumers.jobs.archiver import Archiver
 
 logger = logging.getLogger("onemore")
-_RANKED_A_SECOND = 20_000
+_RANKED_A_SECOND, _SLOWER_IN_BACKLOG = 20_000, 4
 _SECONDS_AFTER_FAILURE = 30
 
 
@@ -202,7 +202,8 @@ class PacedRanker:
         with timed("worker", "rank"):
             more = self._ranker.step(sorted(shard for shard in self._worker.owned if shard < store.shards))
         # A worker with a backlog needs the interpreter more, and meanwhile a player's changes fold into one.
-        self._rest_until = time.monotonic() + min(self._ranker.read / _RANKED_A_SECOND, 5)
+        pace = _RANKED_A_SECOND / (_SLOWER_IN_BACKLOG if self._worker.has_backlog else 1)
+        self._rest_until = time.monotonic() + min(self._ranker.read / pace, 5)
         return more
 
 
