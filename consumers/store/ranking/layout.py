@@ -4,6 +4,9 @@ A player's latest row is the one that counts. The *recent* log has everyone who 
 the *archive* those who left it, so only a list of churned players pays for their number. A log only grows, until it is
 compacted into one with a new id. So an id and a length name a state for good: that is all that a cursor needs, and a
 reader fetches only what it lacks.
+
+Only the writer that started a recent log appends to it, and a new writer compacts it first. Redis may have lost the end
+of that log after readers copied it, and other rows under the same id would never reach those readers.
 """
 
 import secrets

@@ -86,6 +86,8 @@ class ShardRanking:
         self._store, self._shard, self._keys = store, shard, store.shard_keys[shard]
         self.stored: bytes = store.server.call("GET", self._keys.ranking) or b""
         self._header = decode_header(self.stored) if self.stored else ShardHeader(RowLog.new(0), RowLog.new(0))
+        self._made_log = not self.stored
+        """Whether this writer started the recent log, and so may append to it."""
         self.scoring: Scoring | None = None
         scored = store.server.call("GET", self._keys.scoring)
         self._outages = msgspec.msgpack.decode(scored, type=Scoring).timeline.outages() if scored else ()
@@ -105,7 +107,8 @@ class ShardRanking:
         purging = state.erasures != header.erasures and abs(now() - header.purged) > _PURGE_EVERY
         # A gap that is found late, or a clock that is set back, can make a churned player active again.
         reviving = bool(header.archive.rows) and not self._surely_churned(header.archived_until, scoring.timeline)
-        if compacting := purging or reviving or self._is_wasteful(len(rows)):
+        taking_over = len(rows) > 0 and not self._made_log
+        if compacting := purging or reviving or taking_over or self._is_wasteful(len(rows)):
             self._compact(rows, scoring.timeline, whole_archive=purging or reviving)
         if purging:
             header.erasures, header.purged = state.erasures, now()
@@ -202,7 +205,7 @@ class ShardRanking:
         header.archive = (self._rewrite if whole_archive else self._extend)(archive, archived)
         header.archived_values = self._sums.values_among(archived, () if whole_archive else header.archived_values)
         header.archived_until = int(archived["end"].max(initial=header.archived_until))
-        header.recent = self._rewrite(header.recent, staying)
+        header.recent, self._made_log = self._rewrite(header.recent, staying), True
         copy = LogCopy(self._store, self._shard, header.recent.id)
         copy.add(staying, header.recent.chunks)
         self._index(copy)

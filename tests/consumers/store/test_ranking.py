@@ -196,6 +196,31 @@ def test_no_change_is_lost_to_a_writer_that_is_killed_or_overtaken(make_pipeline
     assert ids(listed(pipeline)) == ["ann", "bo", "cy"]
 
 
+def test_a_reader_who_saw_rows_that_redis_then_lost_sees_those_that_take_their_place(make_pipeline):
+    pipeline = make_pipeline(GAME, shards=1)
+    ranker, server = Ranker(pipeline.store), pipeline.store.server
+
+    def arrive(*players):
+        pipeline.send(*(event(each, 1) for each in players)).work()
+        keep_up(ranker)
+
+    arrive("early")
+    keys = pipeline.store.shard_keys[0]
+    [recent] = read_ranking(pipeline.store).recent
+    header = server.call("GET", keys.ranking)
+    arrive("a")
+    arrive("b")
+    assert sorted(ids(listed(pipeline))) == ["a", "b", "early"]
+
+    # Redis goes back to the earlier header. The same players then return in one chunk, and not in two.
+    server.call("SET", keys.ranking, header)
+    server.call("LTRIM", keys.ranked_rows(recent.id), 0, recent.chunks - 1)
+    pipeline.send(event("a", 1.01), event("b", 1.01)).work()
+    keep_up(ranker)
+    arrive("c")
+    assert sorted(ids(listed(pipeline))) == ["a", "b", "c", "early"]
+
+
 def test_a_shard_that_is_not_ranked_holds_the_lists_clock_back(make_pipeline):
     pipeline = make_pipeline(shards=2)
     ranker = Ranker(pipeline.store)
