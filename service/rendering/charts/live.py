@@ -131,12 +131,16 @@ def lift(found: Lift, verdict: Verdict) -> Chart:
         "Lift in return rate",
         "The treated group's return rate less the holdout's, adjusted for who was in each. "
         "If the line crosses zero, the difference could be chance.",
-        [Upright(0), *interval(key, 0, value, low, high, f"{value:+z.1f} points ({low:+z.1f} to {high:+z.1f})")],
+        [Upright(0), *interval(key, 0, value, low, high, _points(value, low, high))],
         axes.around_zero("Percentage points", [low, high, 1]),
         axes.rows("Treated less holdout", ["All"]),
         [key],
         pointing="y",
     )
+
+
+def _points(value: float, low: float, high: float) -> str:
+    return f"{value:+z.1f} points ({low:+z.1f} to {high:+z.1f})"
 
 
 def lift_by_variant(variants: Sequence[VariantResult]) -> Chart:
@@ -145,7 +149,7 @@ def lift_by_variant(variants: Sequence[VariantResult]) -> Chart:
     marks: list[Mark] = [Upright(0)]
     for row, (name, found, verdict) in enumerate(lifts):
         value, low, high = (100 * each for each in (found.value, found.low, found.high))
-        text = f"{name}\n{value:+z.1f} points ({low:+z.1f} to {high:+z.1f})"
+        text = f"{name}\n{_points(value, low, high)}"
         marks += interval(_LIFT_KEYS[verdict], row, value, low, high, text)
     return Chart(
         "Lift by variant",
@@ -163,7 +167,7 @@ def lift_by_group(family: Breakdown, variant: str | None = None) -> Chart:
     marks: list[Mark] = [Upright(0)]
     for row, group in enumerate(family.groups):
         value, low, high = (100 * each for each in (group.value, group.low, group.high))
-        text = f"{group.name}\n{value:+z.1f} points ({low:+z.1f} to {high:+z.1f}), {group.players:,} players"
+        text = f"{group.name}\n{_points(value, low, high)}, {group.players:,} players"
         marks += interval(keys[0 if low > 0 else 2 if high < 0 else 1], row, value, low, high, text)
     return Chart(
         f"Lift {f'of {variant} ' if variant else ''}by {family.by.removeprefix('segment:')}",
