@@ -134,7 +134,7 @@ class Alarm(ResponseModel):
 
 class Alarms(ResponseModel):
     alarms: list[Alarm]
-    """Newest first."""
+    """The alarms are listed from the newest to the oldest."""
     judged_until: Time | None
     """Sessions that ended later have not been judged yet. Null while the alarm cannot be raised."""
     needs: str | None

@@ -217,7 +217,7 @@ class Campaign(Reach, Results):
 
 class Campaigns(ResponseModel):
     campaigns: list[Campaign]
-    """Newest first."""
+    """The campaigns are listed from the newest to the oldest."""
 
 
 class Member(ResponseModel):

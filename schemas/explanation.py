@@ -105,4 +105,4 @@ class ExplainedAlarm(Alarm):
 
 class ExplainedAlarms(Alarms):
     alarms: list[ExplainedAlarm]  # type: ignore[assignment]
-    """Newest first."""
+    """The alarms are listed from the newest to the oldest."""

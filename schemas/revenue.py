@@ -19,7 +19,7 @@ class Spend(NamedTuple):
     """What was paid for the players of one day, or of several. This layout is a stored format."""
 
     day: int
-    """Days since 1970."""
+    """The first day that the cost covers, as a number of days since 1 January 1970."""
     days: int
     labels: tuple[tuple[str, str], ...]
     """The names and values of the row's other columns, such as the channel, in order of name."""

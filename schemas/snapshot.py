@@ -145,7 +145,7 @@ class Snapshot(SnapshotSummary):
 
 class Snapshots(ResponseModel):
     snapshots: list[SnapshotSummary]
-    """Newest first."""
+    """The snapshots are listed from the newest to the oldest."""
 
 
 class SnapshotRequest(ResponseModel):

@@ -125,4 +125,4 @@ class Rejection(ResponseModel):
 
 class Rejections(ResponseModel):
     rejections: list[Rejection]
-    """Newest first."""
+    """The rejections are listed from the newest to the oldest."""

@@ -150,7 +150,7 @@ class Trigger(Results):
 
 class Triggers(ResponseModel):
     triggers: list[Trigger]
-    """Newest first."""
+    """The triggers are listed from the newest to the oldest."""
 
 
 class TriggerMember(Member):

@@ -27,7 +27,7 @@ def save_watch(store: Store, watch: RetentionWatch) -> Command:
 
 
 def read_alarms(store: Store) -> list[Alarm]:
-    """Newest first."""
+    """Return the retention alarms, from the newest to the oldest."""
     return read_alarm_status(store).alarms
 
 

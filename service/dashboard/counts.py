@@ -34,7 +34,7 @@ class DatePage(NamedTuple):
     """The dates of one page, which is named by its latest date so that it stays the same as days are added."""
 
     dates: list[date]
-    """Newest first."""
+    """The dates that this page shows, from the newest to the oldest."""
     total: int
     newer: date | None
     older: date | None

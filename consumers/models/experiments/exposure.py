@@ -42,7 +42,7 @@ class Exposed:
     code: Ints
     """The place of the player's first value in the list of the property's values."""
     day: Ints
-    """The day of exposure."""
+    """The day on which the player first had a value of the property, counted in days since 1970."""
     seen: Bools
     """The player has played, at any time."""
     switched: Bools

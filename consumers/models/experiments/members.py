@@ -37,7 +37,7 @@ class MemberOutcome(Struct, gc=False):
     silent_days: float | None = None
     """The time from their last play to their entry."""
     expected_value: float | None = None
-    """As predicted at entry."""
+    """The revenue that was predicted from them for the next 30 days, at the moment when they entered."""
 
 
 def threshold(players: int, baseline: int, *, ongoing: bool, comparisons: int = 1) -> float:

@@ -19,7 +19,7 @@ FOLDS = 10
 
 
 class Predictor(Protocol):
-    """A fitted regressor."""
+    """Any regressor that has been fitted, and so can predict a label from a player's features."""
 
     def predict(self, features: Floats, /) -> Floats:
         """Return the (N,) predictions for (N, F) features."""

@@ -51,7 +51,7 @@ class Ledger:
     payer: Ints
     """(P,). A number for the player. Rows are in order of it, and then of age."""
     cohort: Ints
-    """(P,)."""
+    """(P,). The index of the cohort in which the payer began."""
     age: Ints
     """(P,). It is below `COHORT_DAYS`."""
     amount: Floats

@@ -36,7 +36,7 @@ def added(stored: bytes, table: Floats) -> bytes:
 
 
 def unpack_table(stored: bytes) -> Floats:
-    """Decode a stored table."""
+    """Decode a table of scores, which is stored as its length, a bitmap of its filled cells, and those cells."""
     cells = np.zeros((stored[0] * 2 * _BINS, 4))
     filled = np.unpackbits(np.frombuffer(stored, np.uint8, len(cells) // 8, 1)).view(bool)
     cells[filled] = np.frombuffer(stored, "<f8", offset=1 + len(cells) // 8).reshape(-1, 4)

@@ -43,7 +43,7 @@ class PlayerColumns(NamedTuple):
         return cls(own_terms, unsent, np.asarray(past.exit), np.asarray(past.sessions), states)
 
     def take(self, rows: Ints | Bools) -> Self:
-        """Return the chosen rows."""
+        """Return the terms of the rows that these indices, or this mask, select."""
         return type(self)(*(getattr(self, name)[rows] for name in self._fields))
 
 

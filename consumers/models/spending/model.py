@@ -58,7 +58,7 @@ class Situation(Struct, gc=False):
     purchases: Purchases
 
     def take(self, rows: Ints | Bools) -> "Situation":
-        """Return the chosen rows."""
+        """Return the situation of the players whom these indices, or this mask, select."""
         past = SessionStats(**{name: getattr(self.past, name)[rows] for name in PLAY_FIELDS})
         purchases = Purchases(*(column[rows] for column in self.purchases))
         return Situation(past, self.state[rows], self.silence[rows], purchases)
