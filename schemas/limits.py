@@ -1,6 +1,8 @@
 """Every limit on input and on stored state. docs/reference/limits.md lists them for users."""
 
 CONNECTIONS = 10_000
+IDLE_SECONDS = 100
+"""Longer than most clients and proxies keep a connection, so that they close it and no request meets our closing."""
 HEADER_SECONDS = 10
 HEADER_BYTES = 64 * 2**10
 REQUEST_BYTES = 10 * 2**20

@@ -54,8 +54,10 @@ class StoppableServer(Server):
 class Http(HttpToolsProtocol):
     def __init__(self, connection: Connection, *arguments: Any) -> None:
         super().__init__(*arguments)
+        self.timeout_keep_alive = limits.IDLE_SECONDS
         self._connection = connection
         self._left = limits.HEADER_BYTES
+        self._request_is_arriving = False
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -83,6 +85,12 @@ class Http(HttpToolsProtocol):
                 return self._refuse(_TOO_LARGE)
         return None
 
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._request_is_arriving = True
+        if self.cycle is not None and self.cycle.response_complete:
+            self._note_whose_move()
+
     def on_headers_complete(self) -> None:
         self._left = limits.HEADER_BYTES
         if not self.parser.should_upgrade():
@@ -96,6 +104,7 @@ class Http(HttpToolsProtocol):
     def on_message_complete(self) -> None:
         if not self.parser.should_upgrade():
             super().on_message_complete()
+            self._request_is_arriving = False
             self._note_whose_move()
 
     def on_response_complete(self) -> None:
@@ -114,7 +123,9 @@ class Http(HttpToolsProtocol):
         if self.parser is None:  # The connection is lost.
             return
         if self.cycle is None or self.cycle.response_complete:
-            self._connection.wait(limits.HEADER_SECONDS)
+            is_idle = not (self._request_is_arriving or self.flow.write_paused)
+            # uvicorn closes an idle connection cleanly. Blank lines stop its timer, so ours follows a second later.
+            self._connection.wait(limits.IDLE_SECONDS + 1 if is_idle else limits.HEADER_SECONDS)
         elif self.cycle.more_body or self.flow.write_paused:
             self._connection.wait(limits.BODY_SECONDS + 1)  # A route that reads the body first says why.
         else:

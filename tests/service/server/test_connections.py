@@ -70,10 +70,12 @@ def test_a_client_that_is_idle_or_slow_at_any_stage_is_dropped():
         "blank lines": (b"", b"\r\n"),
         "head": (b"GET / HTTP/1.1\r\nX: ", b"x"),
         "second head": (b"GET / HTTP/1.1\r\n\r\nGET / HTTP/1.1\r\nX: ", b"x"),
+        "later head": (b"GET / HTTP/1.1\r\nX: ", b"x"),
         "body": (b"POST / HTTP/1.1\r\nContent-Length: 999999\r\n\r\n", b"x"),
     }
     with running() as (server, address), ExitStack() as stack:
         clients = {stage: stack.enter_context(socket.create_connection(address)) for stage in [*stages, "answer"]}
+        assert answered(clients["later head"])
         clients["answer"].sendall(b"GET /long HTTP/1.1\r\n\r\n")
         for stage, (first, _) in stages.items():
             clients[stage].sendall(first)
@@ -88,6 +90,36 @@ def test_a_slow_route_and_a_slow_reader_are_waited_for():
         assert client.get("/slow").text == "xx"
         with client.stream("GET", "/long") as reply:
             assert sum(time.sleep(0.03) or len(part) for part in reply.iter_raw(2**17)) == LONG
+
+
+def answered(client):
+    client.settimeout(20)
+    client.sendall(b"GET / HTTP/1.1\r\n\r\n")
+    answer = b""
+    while not answer.endswith(b"xx") and (part := client.recv(1024)):
+        answer += part
+    return answer.startswith(b"HTTP/1.1 200")
+
+
+@pytest.mark.usefixtures("impatient")
+def test_a_connection_is_kept_between_requests_for_longer_than_a_client_keeps_it():
+    """If the server closed first, a request that was sent at that moment would get no answer."""
+    with running() as (_, address), socket.create_connection(address) as client:
+        assert answered(client)
+        time.sleep(httpx.Limits().keepalive_expiry + 0.5)
+        assert answered(client)
+
+
+def test_a_connection_that_stays_idle_after_an_answer_is_closed(monkeypatch):
+    monkeypatch.setattr(limits, "IDLE_SECONDS", 0.3)
+    with (
+        running() as (_, address),
+        socket.create_connection(address) as idle,
+        socket.create_connection(address) as blank,
+    ):
+        assert answered(idle)
+        assert answered(blank)
+        eventually(lambda: is_closed(blank, b"\r\n") and is_closed(idle), "both to be closed", 8)
 
 
 def test_handshakes_that_never_end_count_towards_the_cap_and_make_room(monkeypatch, tmp_path):
