@@ -54,13 +54,15 @@ class RowLog(Struct, frozen=True, array_like=True):
     rows: int = 0
     compacted: int = 0
     """So many rows at its start are in the order of their short digests, one for each player."""
+    stamp: str = ""
+    """It is new whenever an archive grows, so that no reader mistakes rows that Redis lost for the new ones."""
 
     @classmethod
     def new(cls, rows: int) -> Self:
         return cls(secrets.token_hex(6), compacted=rows).longer(rows)
 
     def longer(self, rows: int) -> Self:
-        return type(self)(self.id, self.chunks - -rows // CHUNK, self.rows + rows, self.compacted)
+        return type(self)(self.id, self.chunks - -rows // CHUNK, self.rows + rows, self.compacted, self.stamp)
 
 
 class ShardSums(Struct):

@@ -202,7 +202,10 @@ class ShardRanking:
         rows["replaces"] = -1
         gone = self._surely_churned(rows["end"], timeline) | (rows["sessions"] == 0)
         archived, staying = rows[gone], rows[~gone]
-        header.archive = (self._rewrite if whole_archive else self._extend)(archive, archived)
+        if whole_archive:
+            header.archive = self._rewrite(archive, archived)
+        elif len(archived):
+            header.archive = replace(self._extend(archive, archived), stamp=secrets.token_hex(6))
         header.archived_values = self._sums.values_among(archived, () if whole_archive else header.archived_values)
         header.archived_until = int(archived["end"].max(initial=header.archived_until))
         header.recent, self._made_log = self._rewrite(header.recent, staying), True
