@@ -16,7 +16,7 @@ from consumers.history.columns import STREAMED, TRAITS, reached_sql
 from consumers.history.names import property_names, suggestion
 from consumers.history.rules import RuleCompiler
 from consumers.models.analytics.calendar import as_day
-from consumers.players.values import label, spelled
+from consumers.players.values import NOT_SET, labels_meant_by, usual_label
 from schemas import limits
 from schemas.errors import BadInput
 from schemas.filters import Filters, check_filters
@@ -27,8 +27,7 @@ if TYPE_CHECKING:
 
 OTHER = "other"
 """In a split, the players of all the values that are too rare to be shown."""
-NOT_SET = "(not set)"
-"""In a split or a filter, the players who have never had a value of the property."""
+
 
 _numbers = count()
 _SAMPLED_EVENTS = 20_000
@@ -71,8 +70,9 @@ class PlayerChoice:
         return replace(self, since=None, until=None)
 
     def declared_segments(self, game: Game) -> dict[int, set[str]]:
-        """Return the wanted values of the definition's segments, by each one's place there."""
-        return {game.segments.index(name): set(values) for name, values in self.wanted.items() if name in game.segments}
+        """Return the labels that the filter may want of the definition's segments, by each one's place there."""
+        declared = (name for name in self.wanted if name in game.segments)
+        return {game.segments.index(name): labels_meant_by(self.wanted[name]) for name in declared}
 
     def check(self, game: Game) -> None:
         """Raise BadInput for each mistake that shows without reading history."""
@@ -169,11 +169,6 @@ def choose_players(history: "History", choice: PlayerChoice, ranking_days: range
         """,
     )
     return _split(history, table, ranking_days) if choice.split else ChosenPlayers(table)
-
-
-def usual_label(value: str) -> str:
-    """Return the label for a value as a program writes it: `true` for `True`, and `2` for `2.0`."""
-    return value.lower() if value.lower() in ("true", "false") else label(spelled(value))
 
 
 def _as_stored(history: "History", source: str, column: str, value: str) -> str:

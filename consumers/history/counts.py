@@ -14,7 +14,7 @@ from typing import Any, get_args
 from consumers.archive import Reading
 from consumers.archive.engine import scalar
 from consumers.history import History
-from consumers.history.choice import EVERYONE, NOT_SET, OTHER, ChosenPlayers, PlayerChoice, choose_players
+from consumers.history.choice import EVERYONE, OTHER, ChosenPlayers, PlayerChoice, choose_players
 from consumers.history.comparisons import read_comparisons
 from consumers.history.parts import names_not_play
 from consumers.history.steps import count_steps, last_steps
@@ -31,6 +31,7 @@ from consumers.models.analytics.calendar import MONTH, WEEK, Calendar, as_date, 
 from consumers.models.analytics.funnel import funnel_steps
 from consumers.players.days import day_of
 from consumers.players.timeline import GameTimeline
+from consumers.players.values import NOT_SET
 from schemas import limits
 from schemas.analytics import Activity, ActivityDay, ActivityPeriod, Cohorts, Funnel, Period
 from schemas.comparisons import GroupComparisons

@@ -13,7 +13,7 @@ import numpy as np
 
 from consumers.archive.engine import scalar
 from consumers.history import History
-from consumers.history.choice import NOT_SET, OTHER, ChosenPlayers, PlayerChoice, choose_players
+from consumers.history.choice import OTHER, ChosenPlayers, PlayerChoice, choose_players
 from consumers.history.counts import last_play
 from consumers.history.names import PropertyValue, flattened
 from consumers.history.parts import names_not_play
@@ -27,7 +27,7 @@ from consumers.models.discovery.names import is_a_date, names_a_segment, names_a
 from consumers.players.days import day_of
 from consumers.players.timeline import GameTimeline
 from consumers.players.valuation import MILLION
-from consumers.players.values import is_label
+from consumers.players.values import NOT_SET, is_label
 from consumers.runtime.wall_clock import now
 from schemas.errors import BadInput
 from schemas.events import JOINED

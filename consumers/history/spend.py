@@ -11,10 +11,11 @@ from contextlib import suppress
 from consumers.archive import Archive, Conflict
 from consumers.archive.engine import Connection, load
 from consumers.history import History
-from consumers.history.choice import may_have_sql, usual_label
+from consumers.history.choice import may_have_sql
 from consumers.history.names import property_names
 from consumers.history.rules import RuleCompiler
 from consumers.models.revenue.spend import Merged, label_of, merge, plain
+from consumers.players.values import usual_label
 from schemas import limits
 from schemas.errors import BadInput
 from schemas.revenue import Spend

@@ -20,6 +20,7 @@ from consumers.players.player import Outages, Player, SessionStats
 from consumers.players.rules import Rules
 from consumers.players.timeline import WHOLE_GAME, GameTimeline
 from consumers.players.valuation import Purchases, lifetime, purchases_of
+from consumers.players.values import labels_meant_by
 from schemas.answers import Reason
 from schemas.filters import Filters, Sort, each_of, find_segments
 from schemas.game import Game
@@ -204,7 +205,7 @@ def matching(
         if most is not None:
             wanted &= column <= np.float64(most)
     for place, values in find_segments(game, filters.segment).items():
-        wanted &= np.isin(rows["segments"][:, place], list(map(segment_code, values)))
+        wanted &= np.isin(rows["segments"][:, place], list(map(segment_code, labels_meant_by(values))))
     for node, name in enumerate(game.activations):
         if name in each_of(filters.activated):
             wanted &= rows["activated"] >> node & 1 == 1

@@ -2,10 +2,14 @@
 
 import math
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
 from schemas import limits
+
+NOT_SET = "(not set)"
+"""In a split or a filter, the players who have never had a value of the property."""
 
 _NUMERAL = re.compile(r"-?(0|[1-9]\d{0,30})(\.\d{1,30})?", re.ASCII)
 PADDED = r"-?[0-9]+\.[0-9]*[1-9]0+"
@@ -48,6 +52,16 @@ def label(value: Any) -> str:
     if not isinstance(value, str):
         value = str(value).lower() if isinstance(value, bool) else plain(value)
     return "" if value is None else str(value)[: limits.SEGMENT_CHARACTERS]
+
+
+def usual_label(value: str) -> str:
+    """Return the label for a value as a program writes it: `true` for `True`, and `2` for `2.0`."""
+    return value.lower() if value.lower() in _TRUTHS else label(spelled(value))
+
+
+def labels_meant_by(values: Iterable[str]) -> set[str]:
+    """Return every label that a filter's values may stand for. A player who has no value has the empty label."""
+    return {form for value in values for form in (value, "" if value == NOT_SET else usual_label(value))}
 
 
 @lru_cache(maxsize=4096)

@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from pydantic import BaseModel, Field, FiniteFloat
 
+from consumers.players.values import labels_meant_by
 from consumers.store.ranking import Ranking, keep_ranking
 from schemas.answers import Risk
 from schemas.errors import BadInput
@@ -64,7 +65,8 @@ class ListForm(BaseModel):
         """Name each chosen value that may be mistyped. `segments` has the commonest values of each segment."""
         found = []
         for name, _, value in (each.partition(":") for each in each_of(self.segment)):
-            if value not in (known := list(segments.get(name, ()))):
+            known = list(segments.get(name, ()))
+            if labels_meant_by([value]).isdisjoint([*known, ""]):
                 found.append(
                     f"“{value}” is not among the common values of {name} ({', '.join(known[:12]) or 'it has none'}). "
                     "A value must match exactly, in letter case too."

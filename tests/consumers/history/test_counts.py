@@ -310,6 +310,14 @@ def test_a_funnel_says_so_if_a_gap_may_hide_its_steps(make_pipeline):
     assert counts.ask(read_funnel, PlayerChoice(since=date(2024, 1, 5)), steps, None).notes == []
 
 
+def test_a_gap_of_a_segment_is_reported_however_its_value_is_spelled(make_pipeline):
+    pipeline = make_pipeline(GAME).send(event("p", 0, arm=True), event("q", 0, arm=False))
+    counts = analytics(pipeline.tick(9, Gap(at(2), at(3.5), segment=1, value="true", final=True)).work())
+    choices = (PlayerChoice((f"arm:{value}",)) for value in ("true", "True", "False"))
+    steps = Step("play"), Step("play")
+    assert [len(counts.ask(read_funnel, each, steps, None).notes) for each in choices] == [1, 1, 0]
+
+
 def test_a_step_that_nobody_gets_past_is_a_wall_if_the_game_is_known_to_go_on(make_pipeline):
     furthest = {"A": [1, 2, 3, 4, 5] * 2 + [6] * 20, "B": [1, 2, 3] * 2 + [4] * 24}
     pipeline = make_pipeline('segments = ["arm"]\nprogress = { property = "step" }').send(

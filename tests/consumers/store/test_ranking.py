@@ -221,6 +221,35 @@ def test_a_reader_who_saw_rows_that_redis_then_lost_sees_those_that_take_their_p
     assert sorted(ids(listed(pipeline))) == ["a", "b", "c", "early"]
 
 
+def test_a_reader_who_saw_churned_players_that_redis_then_lost_sees_those_that_take_their_place(make_pipeline):
+    pipeline = make_pipeline(shards=1)
+    server, keys = pipeline.store.server, pipeline.store.shard_keys[0]
+
+    def leave(day, *players):
+        pipeline.send(*(event(each, day) for each in players), event("active", day + 19)).tick(day + 20).work()
+        keep_up(Ranker(pipeline.store))  # A new writer compacts, which moves the churned players to the archive.
+
+    leave(0, "a", "b")
+    header, [archive] = server.call("GET", keys.ranking), read_ranking(pipeline.store).archives
+    leave(20, "lost")
+    assert sorted(ids(listed(pipeline, state="churned"))) == ["a", "b", "lost"]
+
+    server.call("SET", keys.ranking, header)
+    server.call("LTRIM", keys.ranked_rows(archive.id), 0, archive.chunks - 1)
+    leave(40, "c")
+    assert sorted(ids(listed(pipeline, state="churned"))) == ["a", "b", "c"]
+
+
+def test_a_segment_is_found_as_a_person_or_another_program_spells_its_value(make_pipeline):
+    pipeline = make_pipeline(GAME)
+    values = {"truth": True, "number": 2, "padded": "1.10", "short": 1.1, "word": "PC", "without": None}
+    pipeline.send(*(event(player, 1, platform=value) for player, value in values.items())).tick(2).work()
+    keep_up(Ranker(pipeline.store))
+    expected = {"True": ["truth"], "2.0": ["number"], "1.10": ["padded"], "1.1": ["short"], "(not set)": ["without"]}
+    expected |= {"PC": ["word"], "pc": []}
+    assert {value: ids(listed(pipeline, segment=f"platform:{value}")) for value in expected} == expected
+
+
 def test_a_shard_that_is_not_ranked_holds_the_lists_clock_back(make_pipeline):
     pipeline = make_pipeline(shards=2)
     ranker = Ranker(pipeline.store)
