@@ -28,6 +28,7 @@ from consumers.log.embedded import EmbeddedLog
 from consumers.log.partitioning import address, digest_in, shard_at, twin_digest
 from consumers.log.reading import logged_shards
 from consumers.messaging.ledger import replace_ledger
+from consumers.messaging.results import measure_all
 from consumers.migrations.experiments import read_experiments
 from consumers.migrations.old_log import OldLog
 from consumers.migrations.old_store import OldIdentity, OldStore
@@ -338,7 +339,9 @@ def _remove_old_state(system: System, archive: Archive) -> None:
     server, keys, log = system.namespace.server, system.namespace.keys, system.log
     live, plan = read_identity(server, system.wiring.game), _read_plan(archive)
     assert live
-    snapshots.publish_player_studies(system.namespace.refresh(), system.archive)
+    store = system.namespace.refresh()
+    snapshots.publish_player_studies(store, system.archive)
+    measure_all(store, system.archive)  # Otherwise a trigger would be without its result until a trainer has run.
     if plan and isinstance(log, EmbeddedLog):
         # An erasure could not find every old record of a player, because the log filed guests differently then.
         while log.trim({partition: offsets.end for partition, offsets in plan.ranges.items()}, YEAR_5000):
