@@ -72,7 +72,7 @@ class GroupSummary(ResponseModel):
 
     @property
     def finding(self) -> str:
-        """The message without its notes."""
+        """Return the message without its notes."""
         return self.message.removesuffix(" ".join(self.notes)).strip()
 
 

@@ -20,7 +20,7 @@ def activation_measure(name: str) -> str:
 
 
 def _as_label(written: object) -> object:
-    """Arms are compared as text, so `control = 0` means the arm "0"."""
+    """Turn a number or a truth value into text. Arms are compared as text, so `control = 0` means the arm "0"."""
     return str(written).lower() if isinstance(written, bool | int) else written
 
 

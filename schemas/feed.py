@@ -14,7 +14,7 @@ from schemas.times import Time, format_time, parse_time
 
 
 def _instant(written: object) -> int:
-    """A time with no zone is UTC. `with_local_dates` has made a time of each date."""
+    """Parse a time of the definition. A time with no zone is UTC. `with_local_dates` has made a time of each date."""
     if not isinstance(written, str | date | datetime):
         raise ValueError(f"{written!r} is not a time; write one such as 2026-03-01T12:00:00Z")
     return parse_time(str(written))

@@ -31,7 +31,7 @@ def each_of(given: OneOrMore) -> tuple[str, ...]:
 
 
 def _in_one_form(given: OneOrMore) -> OneOrMore:
-    """So that equal filters compare equal, and one that is given alone stays a string."""
+    """Normalise a filter's values, so that equal filters compare equal. A value that is given alone stays a string."""
     texts = tuple(sorted(set(each_of(given))))
     return texts[0] if len(texts) == 1 else texts or None
 
@@ -117,7 +117,7 @@ class Filters(BySegment):
 
 
 def check_filters(game: Game, filters: Filters, sort: Sort = "risk") -> None:
-    """Raises BadInput for what this game cannot answer, and for filters that contradict each other."""
+    """Raise BadInput for what this game cannot answer, and for filters that contradict each other."""
     find_segments(game, filters.segment)
     check_horizon(game, filters.horizon)
     for key, names in (("activated", filters.activated), ("not_activated", filters.not_activated)):
@@ -140,7 +140,10 @@ def check_filters(game: Game, filters: Filters, sort: Sort = "risk") -> None:
 
 
 def refuse_contradictions(game: Game, filters: Filters) -> None:
-    """Filters that nobody could pass are a slip, and an empty list or an idle trigger would hide it."""
+    """Raise BadInput for filters that nobody could pass.
+
+    They are a slip, which an empty list or an idle trigger would hide.
+    """
     ranges = {"risk": (filters.min_risk, filters.max_risk), "sessions": (filters.min_sessions, filters.max_sessions)}
     for name, (low, high) in ranges.items():
         if low is not None and high is not None and low > high:
@@ -162,7 +165,7 @@ def refuse_contradictions(game: Game, filters: Filters) -> None:
 
 
 def find_segments(game: Game, segments: OneOrMore) -> dict[int, set[str]]:
-    """For the place of each named segment in the definition, its wanted values. Raises BadInput."""
+    """Return the wanted values of each named segment, by its place in the definition. Raises BadInput."""
     wanted: dict[int, set[str]] = {}
     for place, value in (find_segment(game, each) for each in each_of(segments)):
         wanted.setdefault(place, set()).add(value)
@@ -170,7 +173,7 @@ def find_segments(game: Game, segments: OneOrMore) -> dict[int, set[str]]:
 
 
 def find_segment(game: Game, segment: str) -> tuple[int, str]:
-    """The place of the segment in the definition, and the wanted value. Raises BadInput."""
+    """Return the place of the segment in the definition, and the wanted value. Raises BadInput."""
     name, _, value = segment.partition(":")
     if name not in game.segments or not value:
         raise BadInput(

@@ -15,7 +15,7 @@ Horizon = Annotated[Span, Field(description=ABOUT_HORIZON)]
 
 
 def check_horizon(game: Game, horizon: int | None) -> int:
-    """The horizon to score for. Raises BadInput."""
+    """Return the horizon to score for. Raises BadInput if it is out of range."""
     longest = max(LONGEST_HORIZON, game.churn_after)
     if horizon is not None and not 0 < horizon <= longest:
         raise BadInput(
@@ -25,7 +25,7 @@ def check_horizon(game: Game, horizon: int | None) -> int:
 
 
 def read_horizon(game: Game, text: str) -> int:
-    """Raises BadInput."""
+    """Parse a horizon such as `3d`. Raises BadInput if it is malformed or out of range."""
     try:
         horizon = parse_span(text)
     except ValueError as error:

@@ -83,7 +83,7 @@ class Population(ResponseModel):
 
     @property
     def is_sample(self) -> bool:
-        """Whether more would have qualified than the study takes."""
+        """Say whether more players qualified than the study takes."""
         return any(each.reason == NOT_DRAWN for each in self.left_out)
 
 
@@ -134,7 +134,10 @@ class Snapshot(SnapshotSummary):
     @model_validator(mode="before")
     @classmethod
     def _marks_an_older_snapshot(cls, stored: Any) -> Any:
-        """A snapshot without these lists is from a release whose progress, gaps and alarms also covered all time."""
+        """Mark the parts of an older snapshot that go beyond its scope.
+
+        A snapshot without these lists is from a release whose progress, gaps and alarms also covered all time.
+        """
         if not isinstance(stored, dict) or "all_time" in stored or "scope" not in stored:
             return stored
         marks = beyond(Scope.model_validate(stored["scope"]))

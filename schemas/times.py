@@ -28,7 +28,7 @@ _EPOCH_TEXT = re.compile(r"\d{9,20}(\.\d+)?", re.ASCII)
 
 
 def from_datetime(moment: datetime) -> int:
-    """A time with no zone is UTC."""
+    """Convert a datetime to microseconds since 1970. A time with no zone is UTC."""
     since = (moment if moment.tzinfo else moment.replace(tzinfo=UTC)) - _EPOCH
     return since.days * DAY + since.seconds * SECOND + since.microseconds
 
@@ -66,13 +66,13 @@ def parse_time(value: str | int | float) -> int:
 
 
 def format_time(instant: int) -> str:
-    """RFC 3339 in UTC, to the millisecond."""
+    """Format an instant as RFC 3339 in UTC, to the millisecond."""
     precision = "milliseconds" if instant % SECOND >= 1000 else "seconds"
     return to_datetime(instant).isoformat(timespec=precision)[:-6] + "Z"
 
 
 def describe_time(instant: int) -> str:
-    """An instant for people to read, such as "2016-03-11 23:43 UTC"."""
+    """Format an instant for people to read, such as "2016-03-11 23:43 UTC"."""
     return f"{to_datetime(instant):%Y-%m-%d %H:%M} UTC"
 
 
@@ -87,7 +87,7 @@ def parse_span(text: object) -> int:
 
 
 def format_span(span: int) -> str:
-    """The inverse of `parse_span`, in the largest unit up to days that is exact."""
+    """Format a span as `parse_span` reads it, in the largest unit up to days that is exact."""
     for unit in "dhms":
         if span % _UNITS[unit] == 0:
             return f"{span // _UNITS[unit]}{unit}"
@@ -95,7 +95,7 @@ def format_span(span: int) -> str:
 
 
 def describe_span(span: float) -> str:
-    """A span for people to read, such as "1 d 20 h"."""
+    """Format a span for people to read, such as "1 d 20 h"."""
     days, minutes = divmod(int(span // MINUTE), 24 * 60)
     hours, minutes = divmod(minutes, 60)
     if days:

@@ -186,7 +186,7 @@ class _Lease:
 
 
 class _FileSystem(AbstractFileSystem):  # type: ignore[misc]
-    """Gives DuckDB the data files of one archive. They never change, so each one's size is asked for only once."""
+    """A file system that gives DuckDB an archive's data files. They never change, so each size is asked for once."""
 
     protocol = "s3"
     cachable = False

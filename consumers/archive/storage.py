@@ -89,7 +89,7 @@ class Folder:
         return f"{self.location}/{path}"
 
     def prepare(self, db: Connection) -> None:
-        """DuckDB reads local files by itself."""
+        """Do nothing, because DuckDB reads local files by itself."""
 
     def folders(self) -> list[str]:
         return sorted(each.name for each in self._root.iterdir() if each.is_dir()) if self._root.exists() else []

@@ -123,7 +123,10 @@ def _describe_search(found: int, candidates: int, players: int) -> str:
 
 
 def _not_proposed(game: Game) -> set[str]:
-    """Every survivor reaches the next step in time, and the properties of segments say who a player is."""
+    """Return the events and properties that should not be proposed as activations.
+
+    Every survivor reaches the next step in time, and the properties of segments say who a player is.
+    """
     steps = [game.progress.property, *map(str, game.progress.steps)] if game.progress else []
     ending = game.finished.event if game.finished and not game.finished.where else ()
     return {*steps, *ending, *game.segments, *game.compare}

@@ -73,7 +73,10 @@ def _gap_in(alarm: Alarm, timeline: GameTimeline, game: Game) -> str | None:
 
 
 def _shortfall_in(alarm: Alarm, timeline: GameTimeline) -> str | None:
-    """Only a loss of regulars lasts long enough to raise an alarm. The other shortfalls are a matter of minutes."""
+    """Describe a shortfall that overlaps the alarm, or return None.
+
+    Only a loss of regulars lasts long enough to raise an alarm. The other shortfalls are a matter of minutes.
+    """
     for shortfall in reversed(timeline.shortfalls):
         if shortfall.cause == "regulars" and shortfall.end > parse_time(alarm.since):
             return (

@@ -43,7 +43,7 @@ def read_attendance(history: "History", since: int = 0, watched: Collection[Audi
 
 
 def _player_days(history: "History") -> str:
-    """One row is one player on one day, with the time of their last play in each of its hours."""
+    """Return SQL for one row per player and day, with the time of their last play in each of its hours."""
 
     def for_segments(template: str) -> str:
         return "".join(f", {template.format(place)}" for place in range(len(history.game.segments)))
@@ -80,7 +80,7 @@ def _player_days(history: "History") -> str:
 
 
 def _large_values(place: int) -> str:
-    """One row is a value that had a large share of some week's play."""
+    """Return SQL for one row per value that had a large share of some week's play."""
     return f"""
         WITH weeks AS (
             SELECT value_{place} AS value, day // {WEEK} AS week, count(*) AS players

@@ -187,7 +187,10 @@ def _activation_tests(history: "History", choice: PlayerChoice) -> Iterator[str]
 
 
 def _date_tests(history: "History", choice: PlayerChoice) -> Iterator[str]:
-    """A player begins as in the view `beginnings`: on their install date or first day of play, whichever is earlier."""
+    """Yield the SQL condition for the chosen dates, if there are any.
+
+    A player begins as in the view `beginnings`: on their install date or first day of play, whichever is earlier.
+    """
     if not (choice.since or choice.until):
         return
     began = f"min(CASE WHEN kind <= {STREAMED} THEN day END)"

@@ -169,7 +169,7 @@ class Counts:
 
     @cached_property
     def _visits(self) -> dict[int, int]:
-        """The number of parts on each day with play, whichever players are chosen."""
+        """Return the number of parts on each day with play, whichever players are chosen."""
         return dict(self._history.db.execute("SELECT day, count(*) FROM parts GROUP BY day").fetchall())
 
     @cached_property

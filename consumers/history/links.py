@@ -90,7 +90,7 @@ class Linker:
     """
 
     def __init__(self, standing: Iterable[tuple[int, int, int]], accounts: Collection[int]) -> None:
-        """Each standing link is given by its `guest_key`, `twin_key` and `account_key`."""
+        """Start from the standing links, each of which is given by its `guest_key`, `twin_key` and `account_key`."""
         self._accounts = accounts
         self._linked: set[int] = set()
         self.owners: dict[int, int] = {}

@@ -131,7 +131,10 @@ class Revenue:
         )
 
     def overview(self, choice: PlayerChoice, days: int | None = None, by: By = "week") -> Overview:
-        """Without `days`, project to day 90, or to the latest usual age that a younger game allows."""
+        """Return the overview of revenue.
+
+        Without `days`, it projects to day 90, or to the latest usual age that a younger game allows.
+        """
         if not self._history.game.value:
             return Overview(NO_VALUE, None, self.forecast(choice))
         reach = self._game.curve.reach if self._game else DEFAULT_DAYS

@@ -273,7 +273,10 @@ def _latest(players: Ints, times: Ints, asked_players: Ints, asked_times: Ints) 
     pair = np.dtype([("player", ">u8"), ("time", ">u8")])
 
     def packed(player: Ints, time: Ints) -> NDArray[np.bytes_]:
-        """Big-endian bytes sort as the pairs do, and numpy searches them far faster than records."""
+        """Pack the pairs as big-endian bytes, which sort as the pairs do.
+
+        numpy searches them far faster than records.
+        """
         pairs = np.empty(len(player), pair)
         pairs["player"], pairs["time"] = player, time
         return pairs.view("S16")

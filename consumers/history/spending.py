@@ -14,9 +14,9 @@ MOST_PLAYERS = 30_000
 MOST_ROWS = 500_000
 """The panel has at most so many payers, with so many session parts and amounts, and as many other players again."""
 _FEWEST_PLAYERS = 500
-"""So many are taken however many rows they have."""
+"""At least this many players are taken, however many rows they have."""
 _LARGEST_AMOUNT = 2**55
-"""In millionths. Larger amounts are capped, so that a player's sums fit in 64 bits."""
+"""Larger amounts, in millionths, are capped so that a player's sums fit in 64 bits."""
 _PLAY_COLUMNS = [SessionStats.__struct_fields__.index(name) for name in PLAY_FIELDS]
 
 

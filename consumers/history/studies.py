@@ -270,7 +270,10 @@ def _lifetime_rows(features: PlayerFeatures, played: Timelines) -> tuple[Floats,
 
 
 def _path_rows(played: Timelines, timeline: GameTimeline, game: Game) -> tuple[Floats, Reasons]:
-    """A path has the sessions before the first whose outcome is not known yet."""
+    """Return the rows of the players' paths, and the reasons why some players are left out.
+
+    A path has the sessions before the first whose outcome is not known yet.
+    """
     sessions, churned_at = played.sessions, played.sessions.end + game.churn_after
     settled = played.first(churned_at > played.known_until) - 1
     is_settled = played.number <= settled[played.owner]

@@ -215,6 +215,9 @@ def _drop_abandoned(archive: Archive, own: str) -> None:
 
 
 def _table_name(game: Game, progress: Progress) -> str:
-    """Parts on top of a baseline lack the events that it covers, so they have a table of their own."""
+    """Return the name of the table of session parts.
+
+    Parts on top of a baseline lack the events that it covers, so they have a table of their own.
+    """
     suffix = "" if progress.baseline is None else "_after_baseline"
     return f"{_PREFIX}{_LAYOUT}_{LIST_VERSION}_{game.fingerprint()}{suffix}"

@@ -98,9 +98,9 @@ class _State:
         """What the game looked like at the last pass that left no work."""
         self._rows = 0
         self._features: dict[int, _Features] = {}
-        """By the key of each active player."""
+        """The features of each active player, by their key."""
         self._predictions: dict[bytes, _Prediction] = {}
-        """By vector of features, since many players share one."""
+        """The prediction for each vector of features, since many players share one."""
 
     def learn(self, history: History, timeline: GameTimeline) -> None:
         """Train the regressors on the rows whose outcomes have become known since the last call."""

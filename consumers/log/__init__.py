@@ -53,7 +53,7 @@ class Record(msgspec.Struct, gc=False):
 class Batch(NamedTuple):
     partition: int
     records: list[Record]
-    """In order of offset. Offsets have gaps, and a batch may be empty when it only steps over one."""
+    """The records are in order of offset. Offsets have gaps, and a batch may be empty when it only steps over one."""
     position: int
     """Where to resume after this batch."""
 
@@ -81,7 +81,7 @@ def outran(partition: int, start: int, position: int) -> LogTrimmed:
 
 
 class Reader(Protocol):
-    """Used by one thread."""
+    """A reader of the log, for use by one thread."""
 
     def poll(self, timeout: float, limit: int) -> list[Batch]:
         """Give up to about `limit` records in all, one batch per partition, or nothing after `timeout` seconds.
@@ -95,7 +95,7 @@ class Reader(Protocol):
         """
 
     def owned(self) -> frozenset[int]:
-        """The partitions that are being read now."""
+        """Return the partitions that are being read now."""
 
     def rewind(self) -> None:
         """Forget every position and all read-ahead, and ask `resume` again for each partition."""
@@ -117,15 +117,18 @@ class LogWriter(Protocol):
 
 
 class Log(LogWriter, Protocol):
-    """Safe to share between threads."""
+    """A game's log of events. It is safe to share between threads."""
 
     identity: str
     """Differs for a log that was deleted and made again."""
 
     def offset_ranges(self) -> dict[int, OffsetRange]:
-        """Every partition, those added since the log was opened too."""
+        """Return the offsets of every partition, including those that were added since the log was opened."""
 
     def reader(self, resume: Callable[[int], int], *, shared: bool = True) -> Reader:
-        """Shared readers divide the partitions among them; any other reads them all and disturbs nobody."""
+        """Open a reader.
+
+        Shared readers divide the partitions among them. Any other reads them all, and disturbs nobody.
+        """
 
     def close(self) -> None: ...

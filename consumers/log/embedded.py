@@ -115,7 +115,7 @@ class EmbeddedLog:
         return EmbeddedReader(self._connection(), resume, lock, self._share)
 
     def share(self, share: Share) -> Self:
-        """The same log, whose readers own only these partitions."""
+        """Return a view of the same log whose readers own only these partitions."""
         shared = copy.copy(self)
         shared._share = share
         return shared
@@ -200,7 +200,11 @@ class EmbeddedLog:
         self._reading.close()
 
     def _drop_old_pages(self, db: sqlite3.Connection) -> None:
-        """Even when nothing has changed: an earlier attempt may have ended between its commit and this step."""
+        """Truncate the write-ahead log, which may hold erased records.
+
+        This is needed even when nothing has changed, because an earlier attempt may have ended between its commit and
+        this step.
+        """
         deadline = time.monotonic() + _PATIENCE
         while db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
             if time.monotonic() > deadline:
@@ -248,7 +252,7 @@ class EmbeddedReader:
         self._positions.clear()
 
     def report(self, positions: dict[int, int]) -> None:
-        """No outside tool reads this log."""
+        """Do nothing, because no outside tool reads this log's positions."""
 
     def close(self) -> None:
         self._owned = frozenset()
@@ -415,7 +419,7 @@ def _record(offset: int, received: int, value: bytes, code: int, origin: bytes |
 
 
 def _records(db: sqlite3.Connection, partition: int, start: int, count: int, room: int) -> list[Record]:
-    """Up to `count` records, ending with the one that takes their size past `room` bytes."""
+    """Read up to `count` records, ending with the one that takes their size past `room` bytes."""
     records = []
     query = f"SELECT position, received, value, kind, origin FROM records_{partition:d} WHERE position >= ? LIMIT ?"
     with closing(db.execute(query, (start, count))) as rows:

@@ -16,7 +16,10 @@ _WORD = 0xFFFFFFFF
 
 
 def owning_shard(player_id: str, shards: int) -> int:
-    """The partition that Kafka's Java client picks for a record with this key. A guest twin is with its account."""
+    """Return the partition that Kafka's Java client picks for a record with this key.
+
+    A guest twin is with its account.
+    """
     return _murmur2(player_id) % shards if shards > 1 else 0
 
 
@@ -33,18 +36,18 @@ def twin_digest(plain: bytes) -> bytes:
 
 
 def player_key(player_id: str) -> int:
-    """The number that stands for an id in the archive and in SQL."""
+    """Return the number that stands for an id in the archive and in SQL."""
     return key_of_digest(digest(player_id))
 
 
 def key_of_digest(digested: bytes) -> int:
-    """The first 63 bits of a digest, which fit a signed 64-bit column."""
+    """Return the first 63 bits of a digest, which fit a signed 64-bit column."""
     return int.from_bytes(digested[:8]) >> 1
 
 
 @lru_cache(maxsize=2**14)
 def address(player_id: str) -> bytes:
-    """Enough to find a player's shard and digest, with any number of shards, but not their id."""
+    """Return the bytes that give a player's shard and digest with any number of shards, but not their id."""
     return _murmur2(player_id).to_bytes(4) + digest(player_id)
 
 

@@ -17,7 +17,7 @@ class _Sharded(msgspec.Struct):
 
 
 def read_ranges(log: Log, ranges: Mapping[int, OffsetRange]) -> Iterator[Batch]:
-    """The records in these ranges of these partitions."""
+    """Yield the records in these ranges of these partitions."""
     starts = {partition: offsets.end for partition, offsets in log.offset_ranges().items()}
     starts |= {partition: offsets.start for partition, offsets in ranges.items()}
     ends = {partition: end for partition, (start, end) in ranges.items() if start < end}
@@ -33,7 +33,7 @@ def read_ranges(log: Log, ranges: Mapping[int, OffsetRange]) -> Iterator[Batch]:
 
 
 def logged_shards(log: Log) -> int | None:
-    """How many shards the log was written for, if it holds a tick. A topic may have grown since.
+    """Return the number of shards that the log was written for, if it holds a tick. A topic may have grown since.
 
     It is the number that the first few agree on, so that one forged record cannot decide it.
     """

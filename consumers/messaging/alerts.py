@@ -26,7 +26,11 @@ def queue_alerts(gate: Gate) -> bool:
 
 
 def _news(feed: FeedState) -> Change | None:
-    """Late events and rebuilds can move the start of either, so one that overlaps an announced one is the same."""
+    """Return the change that announces whatever is new, or None.
+
+    Late events and rebuilds can move the start of an alarm or a gap, so one that overlaps an announced one is taken to
+    be the same.
+    """
     store = feed.store
     announced, messages = read_announced(store), []
     before = announced.copy()
@@ -45,7 +49,7 @@ def _news(feed: FeedState) -> Change | None:
 
 
 def _alarms(feed: FeedState) -> Iterator[tuple[Announcement, dict[str, Any]]]:
-    """Not those that are long over, which an import of history finds."""
+    """Yield the alarms to announce. Those that are long over, which an import of history finds, are left out."""
     status = read_alarm_status(feed.store)
     for alarm in status.alarms:
         if alarm.ended is None or parse_time(alarm.raised) > feed.now - DAY:
@@ -55,7 +59,7 @@ def _alarms(feed: FeedState) -> Iterator[tuple[Announcement, dict[str, Any]]]:
 
 
 def _gaps(feed: FeedState) -> Iterator[tuple[Announcement, dict[str, Any]]]:
-    """Nor those that the operator has declared."""
+    """Yield the gaps to announce. Those that are long over, or that the operator has declared, are left out."""
     timeline = feed.totals.timeline
     for gap, report in zip(timeline.gaps, report_gaps(timeline, feed.store.game), strict=True):
         if gap.cause != "declared" and gap.end > min(feed.now - DAY, timeline.clock):

@@ -68,7 +68,7 @@ class TooManyCampaigns(OnemoreError):
 
 
 class _Applicants(NamedTuple):
-    """Those who pass a plan's filters, in its order."""
+    """The players who pass a plan's filters, in its order."""
 
     selection: Selection
     scoring: Scoring
@@ -133,7 +133,7 @@ def start_campaign(
 
 
 def preview_campaign(store: Store, ranking: Ranking | None, plan: CampaignPlan) -> CampaignPreview:
-    """What starting it now would give, from a bounded number of players."""
+    """Estimate what starting the campaign now would give, from a bounded number of players."""
     return _preview(store, _candidates(store, ranking, plan), plan, _opening(store))
 
 
@@ -168,7 +168,10 @@ def _opening(store: Store) -> int:
 
 
 def _displaced(store: Store) -> list[StoredCampaign]:
-    """At the limit, the oldest campaign with a final result must go. Raises TooManyCampaigns if all are running."""
+    """Return the oldest campaign with a final result, if one must go to make room.
+
+    Raises TooManyCampaigns if all are running.
+    """
     if len(campaign_ids(store)) < limits.CAMPAIGNS:
         return []
     final = [each for each in list_campaigns(store) if each.status == "final"]
@@ -236,7 +239,7 @@ def _assign(store: Store, plan: CampaignPlan, entrants: list[Entrant], holdout: 
 
 
 def _sizes(players: int, plan: CampaignPlan) -> tuple[int, int]:
-    """Of the treated group and the holdout. There is a holdout only with two players or more."""
+    """Return the sizes of the treated group and the holdout. There is a holdout only with two players or more."""
     holdout = min(max(round(players * plan.holdout), 1), max(players - 1, 0))
     return players - holdout, holdout
 

@@ -48,7 +48,10 @@ def confirm(confirmation: str, settings: CampaignPlan | TriggerRules, players: i
 
 
 def _fingerprint(settings: CampaignPlan | TriggerRules) -> str:
-    """The name and the destination are left out, since they choose nobody and are often filled in last."""
+    """Hash the settings that choose the players.
+
+    The name and the destination are left out, since they choose nobody and are often filled in last.
+    """
     chosen = settings.model_dump(mode="json", exclude={"id", "destination"})
     if isinstance(settings, CampaignPlan) and settings.player_ids is not None:
         chosen["player_ids"] = sorted(set(map(str, settings.player_ids)))

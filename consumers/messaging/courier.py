@@ -46,7 +46,7 @@ _STALE_PLAYER_WAIT = 30 * SECOND
 class Reviewed(NamedTuple):
     message: QueuedMessage
     ending: Disposition | None = None
-    """For one that must not be sent."""
+    """How the message ends, if it must not be sent."""
     player_id: str | None = None
     not_before: int = 0
     """It waits until then, for its player's sending hours or because a gap hides whether they have returned."""
@@ -80,7 +80,7 @@ def set_stoppage(store: Store, archive: "Archive", name: str, stoppage: Stoppage
 
 
 class Courier:
-    """Used by one thread. Attempts go on across steps, so a slow answer holds up no other message."""
+    """A sender for use by one thread. Attempts go on across steps, so a slow answer holds up no other message."""
 
     def __init__(self, gate: Gate, name: str, destination: Destination, *, alarms: bool) -> None:
         self._gate, self._name, self._destination, self._alarms = gate, name, destination, alarms
@@ -138,7 +138,7 @@ class Courier:
         return len(waiting)
 
     def _sweep(self, store: Store, name: str) -> None:
-        """Ends the messages that are no longer wanted, even while they are not due or their trigger is paused."""
+        """End the messages that are no longer wanted, even while they are not due or their trigger is paused."""
         self._cursors[name], messages = Outbox(store, name).scan(self._cursors.get(name, 0), _SWEPT_A_SECOND)
         under_way = self._under_way()
         if messages and (feed := self._gate.look()).current:
@@ -181,7 +181,10 @@ class Courier:
             self._resting_until = now + SECOND
 
     def _stoppage_after(self, attempt: Attempt, current: Stoppage | None, now: int) -> Stoppage | None:
-        """An answer to an attempt that was already under way neither enables a destination nor shortens a delay."""
+        """Return the destination's stoppage after this attempt.
+
+        An answer to an attempt that was already under way neither enables a destination nor shortens a delay.
+        """
         if current and current.kind == "disabled":
             return current
         endpoint, error = self._destination.endpoint, attempt.error or ""
@@ -197,7 +200,7 @@ class Courier:
         return current if attempt.error else None
 
     def _stoppage(self, store: Store) -> Stoppage | None:
-        """What an earlier address of this destination answered does not hold for the present one."""
+        """Return the destination's stoppage. What an earlier address answered does not hold for the present one."""
         stoppage = read_stoppage(store, self._name)
         if stoppage and stoppage.endpoint != self._destination.endpoint:
             set_stoppage(store, self._gate.archive(), self._name, None)

@@ -25,7 +25,10 @@ decode_entrant = msgspec.json.Decoder(Entrant).decode
 
 
 def in_global_holdout(game: Game, digest: bytes) -> bool:
-    """A digest is uniform already. Raising the share adds players and releases none."""
+    """Say whether a player is in the global holdout.
+
+    A digest is uniform already. Raising the share adds players and releases none.
+    """
     return int.from_bytes(digest[-4:]) < game.campaigns.global_holdout * 2**32
 
 

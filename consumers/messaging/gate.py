@@ -41,7 +41,7 @@ class FeedState(NamedTuple):
     hold: str | None
     """Why nobody may enter or be sent a message."""
     shortfalls: list[Shortfall]
-    """Those that no operator has released."""
+    """The shortfalls that no operator has released."""
 
     def is_stale(self, player: Player) -> bool:
         """Say whether an open gap covers the player, or they fell silent at the start of a shortfall."""
@@ -64,7 +64,7 @@ class Gate:
         self._started = started
 
     def note(self, end: LogEnd) -> None:
-        """Unless it is told the log's end every second or so, the gate closes."""
+        """Record the log's end. Unless it is told this every second or so, the gate closes."""
         self._ends = [*(each for each in self._ends if each.time > end.time - _ARCHIVER_BEHIND), end]
 
     def look(self) -> FeedState:

@@ -58,7 +58,7 @@ class Change:
     delivered: dict[str, DeliveryLog] = field(default_factory=dict)
     """Redis has these first, and the archive follows."""
     stoppages: dict[str, Stoppage | None] = field(default_factory=dict)
-    """By destination. None ends a stoppage."""
+    """The new stoppage of each destination. None ends a stoppage."""
     announced: list[Announcement] | None = None
 
 

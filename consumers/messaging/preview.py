@@ -110,7 +110,9 @@ def _about_hours(game: Game, rules: TriggerRules, sample: list[Player], outside_
 
 
 def _entries_a_day(store: Store, ranking: Ranking, rules: TriggerRules) -> float:
-    """Each of those sessions is an active player's. It counts by the chance that its silence comes to match.
+    """Estimate the daily entries from the sessions of active players in the last `churn_after`.
+
+    A session counts by the chance that the silence after it comes to match the rules.
 
     Entries from before then are unknown. An older player who crosses k times is taken, with chance 1 - 1/k, to cross
     all the time, and so to enter once in a cooldown even where that is longer than `churn_after`.
@@ -196,5 +198,5 @@ def _chances(ranking: Ranking, rows: RankedRows, crossings: Ints, waits: Floats)
 
 
 def _roughly(count: float) -> str:
-    """To two figures."""
+    """Format a count to two significant figures."""
     return f"{float(f'{count:.2g}'):,.{0 if count >= 10 else 1}f}"

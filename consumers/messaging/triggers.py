@@ -94,7 +94,7 @@ class _TriggerMemory:
 
 
 class TriggerEntry:
-    """For the triggers of one state, since the churned players are many and must not hold up the rest."""
+    """The entry of players into the triggers of one state. Churned players are many, and must not hold up the rest."""
 
     def __init__(self, gate: Gate, destinations: Collection[str], state: ListedState) -> None:
         self._gate, self._destinations, self._state = gate, destinations, state
@@ -102,7 +102,7 @@ class TriggerEntry:
         self._memories: dict[tuple[str, int], _TriggerMemory] = {}
 
     def step(self) -> bool:
-        """Older triggers choose first."""
+        """Enter the players who match each trigger. Older triggers choose first."""
         store = self._gate.namespace.current()
         triggers = {
             (each.name, each.created): each
@@ -124,7 +124,10 @@ class TriggerEntry:
         return False
 
     def _scan(self, ranking: Ranking, feed: FeedState, trigger: StoredTrigger, memory: _TriggerMemory) -> None:
-        """Everyone after a tick or a new model, and otherwise those whose rows are new."""
+        """Enter the players who match.
+
+        All are considered after a tick or a new model, and otherwise only those whose rows are new.
+        """
         since, memory.scanned = memory.scanned, None
         everyone = since is None or since.scoring.id != ranking.scoring.id
         if obstacle(feed.store, trigger, ranking.model, feed.now):
@@ -185,7 +188,7 @@ def check_rules(game: Game, rules: TriggerRules) -> None:
 
 
 def obstacle(store: Store, trigger: StoredTrigger, model: ServingModel | None, now: int) -> str | None:
-    """What keeps players out of this one trigger."""
+    """Return the reason why nobody can enter this one trigger, or None."""
     # Treated players who can get no message would dilute the lift, and spend their cooldown for nothing.
     if is_disabled(store, trigger.plan.destination):
         return why_waiting(store, trigger.plan.destination, now)
@@ -205,7 +208,10 @@ def obstacle(store: Store, trigger: StoredTrigger, model: ServingModel | None, n
 
 
 def _why_closed(game: Game, rules: TriggerRules, now: int) -> str | None:
-    """Where players have zones of their own, it may always be day for some of them."""
+    """Explain that the trigger is outside its sending hours, or return None.
+
+    Where players have zones of their own, it may always be day for some of them.
+    """
     if rules.send_between is None or rules.timezone_property:
         return None
     if (opening := next_opening(rules.send_between, game.timezone, now)) == now:
@@ -220,7 +226,10 @@ def needs_a_model(game: Game, filters: Filters) -> bool:
 
 
 def why_too_young(game: Game, filters: Filters, model: ServingModel | None) -> str | None:
-    """A young model ranks players well, but its figures may be far off, so a threshold would take the wrong ones."""
+    """Explain that the model is too young for these filters, or return None.
+
+    A young model ranks players well, but its figures may be far off, so a threshold would take the wrong ones.
+    """
     if model and needs_a_model(game, filters) and (young := model.risk.young(filters.horizon or game.churn_after)):
         return f"A trigger with a risk threshold waits for a grown model, and one without starts at once. {young}"
     return None
@@ -260,7 +269,7 @@ def _free(
     places: list[PlayerKey],
     opens: int,
 ) -> tuple[RankedRows, dict[bytes, list[Window]]]:
-    """The rows of those who still match and whom nothing bars, and their earlier entries."""
+    """Return the rows of the players who still match and whom nothing bars, and their earlier entries."""
     store = feed.store
     rows, stored = _matching_now(store, places, scoring, trigger.plan)
     players, earlier, free = [stored[place] for place in keys_of(rows)], {}, []
@@ -287,7 +296,7 @@ def _free(
 def _matching_now(
     store: Store, places: list[PlayerKey], scoring: Scoring, filters: Filters
 ) -> tuple[RankedRows, dict[PlayerKey, Player]]:
-    """Those of them who pass the filters as they are stored at this moment, in the same order."""
+    """Return the players who pass the filters as they are stored at this moment, in the same order."""
     game, found = store.game, zip(places, read_players(store, places), strict=True)
     players = {place: player for place, player in found if player and is_listed(player, store.rules)}
     rows = rows_of(players.items(), store.rules, scoring.timeline.outages())

@@ -26,7 +26,7 @@ from schemas.filters import Filters, Sort, each_of, find_segments
 from schemas.game import Game
 
 RankedRows = NDArray[Any]
-"""Of `row_type`."""
+"""An array whose dtype comes from `row_type`."""
 
 _PAST = list(SessionStats.__struct_fields__)
 _WHOLE_NUMBERS = [
@@ -119,7 +119,10 @@ def silences(rows: RankedRows, timeline: GameTimeline) -> Ints:
 
 
 def risks_of(rows: RankedRows, model: ServingModel | None, timeline: GameTimeline, horizon: int) -> Floats:
-    """Exactly 1 once the silence has reached the horizon, and for a blank row. Without a model, the others are NaN."""
+    """Return each row's risk.
+
+    It is exactly 1 once the silence has reached the horizon, and for a blank row. Without a model, the others are NaN.
+    """
     risks = np.ones(len(rows))
     for start in range(0, len(rows), _SCORED_AT_ONCE):
         part = rows[start : start + _SCORED_AT_ONCE]
@@ -230,7 +233,10 @@ def segment_code(text: str) -> int:
 
 
 def _situations(rows: RankedRows, timeline: GameTimeline) -> Situation:
-    """A player without a session is silent since their last event, as in `Scorer`."""
+    """Return the inputs of the spending model.
+
+    A player without a session is silent since their last event, as in `Scorer`.
+    """
     past: dict[str, Any] = {name: rows[name].astype(np.int64) for name in PLAY_FIELDS}
     silence = silences(rows, timeline)
     if (new := rows["sessions"] == 0).any():

@@ -53,7 +53,7 @@ class Selection:
         return (self.rows(start, start + CHUNK) for start in range(0, len(self), CHUNK))
 
     def sample(self, size: int, stop: int | None = None) -> RankedRows:
-        """Up to so many, spread evenly over those before `stop`."""
+        """Return up to `size` rows, spread evenly over those before `stop`."""
         order = self._order[:stop]
         return self._take(order[np.linspace(0, len(order) - 1, min(size, len(order))).round().astype(np.int64)])
 
@@ -66,7 +66,10 @@ class Selection:
         return np.lexsort([*_sort_keys(self.column, self._sort)][::-1])
 
     def _highest(self, count: int) -> Ints:
-        """The first so many and a few more, unsorted. A further key is read only if many tie at the cut."""
+        """Return the places of the first `count` rows and a few more, unsorted.
+
+        A further key is read only if many tie at the cut.
+        """
         found, tied = [], np.arange(len(self))
         for key in _sort_keys(self.column, self._sort):
             values = key[tied]
@@ -90,7 +93,7 @@ class Selection:
 
 
 def _sort_keys(column: Callable[[str], NDArray[Any]], sort: Sort) -> Iterator[NDArray[Any]]:
-    """Ascending, the most significant first. A score that is not known sorts as 0."""
+    """Yield the sort keys, which ascend, with the most significant first. A score that is not known sorts as 0."""
     if sort in Forecasts._fields:
         yield -np.nan_to_num(column(sort))
     if sort in ("lifetime_value", *Forecasts._fields):

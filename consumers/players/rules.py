@@ -23,7 +23,7 @@ class EventEffect(Struct, frozen=True):
     firsts: list[int]
     """The thresholds that one such event reaches."""
     steps: list[tuple[int, int, int]]
-    """Those that it counts towards: the threshold, its place in `Player.progress`, and its `times`."""
+    """The thresholds that it counts towards, each with its place in `Player.progress` and its `times`."""
     additions: Additions | None
     attempt: StepCheck | None
     """It is set if the event is an attempt at a step of `[progress]`."""

@@ -35,7 +35,7 @@ class Gap(Struct, frozen=True, array_like=True):
     """This and the next count each player once in each hour."""
     observed: int = 0
     final: bool = False
-    """Until then, late events may shrink it or withdraw it."""
+    """Until a gap is final, late events may shrink it or withdraw it."""
     cause: Literal["shortfall", "silence", "declared"] = "shortfall"
     """`silence` is for a game in which too few returns were expected to judge by."""
     new_normal: bool = False

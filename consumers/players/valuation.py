@@ -225,5 +225,5 @@ def purchases_of(history: ValueHistory | None) -> Purchases:
 
 
 def _held(amount: int) -> int:
-    """A sum that would outgrow 64 bits sticks at its ceiling."""
+    """Clamp a sum that would outgrow 64 bits."""
     return max(-_CEILING, min(_CEILING, amount))

@@ -6,13 +6,19 @@ from contextlib import contextmanager
 
 
 def collect_seldom() -> None:
-    """Players and events hold no cycles, and looking for some after each 700 objects takes a tenth of the time."""
+    """Make the cycle collector run seldom.
+
+    Players and events hold no cycles, and looking for some after each 700 objects takes a tenth of the time.
+    """
     gc.set_threshold(100_000)
 
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """A batch makes so many objects that even `collect_seldom` would spend a twentieth of its time on them."""
+    """Pause the cycle collector.
+
+    A batch makes so many objects that even `collect_seldom` would spend a twentieth of its time on them.
+    """
     gc.disable()
     try:
         yield

@@ -24,7 +24,7 @@ def configure_logging(level: LogLevel, form: LogFormat) -> None:
 
 
 def logging_in_force() -> tuple[LogLevel, LogFormat]:
-    """For a child process to log in the same way."""
+    """Return the log level and format, so that a child process can log in the same way."""
     level = logging.getLevelName(logging.getLogger("onemore").getEffectiveLevel()).lower()
     in_json = any(isinstance(handler.formatter, JsonFormatter) for handler in logging.root.handlers)
     return level, "json" if in_json else "text"  # type: ignore[return-value]
@@ -40,5 +40,5 @@ def _json_formatter() -> logging.Formatter:
 
 class _TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        """One line, so that users' text can neither forge another nor steer a terminal."""
+        """Format the message as one line, so that users' text can neither forge another line nor steer a terminal."""
         return "".join(each if each.isprintable() else repr(each)[1:-1] for each in super().formatMessage(record))

@@ -46,7 +46,10 @@ is_idle = _activity.is_idle
 
 
 def note_progress() -> None:
-    """A step may take any time, as long as it keeps getting somewhere. Each answer from Redis counts."""
+    """Record that this thread's loop is alive.
+
+    A step may take any time, as long as it keeps getting somewhere. Each answer from Redis counts.
+    """
     if beats := getattr(_this_thread, "beats", None):
         beats[threading.current_thread().name] = time.monotonic()
 
@@ -85,7 +88,7 @@ class Loops:
         thread.start()
 
     def wait(self, seconds: float) -> None:
-        """Raises what a loop has failed with."""
+        """Wait for so many seconds or until the loops stop, and raise what a loop has failed with."""
         if self.stopping.wait(seconds) and self._failure:
             raise self._failure
 

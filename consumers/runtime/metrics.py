@@ -41,7 +41,10 @@ _timed_so_far = ContextVar("seconds that this thread has spent in stages", defau
 
 @contextmanager
 def timed(role: str, stage: str) -> Iterator[None]:
-    """Also a decorator. Stages may nest, and each moment counts for the innermost, so that they add up."""
+    """Time a stage, as a context manager or a decorator.
+
+    Stages may nest, and each moment counts for the innermost, so that they add up.
+    """
     began, before = perf_counter(), _timed_so_far.get()
     try:
         yield

@@ -26,7 +26,7 @@ class TokenSet:
         )
 
     def holds_any(self, digests: Sequence[str], now: int) -> bool:
-        """Whether one of these tokens is in the set and has not expired."""
+        """Say whether one of these tokens is in the set and has not expired."""
         expiries = self._server.call("ZMSCORE", self._key, *digests)
         return any(expiry is not None and float(expiry) > now for expiry in expiries)
 

@@ -17,7 +17,9 @@ def noting_changed(keys: ShardKeys, digests: Sequence[bytes]) -> Iterator[Comman
 
 
 def take_changed(server: Server, keys: ShardKeys) -> tuple[list[bytes], bytes, bool]:
-    """Their digests, the shard's packed state of that instant, and whether they are all that had changed by then.
+    """Take the set of changed players.
+
+    Return their digests, the shard's packed state at that instant, and whether they are all who had changed by then.
 
     They stay in `keys.taken` until the commit that ranks them, so those that a killed process left come first.
     """

@@ -34,7 +34,10 @@ class Cluster(redis.RedisCluster):
         return pipeline
 
     def scan_whole(self, pattern: str, count: int) -> Iterator[bytes]:
-        """A key that moves to a node that has been scanned would be missed, so any move is an error."""
+        """Yield every key that matches.
+
+        A key that moves to a node that has been scanned would be missed, so any move is an error.
+        """
         before = self._layout()
         yield from self.scan_iter(match=pattern, count=count)
         if self._layout() != before:

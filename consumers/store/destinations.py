@@ -25,11 +25,11 @@ class Stoppage(Struct, frozen=True):
     """When a throttled destination may be sent to again, on the wall clock."""
 
     def blocks(self, now: int) -> bool:
-        """Whether no message may be sent now. A failing destination is still tried, at a slow pace."""
+        """Say whether no message may be sent now. A failing destination is still tried, at a slow pace."""
         return self.kind == "disabled" or now < self.until
 
     def explain(self, name: str, now: int) -> str | None:
-        """The reason and the remedy, or None once a delay is over."""
+        """Return the reason and the remedy, or None once a delay is over."""
         if self.kind == "disabled":
             return (
                 f"The destination {name} has been disabled since {format_time(self.since)}, when its receiver "
@@ -66,6 +66,6 @@ def is_disabled(store: Store, name: str) -> bool:
 
 
 def why_waiting(store: Store, name: str, now: int) -> str | None:
-    """Why messages to this destination are held up, if they are."""
+    """Return the reason why messages to this destination are held up, or None."""
     stoppage = read_stoppage(store, name)
     return stoppage.explain(name, now) if stoppage else None

@@ -47,7 +47,7 @@ class StoredCampaign(ResponseModel):
     """An experiment that enrolled its members once."""
 
     campaign: Campaign
-    """As it was made, until it has its final result."""
+    """The campaign as it was made, until it has its final result."""
 
     @property
     def name(self) -> str:
@@ -98,7 +98,7 @@ class StoredTrigger(ResponseModel):
 
     @property
     def name(self) -> str:
-        """The name of both the experiment and its outbox."""
+        """Return the name of both the experiment and its outbox."""
         return f"trigger/{self.plan.id}"
 
     @property
@@ -144,7 +144,7 @@ class Entrant(Struct, array_like=True, gc=False):
 
     @property
     def member(self) -> bytes:
-        """The digest that goes on naming this player, whoever takes their spelling."""
+        """Return the digest that goes on naming this player, whoever takes their spelling."""
         return twin_digest(self.player) if self.guest else self.player
 
     @property
@@ -159,7 +159,7 @@ class Enrolment(NamedTuple):
     opens: int
     closes: int
     made: int
-    """On the wall clock. A player who has been erased since then is no member, even if they came back."""
+    """The wall-clock time of the entry. A player who has been erased since is no member, even if they came back."""
     entrants: Sequence[Entrant]
 
 
@@ -245,7 +245,10 @@ def deleting(store: Store, experiment: Experiment) -> Iterator[Command]:
 def opening_windows(
     store: Store, name: str, members: Iterable[tuple[bytes, int, int, bool, str | None]]
 ) -> Iterator[Command]:
-    """Each member is a digest, followed by the fields of a `Window`."""
+    """Return the commands that store these members' windows.
+
+    Each member is a digest, followed by the fields of a `Window`.
+    """
     fields: list[bytes] = []
     for member, opens, closes, treated, variant in members:
         fields += member, _WINDOW.pack(opens, closes, treated) + (variant or "").encode()
@@ -369,7 +372,10 @@ def read_dispatcher(store: Store) -> DispatcherStatus | None:
 
 
 def _read(store: Store, command: str, key: str, *arguments: str | int) -> Any:
-    """Raises StoreLost while the copy is missing or half restored, so that nobody takes it for an empty one."""
+    """Read from Redis's copy of the ledger.
+
+    Raises StoreLost while the copy is missing or half restored, so that nobody takes it for an empty one.
+    """
     reply = store.server.call("EVAL", _READ_IF_WHOLE, 2, store.keys.ledger, key, command, *arguments)
     if not reply:
         raise StoreLost("the campaigns and triggers")

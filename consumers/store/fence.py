@@ -41,7 +41,10 @@ class Conflict(Exception):
 
 
 def swap(server: Server, key: str, old: bytes, new: bytes, commands: Iterable[Command] = ()) -> bool:
-    """If `key` holds `old`, or is absent and `old` is empty: run the commands and set it to `new`, all at once."""
+    """Run the commands and set `key` to `new`, atomically, if it holds `old`.
+
+    An empty `old` stands for an absent key.
+    """
     return bool(_evaluate(server, _SWAP, key, old, new, commands))
 
 
@@ -51,7 +54,9 @@ def run(server: Server, key: str, commands: Iterable[Command]) -> None:
 
 
 def _evaluate(server: Server, script: str, key: str, old: bytes, new: bytes, commands: Iterable[Command]) -> object:
-    """While a slot moves, Redis Cluster refuses a script whole if it declares its keys, and else cuts it off halfway.
+    """Run a script that declares every key of its commands.
+
+    While a slot moves, Redis Cluster refuses such a script whole, but cuts any other off halfway.
 
     So the keys are taken from the commands here, and a command whose keys are not known is never sent. A single
     server is spared them, since each is a string more to send and to make in Lua.
@@ -68,7 +73,7 @@ def _evaluate(server: Server, script: str, key: str, old: bytes, new: bytes, com
 
 
 def split(head: Command, arguments: Sequence[str | bytes | int]) -> Iterator[Command]:
-    """A command with any number of arguments, single or in pairs, as commands that a script can run."""
+    """Split a command with any number of arguments, single or in pairs, into commands that a script can run."""
     return ((*head, *arguments[at : at + _ARGUMENTS]) for at in range(0, len(arguments), _ARGUMENTS))
 
 

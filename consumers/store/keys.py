@@ -107,7 +107,7 @@ class ShardKeys:
         return f"{self.prefix}ranked:{log}"
 
     def paged(self, log: str) -> str:
-        """Exists while someone holds a cursor into these rows."""
+        """Return the key that exists while someone holds a cursor into these rows."""
         return f"{self.prefix}paged:{log}"
 
     def ids(self, day: int) -> str:
@@ -140,5 +140,5 @@ class RankingKeys:
         """JSON: the online regressors' record."""
 
     def kept(self, ranking: str) -> str:
-        """A packed `Ranking`, while someone holds a cursor into it."""
+        """Return the key of a packed `Ranking`, which is kept while someone holds a cursor into it."""
         return f"{self._prefix}kept:{ranking}"

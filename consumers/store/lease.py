@@ -94,7 +94,7 @@ def announce_worker(server: Server, keys: GameKeys) -> None:
 
 
 def withdraw_worker(server: Server, keys: GameKeys) -> None:
-    """Any other worker announces itself again within a second."""
+    """Remove the sign that a worker is running. Any other worker announces itself again within a second."""
     with suppress(Unavailable):
         server.call("DEL", keys.working)
 

@@ -42,7 +42,10 @@ class ModelStore:
 
     @timed("trainer", "commit")
     def commit(self, learned: Learned) -> None:
-        """Raises Conflict if another trainer has committed since `load`, or Redis has lost writes."""
+        """Store what has been learned.
+
+        Raises Conflict if another trainer has committed since `load`, or Redis has lost writes.
+        """
         keys, stored = self._keys, self._stored_days
         commands: list[Command] = [
             ("SET", keys.learned, msgspec.msgpack.encode(learned.state)),
@@ -76,7 +79,10 @@ def read_model(store: Store) -> ServingModel | None:
 
 @lru_cache(maxsize=1)
 def _decode_model(stored: bytes) -> ServingModel:
-    """An API process reads the model ten times a second. The same object keeps the arrays that it has prepared."""
+    """Decode the model, with a cache.
+
+    An API process reads it ten times a second, and the same object keeps the arrays that it has prepared.
+    """
     return msgspec.json.decode(stored, type=ServingModel)
 
 

@@ -63,7 +63,7 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True):
 
     @classmethod
     def decode(cls, stored: bytes) -> Self:
-        """Raises OnemoreError for the identity of another format."""
+        """Decode a stored identity. Raises OnemoreError for the identity of another format."""
         if (version := msgspec.json.decode(stored)["format"]) != FORMAT:
             remedy = "A newer release wrote it: upgrade Onemore." if version > FORMAT else "Start Onemore again."
             raise OnemoreError(f"The store has format {version}, and this Onemore reads format {FORMAT}. {remedy}")
@@ -230,6 +230,6 @@ def drop_game(server: Server, name: str) -> None:
 
 
 def _has_lost_an_edit(found: Identity, known: Identity) -> bool:
-    """Whether Redis went back to an earlier definition, as it does when it loses writes or is restored."""
+    """Say whether Redis went back to an earlier definition, as it does when it loses writes or is restored."""
     same_state = (found.generation, found.fingerprint) == (known.generation, known.fingerprint)
     return same_state and found.defined_at < known.defined_at and found.definition != known.definition

@@ -58,11 +58,11 @@ class QueuedMessage(Struct, array_like=True, frozen=True):
     id: str
     type: str
     time: int
-    """On the game's clock."""
+    """The message's time on the game's clock."""
     queued: int
-    """On the wall clock."""
+    """The wall-clock time at which it was queued."""
     data: dict[str, Any]
-    """Without the player's id."""
+    """The message's data, without the player's id."""
     player: PlayerKey | None = None
     last_seen: int = 0
     """Any later play is a return."""
@@ -91,11 +91,11 @@ class Disposition(NamedTuple):
     message: QueuedMessage
     status: MessageStatus
     next_try: int = 0
-    """On the wall clock, for one that is still pending."""
+    """The wall-clock time of the next attempt, if the message is still pending."""
     error: str | None = None
-    """Of an attempt."""
+    """The error of a failed attempt."""
     reason: str | None = None
-    """For ending it without one."""
+    """The reason for ending the message without an attempt."""
 
 
 class Announcement(Struct, array_like=True, frozen=True):
@@ -145,7 +145,7 @@ class Outbox:
         self.keys = list(vars(self._keys).values())
 
     def adding(self, messages: Sequence[QueuedMessage]) -> Iterator[Command]:
-        """The commands, for the commit that makes these messages necessary."""
+        """Yield the commands that queue these messages, for the commit that makes them necessary."""
         keys = self._keys
         yield from split(["HSET", keys.messages], [part for each in messages for part in (each.id, _encode(each))])
         yield from split(["ZADD", keys.due], [part for each in messages for part in (each.queued, each.id)])
@@ -176,19 +176,19 @@ class Outbox:
         return limits.OUTBOX - int(self._server.call("HLEN", self._keys.messages))
 
     def due(self, until: int, count: int, skipped: set[str]) -> list[QueuedMessage]:
-        """Those that have waited longest come first."""
+        """Return the messages that are due. Those that have waited longest come first."""
         ids = self._server.call("ZRANGE", self._keys.due, "-inf", until, "BYSCORE", "LIMIT", 0, count + len(skipped))
         wanted = [each for each in ids if each.decode() not in skipped][:count]
         stored = self._server.call("HMGET", self._keys.messages, *wanted) if wanted else []
         return [_decode_message(each) for each in stored if each]
 
     def scan(self, cursor: int, count: int) -> tuple[int, list[QueuedMessage]]:
-        """About so many, due or not, and the cursor for the next."""
+        """Return the next cursor and about `count` messages, whether or not they are due."""
         cursor, stored = self._server.call("HSCAN", self._keys.messages, cursor, "COUNT", count)
         return cursor, list(map(_decode_message, stored.values()))
 
     def record(self, dispositions: Sequence[Disposition], time: int) -> None:
-        """Safe to repeat."""
+        """Record what became of these messages. It is safe to repeat."""
         arguments: list[str | bytes | int] = []
         for message, status, next_try, error, reason in dispositions:
             report = Report(
@@ -212,7 +212,7 @@ class Outbox:
             self._server.call("EVAL", _RECORD, len(self.keys), *self.keys, limits.RECENT_DELIVERIES, *arguments)
 
     def statuses(self, players: Sequence[bytes]) -> list[str | None]:
-        """Of the latest message to each of these digests."""
+        """Return the status of the latest message to each of these digests."""
         stored = self._server.call("HMGET", self._keys.statuses, *players) if players else []
         return [each and each.decode() for each in stored]
 

@@ -27,7 +27,7 @@ def key_at(store: Store, address: bytes) -> PlayerKey:
 
 
 def digests_of(player: Player) -> list[bytes]:
-    """Of all of a player's ids, the account's first."""
+    """Return the digests of all of a player's ids, with the account's first."""
     digests = [digest(player.id)]
     for guest in linked(player):
         is_twin = player.guests[guest] == LinkState.LINKED_TWIN
@@ -43,7 +43,7 @@ def read_linked_ids(store: Store, account: Player) -> list[str]:
 
 
 async def read_player(store: Store, player_id: str) -> Player | None:
-    """One round trip, and one more for an alias."""
+    """Read a player in one round trip, or in two if the id is an alias."""
     player = await _read_one(store, key_of(store, player_id))
     if player and player.account:
         player = await _read_one(store, key_at(store, player.account))
@@ -51,28 +51,34 @@ async def read_player(store: Store, player_id: str) -> Player | None:
 
 
 def read_players(store: Store, places: Sequence[PlayerKey]) -> list[Player | None]:
-    """Those who are stored there, so an alias gives None."""
+    """Read the players who are stored at these places. An alias gives None."""
     return list(map(_known, read_stored(store, places)))
 
 
 def read_accounts(store: Store, places: Sequence[PlayerKey]) -> list[tuple[PlayerKey, Player] | None]:
-    """Whom each id stands for, and where they are stored. An alias gives its account."""
+    """Return the player whom each id stands for, and where they are stored. An alias gives its account."""
     return [(place, player) if player and player.events else None for place, player in _followed(store, places)]
 
 
 def is_excluded(store: Store, player_id: str) -> bool:
-    """Raises StoreLost, so that a player whom Redis has lost is not called unknown."""
+    """Say whether the definition excludes this player.
+
+    Raises StoreLost, so that a player whom Redis has lost is not called unknown.
+    """
     [(_, player)] = _followed(store, [key_of(store, player_id)])
     return bool(player and player.excluded)
 
 
 def all_players(store: Store) -> Iterator[tuple[PlayerKey, Player]]:
-    """Each player once, in an order that has nothing to do with how they play, so the first are a fair sample."""
+    """Yield each player once, in an order that has nothing to do with how they play, so the first are a fair sample."""
     return _read(store, _places(store))
 
 
 def _read(store: Store, places: Iterator[PlayerKey]) -> Iterator[tuple[PlayerKey, Player]]:
-    """Redis may scan a key twice. Those seen are kept in a nameless temporary file, so memory stays bounded."""
+    """Yield each of these players once, though Redis may scan a key twice.
+
+    Those seen are kept in a nameless temporary file, so memory stays bounded.
+    """
     with closing(sqlite3.connect("", check_same_thread=False)) as seen:  # A streamed reply moves between threads.
         seen.execute("CREATE TABLE seen (digest BLOB PRIMARY KEY) WITHOUT ROWID")
         while chunk := list(islice(places, _AT_ONCE)):

@@ -43,5 +43,5 @@ def read_expected(store: Store, digest: bytes) -> float | None:
 
 
 def _bucket(player: int) -> int:
-    """The first 12 of the key's 63 bits."""
+    """Return the first 12 of the key's 63 bits."""
     return player >> 51

@@ -58,7 +58,7 @@ class Server:
         self.check()
 
     def check(self) -> None:
-        """Raises OnemoreError for a server that is too old, may drop keys, or will not say whether it may."""
+        """Raise OnemoreError for a server that is too old, may drop keys, or will not say whether it may."""
         for node, info in self._info():
             if int(str(info["redis_version"]).partition(".")[0]) < 7:
                 raise OnemoreError(
@@ -73,7 +73,10 @@ class Server:
                 )
 
     def follow_primary(self) -> bool:
-        """For a process that only reads: no READONLY tells it that its address now leads to another server."""
+        """Reconnect if the server has become a replica.
+
+        A process that only reads needs this, because no READONLY error tells it of a failover.
+        """
         with suppress(OnemoreError), self._explained():
             if not self.clustered and self._client.info("replication").get("role") == "slave":
                 self._reconnect()
@@ -84,14 +87,17 @@ class Server:
             return self._client.execute_command(*command)
 
     def calls(self, commands: Sequence[Command]) -> list[Any]:
-        """One round trip, but not atomic."""
+        """Run the commands in one round trip, but not atomically."""
         with self._explained(), self._client.pipeline(transaction=False) as pipeline:
             for command in commands:
                 pipeline.execute_command(*command)
             return list(pipeline.execute())
 
     async def values(self, *keys: str | bytes) -> list[bytes | None]:
-        """Those with one hash tag are read at one instant. Callers in one turn of the event loop share a round trip."""
+        """Read the values of these keys.
+
+        Keys with one hash tag are read at one instant, and callers in one turn of the event loop share a round trip.
+        """
         if self._gathered is None:
             self._gathered = [], asyncio.create_task(self._read_gathered())
         wanted, reading = self._gathered
@@ -100,7 +106,7 @@ class Server:
         return (await asyncio.shield(reading))[start : start + len(keys)]
 
     def scan(self, pattern: str) -> Iterator[bytes]:
-        """Keys in no useful order, and now and then one of them twice."""
+        """Yield the keys that match, in no useful order. Now and then a key comes twice."""
         with self._explained():
             scan = self._client.scan_whole if self.clustered else self._client.scan_iter
             yield from scan(pattern, count=2000)
@@ -136,13 +142,16 @@ class Server:
         )
 
     def _info(self) -> list[tuple[dict[str, Any], dict[str, Any]]]:
-        """For each primary: the options that direct a command to it, and its INFO."""
+        """Return, for each primary, the options that direct a command to it and its INFO."""
         with self._explained():
             nodes = [{"target_nodes": node} for node in self._client.get_primaries()] if self.clustered else [{}]
             return [(node, self._client.info(**node)) for node in nodes]
 
     def _eviction_policy(self, node: dict[str, Any], info: dict[str, Any]) -> str:
-        """Hosted servers block CONFIG or leave fields out of INFO. If both, only the operator can say."""
+        """Return the node's eviction policy.
+
+        Hosted servers may block CONFIG or leave fields out of INFO. If a server does both, only the operator can say.
+        """
         if policy := info.get("maxmemory_policy"):
             return str(policy)
         with self._explained(), suppress(exceptions.ResponseError):
@@ -176,7 +185,9 @@ class Server:
         return redis.Redis(connection_pool=pool)
 
     def _reconnect(self) -> None:
-        """After a failover behind a proxy or a DNS name, open connections still lead to the old primary.
+        """Replace the connections.
+
+        After a failover behind a proxy or a DNS name, open connections still lead to the old primary.
 
         Other threads may be using them, so they are not closed here, but once nothing refers to them.
         """

@@ -122,7 +122,10 @@ class ShardStore:
 
     @timed("worker", "commit")
     def commit(self, state: ShardState, changes: Changes) -> None:
-        """Raises Conflict if another worker has committed since `load`, or Redis has lost writes."""
+        """Store the state and the changes atomically.
+
+        Raises Conflict if another worker has committed since `load`, or Redis has lost writes.
+        """
         self._fence.commit(self._commands(state, changes))
 
     def _commands(self, state: ShardState, changes: Changes) -> Iterator[Command]:
@@ -148,7 +151,10 @@ def read_states(store: Store, partitions: Iterable[int]) -> dict[int, ShardState
 
 
 def _state(store: Store, partition: int, stored: bytes | None) -> ShardState:
-    """A rebuild writes the state of every shard, so one that is missing has been lost, and its players with it."""
+    """Decode a partition's state.
+
+    A rebuild writes the state of every shard, so one that is missing has been lost, and its players with it.
+    """
     if stored:
         return _decode_state(stored)
     if partition < store.shards:

@@ -41,7 +41,7 @@ class Totals:
 
     @property
     def as_of(self) -> int:
-        """The watermark or, before the first tick, the latest play."""
+        """Return the watermark or, before the first tick, the latest play."""
         return self.clock or self.played
 
     def position(self, partition: int) -> int:

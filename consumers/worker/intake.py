@@ -172,7 +172,7 @@ class Intake:
             self._forwarder.send(record, received, request.entry(self._shards, request.guest_id))
 
     def _take_step(self, namesakes: Namesakes, step: LinkStep, record: Record, received: int) -> None:
-        """A request is addressed to a guest, and every other step of a link to an account."""
+        """Apply one step of a link. A request is addressed to a guest, and every other step of a link to an account."""
         if isinstance(step, LinkRequest):
             slot = namesakes.guest
             slot.player, reply = linking.answer(slot.player, namesakes.id_of(slot, step.guest_id), step, self._rules)

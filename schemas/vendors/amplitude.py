@@ -25,7 +25,7 @@ CONTEXT = {"platform": "platform", "os": "os_name", "country": "country", "app_v
 
 
 def convert(message: object, received: int, sent_at: SentAt = None) -> list[Call]:
-    """`sent_at` is the request's `client_upload_time` or `upload_time`, as it was sent."""
+    """Convert an Amplitude event. `sent_at` is the request's `client_upload_time` or `upload_time`, as it was sent."""
     fields = as_message(message, "An event")
     name = event_name(fields, "event_type")
     if name in _ABOUT_THE_SDK:
@@ -48,7 +48,7 @@ def convert(message: object, received: int, sent_at: SentAt = None) -> list[Call
 
 
 def _revenue(fields: Message) -> Properties:
-    """The revenue as it was stated, or else price × quantity."""
+    """Return the revenue as it was stated, or else price × quantity."""
     if stated := picked(fields, {"revenue": "revenue event_properties.$revenue"}):
         return stated
     quantity = first(fields, "quantity event_properties.$quantity api_properties.quantity")

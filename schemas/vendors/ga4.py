@@ -35,7 +35,7 @@ CONTEXT = {
 
 
 def convert(message: object, received: int, columns: Properties | None = None) -> list[Call]:
-    """`columns` are the parameters of a table that has a column for each."""
+    """Convert a row of GA4. `columns` are the parameters of a table that has a column for each."""
     fields = as_message(message, "A row")
     name = event_name(fields, "event_name")
     ids = player_ids(fields, "user_id", "user_pseudo_id")
@@ -76,7 +76,10 @@ def _money(name: str, parameters: Properties, fields: Message) -> Properties:
 
 
 def _pairs(fields: Message, field: str) -> Properties:
-    """GA4 keeps properties as a list of `{"key": ..., "value": {"int_value": ...}}`, with integers written as text."""
+    """Read a field of typed properties.
+
+    GA4 keeps properties as a list of `{"key": ..., "value": {"int_value": ...}}`, with integers written as text.
+    """
     pairs = fields.get(field) or []
     if isinstance(pairs, dict):  # BigQuery's console wraps a list in an object when it saves CSV.
         pairs = pairs.get(field, pairs)

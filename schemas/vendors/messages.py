@@ -73,7 +73,7 @@ def traits_call(ids: PlayerIds, time: int, traits: Properties) -> list[Call]:
 
 
 def link_call(ids: PlayerIds, time: int | None) -> list[Call]:
-    """None unless the message names both an account and a guest."""
+    """Return the link of a message that names both an account and a guest. Any other message gives an empty list."""
     link = {"type": "link"} | ids.fields() | ({} if time is None else {"time": time})
     return [Call("event", link)] if ids.guest else []
 
@@ -85,7 +85,7 @@ def as_message(value: object, what: str) -> Message:
 
 
 def first(fields: Message, paths: str) -> Any:
-    """The first value at any of these dotted paths, which spaces separate."""
+    """Return the first value at any of these dotted paths, which spaces separate."""
     for keys in _keys_of(paths):
         value: Any = fields
         for key in keys:
@@ -132,7 +132,10 @@ def from_cents(cents: object, currency: object) -> Properties:
 
 
 def player_ids(fields: Message, account: str, guest: str = "") -> PlayerIds:
-    """A placeholder such as "null" gives way to the guest's id. A damaged id does not: it would split a player."""
+    """Return the message's ids.
+
+    A placeholder such as "null" gives way to the guest's id. A damaged id does not, because that would split a player.
+    """
     try:
         player = _id(fields, account)
     except Rejected as rejected:
@@ -161,7 +164,7 @@ def _id(fields: Message, path: str) -> str | None:
 
 
 def clock_skew(sent_at: object, received: int) -> int:
-    """How far the sender's clock is behind ours.
+    """Return how far the sender's clock is behind ours.
 
     Up to a minute is network delay, and correcting for that would reorder events. Beyond it the skew is rounded to
     whole minutes, so that a device's requests, and the retries of each, are nearly always moved by the same amount.
@@ -192,12 +195,12 @@ def event_time(stamp: object, received: int, skew: int = 0) -> int | None:
 
 
 def picked(fields: Message, paths: Mapping[str, str]) -> Properties:
-    """A property of each name, from the first of its paths that has a value."""
+    """Return a property of each name, from the first of its paths that has a value."""
     return values({name: first(fields, path) for name, path in paths.items()}, "context")
 
 
 def values(value: object, field: str) -> Properties:
-    """An object of properties, without those that are missing."""
+    """Return an object of properties, without those that are missing."""
     if value is None or value == []:  # PHP writes an empty object as [].
         return {}
     if not isinstance(value, dict):
@@ -208,7 +211,7 @@ def values(value: object, field: str) -> Properties:
 
 
 def _finite(value: Any, field: str, depth: int = 0) -> Any:
-    """The value with None for each NaN and infinity, which the Python SDKs send though JSON has neither."""
+    """Return the value with None for each NaN and infinity, which the Python SDKs send though JSON has neither."""
     if depth > limits.VENDOR_NESTING:
         raise Rejected("too_large", f"{field}: nested more than {limits.VENDOR_NESTING} levels deep.")
     if isinstance(value, dict):

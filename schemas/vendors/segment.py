@@ -37,7 +37,7 @@ CONTEXT = {
 
 
 def convert(message: object, received: int, sent_at: SentAt = None) -> list[Call]:
-    """`sent_at` is the request's `sentAt`, as it was sent."""
+    """Convert a Segment message. `sent_at` is the request's `sentAt`, as it was sent."""
     fields = as_message(message, "A message")
     kind = fields.get("type") or "track"
     if not isinstance(kind, str) or kind not in TYPES:
@@ -60,7 +60,10 @@ def convert(message: object, received: int, sent_at: SentAt = None) -> list[Call
 
 
 def with_revenue(name: str, properties: Properties) -> Properties:
-    """An order of Segment's e-commerce specification may have only a `total` or a `value`, and so may its refund."""
+    """Add `revenue` to an order that lacks it.
+
+    An order of Segment's e-commerce specification may have only a `total` or a `value`, and so may its refund.
+    """
     if "revenue" in properties or words(name) not in ("order completed", "order refunded"):
         return properties
     return properties | picked(properties, {"revenue": "total value"})
@@ -84,7 +87,7 @@ def _skew(fields: Message, sent_at: SentAt, received: int) -> int:
 
 
 def _time(fields: Message, received: int, sent_at: SentAt) -> tuple[int | None, int]:
-    """The message's time, and how far this delivery of it was moved."""
+    """Return the message's time, and how far this delivery of it was moved."""
     stamp = first(fields, "timestamp originalTimestamp")
     if "receivedAt" not in fields:
         skew = _skew(fields, sent_at or fields.get("sentAt"), received)

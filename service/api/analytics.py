@@ -20,7 +20,10 @@ Steps = Annotated[list[Name], Query(min_length=1, max_length=limits.FUNNEL_STEPS
 
 
 def analytics_routes(states: GameStateCache) -> APIRouter:
-    """Every route is a plain function, so the server runs its query in a thread and not on the event loop."""
+    """Make the routes of the analysts' counts.
+
+    Every route is a plain function, so the server runs its query in a thread and not on the event loop.
+    """
     router = APIRouter(tags=["Counts"], responses=CSV | errors(413, 422, 503))
 
     @router.get("/v1/activity", response_model=Activity)

@@ -28,7 +28,7 @@ _BODY = {
 
 
 def event_schemas() -> dict[str, Any]:
-    """For the components of the OpenAPI document."""
+    """Return the schemas of events, for the components of the OpenAPI document."""
     schema = SENT_EVENT.json_schema(ref_template="#/components/schemas/{model}")
     return {**schema.pop("$defs"), "SentEvent": schema}
 

@@ -111,7 +111,10 @@ def _described(found: Iterator[tuple[Entrant, Player]], extra: MoreColumns) -> I
 
 
 def _rows(found: Iterator[dict[str, Any]], segments: Sequence[str], more: list[str], latest: list[str]) -> CsvRows:
-    """The `latest` columns come last, so that programs which read the others by position keep working."""
+    """Yield the members as CSV rows.
+
+    The `latest` columns come last, so that programs which read the others by position keep working.
+    """
     taken = {*_COLUMNS, "reasons", *more, *latest}
     # A segment that is named "young" had its column before the flag did, and keeps it.
     flag = "risk_young" if "young" in segments else "young"

@@ -25,7 +25,7 @@ Limit = Annotated[
 
 
 def player_event_routes(states: GameStateCache) -> APIRouter:
-    """These must come before the routes of a player, whose id may hold a slash."""
+    """Make the routes of a player's events. They must come before the routes of a player, whose id may hold a slash."""
     router = APIRouter(tags=["Players"], responses=CSV | errors(404, 422, 503))
 
     @router.get("/v1/players/{player_id:anything}/events", response_model=PlayerEvents)

@@ -39,7 +39,7 @@ register_url_convertor("anything", _Anything())
 
 
 def json_reply(answer: object) -> Response:
-    """For answers that we have built ourselves, which need no second validation."""
+    """Encode an answer that we have built ourselves, which needs no second validation."""
     return Response(_encode(answer), media_type="application/json")
 
 
@@ -66,7 +66,10 @@ def lines_reply(records: Iterable[object], name: str) -> Response:
 
 
 def refuse_lookalike(kind: str, name: str, taken: Iterable[str]) -> None:
-    """People, and the file systems that they download to, take such names for one."""
+    """Refuse a name that differs from an existing one only in letter case.
+
+    People, and the file systems that they download to, take such names for one.
+    """
     if twin := next((each for each in taken if each != name and each.lower() == name.lower()), None):
         message = f"The {kind} {twin} exists, and {name} differs from it only in letter case. Choose another name."
         raise RequestError(409, f"{kind}_exists", message)

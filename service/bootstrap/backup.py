@@ -74,7 +74,9 @@ def _has_an_archive(log: Path) -> bool:
 
 
 def _copy_redis(source: Path, target: Path) -> None:
-    """A rewrite replaces the files, so they are opened under one manifest before any is read.
+    """Copy Redis's append-only files.
+
+    A rewrite replaces the files, so they are opened under one manifest before any is read.
 
     The last may be cut short in the middle of a commit, which Redis drops whole as it loads.
     """

@@ -75,7 +75,10 @@ def check_same_keys(namespace: Namespace, keys: MadeKeys, data: Path) -> None:
 
 
 def _write_new_keys(data: Path) -> None:
-    """The file appears whole, readable by its owner only. Of several processes that start at once, the first wins."""
+    """Write a file of new keys.
+
+    The file appears whole, readable by its owner only. Of several processes that start at once, the first wins.
+    """
     keys = MadeKeys(ingest=secrets.token_hex(24), read=secrets.token_hex(24), admin=secrets.token_hex(24))
     data.mkdir(mode=0o700, parents=True, exist_ok=True)
     with tempfile.NamedTemporaryFile(dir=data, prefix=".keys-") as draft:

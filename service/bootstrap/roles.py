@@ -37,7 +37,10 @@ def start_worker(loops: Loops, system: System) -> None:
 
 
 def start_trainer(loops: Loops, system: System, tick_every: int | None) -> None:
-    """Each job has a thread, so that neither a measurement nor a compaction holds up archiving, ticks or learning."""
+    """Start the trainer role's loops.
+
+    Each job has a thread, so that neither a measurement nor a compaction holds up archiving, ticks or learning.
+    """
     # These load the archive's libraries, which a process without this role may never need.
     from consumers.jobs.checks import LetterCaseCheck, UncountedCheck
     from consumers.jobs.clock import Clock
@@ -72,7 +75,10 @@ class _Leader:
         self._lease = Lease(system.namespace.server, system.namespace.keys, "trainer")
 
     def stand(self) -> bool:
-        """A process with the wrong archive stands down, or it would keep one with the right archive from working."""
+        """Take or renew the lease of the leading trainer.
+
+        A process with the wrong archive stands down, or it would keep one with the right archive from working.
+        """
         try:
             _ = self._system.archive
         except WrongArchive:

@@ -24,7 +24,7 @@ class Settings:
 
     @property
     def archive_location(self) -> str:
-        """The archive's folder or S3 prefix. Raises BadInput where it must be given and is not."""
+        """Return the archive's folder or S3 prefix. Raises BadInput where it must be given and is not."""
         if self.archive:
             return self.archive if "://" in self.archive else str(Path(self.archive).absolute())
         if self.kafka and self.redis:
@@ -36,7 +36,7 @@ class Settings:
 
     @property
     def has_store(self) -> bool:
-        """Whether there may be a store already. It is false when opening one would only create it."""
+        """Say whether there may be a store already. It is false when opening one would only create it."""
         return bool(self.redis or self.archive) or any((self.data / part).is_dir() for part in ("redis", "archive"))
 
     def refuse_unfinished_restore(self) -> None:
@@ -52,7 +52,7 @@ def find_game(path: Path | None) -> Path | None:
 
 
 def read_game(path: Path | None) -> Game | None:
-    """None if no file is named and the current folder has none. Raises BadInput."""
+    """Read the definition, or return None if no file is named and the current folder has none. Raises BadInput."""
     path = find_game(path)
     return parse_game(read_definition(path), str(path)) if path else None
 

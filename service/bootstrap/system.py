@@ -198,7 +198,10 @@ def _is_whole(system: System) -> bool:
 
 
 def _check_positions(system: System) -> None:
-    """A worker would notice these too late: after it had moved other shards on, or new events had filled the hole."""
+    """Check that the log holds every stored position.
+
+    A worker would notice a fault too late: after it had moved other shards on, or new events had filled the hole.
+    """
     before = system.log.offset_ranges()
     totals, after = read_totals(system.namespace.refresh(), before), system.log.offset_ranges()
     for partition, (start, _) in before.items():

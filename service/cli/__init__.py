@@ -42,5 +42,5 @@ def main() -> None:
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
-    """So that SIGTERM tidies up as Ctrl-C does."""
+    """Raise KeyboardInterrupt, so that SIGTERM tidies up as Ctrl-C does."""
     raise KeyboardInterrupt

@@ -84,7 +84,10 @@ def analyze(
 
 @contextmanager
 def _temporary_archive(game: Game) -> Iterator[Archive]:
-    """It holds players' ids, so it lies in the scratch folder, which is private and is swept after a kill."""
+    """Open an archive that is deleted afterwards.
+
+    It holds players' ids, so it lies in the scratch folder, which is private and is swept after a kill.
+    """
     folder = scratch_path()
     try:
         yield Archive.open(folder, game.name, create=True)
@@ -94,7 +97,10 @@ def _temporary_archive(game: Game) -> Iterator[Archive]:
 
 @contextmanager
 def _study_process() -> Iterator[Executor]:
-    """The studies take about as long as learning does, so they run beside it on another core."""
+    """Start a process for the studies.
+
+    The studies take about as long as learning does, so they run beside it on another core.
+    """
     with ProcessPoolExecutor(1, get_context("spawn"), _prepare_study_process) as executor:
         executor.submit(load_libraries)
         try:

@@ -22,13 +22,16 @@ def prepare_process() -> None:
 
 @cache
 def service_link() -> str | None:
-    """Takes out, and gives, what Kubernetes and Docker set for a service that is named onemore."""
+    """Remove and return the variable that Kubernetes and Docker set for a service that is named onemore."""
     is_link = re.match(r"(tcp|udp|sctp)://", os.environ.get("ONEMORE_PORT", ""))
     return os.environ.pop("ONEMORE_PORT") if is_link else None
 
 
 def check_address_space() -> None:
-    """Compiled libraries that find no room as they load do not raise an error: they crash."""
+    """Refuse to run with too little address space.
+
+    Compiled libraries that find no room as they load crash instead of raising an error.
+    """
     if sys.platform == "win32":
         return
     import resource

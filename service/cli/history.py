@@ -171,7 +171,7 @@ def init(
 def _read_and_define(
     files: list[Path], traits: list[Path], game: Path | None, churn_after: str | None, until: int | None
 ) -> Iterator[tuple["History", str, list[str]]]:
-    """The history, the text of the definition to analyze it with, and what was guessed."""
+    """Yield the history, the text of the definition to analyze it with, and what was guessed."""
     import tomlkit
 
     from schemas.game import parse_game

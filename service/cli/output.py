@@ -44,7 +44,10 @@ def by_reason(total: int, reasons: Mapping[str, int]) -> str:
 
 @contextmanager
 def progress(text: str, total: int | None = None) -> Iterator[Callable[..., None]]:
-    """A bar on a terminal, and nothing elsewhere. Gives a function of the amount done and, if it is new, the total."""
+    """Show a progress bar on a terminal, and nothing elsewhere.
+
+    Yield a function that takes the amount done and, if it is new, the total.
+    """
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 

@@ -198,7 +198,10 @@ def demo(
 def _given_keys(
     ingest: list[str] | None, read: list[str] | None, campaign: list[str] | None, admin: list[str] | None
 ) -> "Keys":
-    """An empty value, which a script passes for a variable that is not set, is no key."""
+    """Collect the keys that were given.
+
+    An empty value, which a script passes for a variable that is not set, is no key.
+    """
     from service.web.access import Keys
 
     return Keys(*([key for key in given or () if key] for given in (ingest, read, campaign, admin)))

@@ -76,7 +76,10 @@ def _open_archive(settings: "Settings") -> tuple["Archive", "Game"]:
 
 
 def _write(history: "History", result: "DuckDBPyRelation", path: Path) -> None:
-    """The file appears whole or not at all, so a failure leaves an earlier one intact."""
+    """Write a query's result to a file.
+
+    The file appears whole or not at all, so a failure leaves an earlier one intact.
+    """
     from consumers.history.sql import text_rows
     from service.reports.tables import as_csv
 

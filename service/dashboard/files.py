@@ -15,7 +15,7 @@ _SERVED = {"style.css": "text/css"} | dict.fromkeys(("charts.js", "dashboard.js"
 
 
 def text_of(*media_types: str) -> dict[str, Any]:
-    """Describes a reply in OpenAPI."""
+    """Describe a reply of text in OpenAPI."""
     return {"content": {each: {"schema": {"type": "string"}} for each in media_types}}
 
 

@@ -38,7 +38,7 @@ class ListForm(BaseModel):
     sort: Sort = "risk"
 
     def filters(self, *, scored: bool) -> Filters:
-        """Before the first model, nobody has a risk to filter by."""
+        """Convert the form to filters. Before the first model, nobody has a risk to filter by."""
         return Filters(
             min_risk=self.min_percent / 100 if scored and self.min_percent else None,
             max_risk=self.max_percent / 100 if scored and self.max_percent < 100 else None,
@@ -96,7 +96,7 @@ class Listing(NamedTuple):
 
     @property
     def first_cursor(self) -> str | None:
-        """The cursor that makes a download come from the ranking that is shown."""
+        """Return the cursor that makes a download come from the ranking that is shown."""
         return f"{self.ranking.id}-0" if self.held else None
 
     @property

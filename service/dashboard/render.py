@@ -8,7 +8,10 @@ from service.reports.findings import findings_by_topic
 
 
 def _prose(message: str) -> Markup:
-    """A service may have no game.toml, so advice to edit that file links to a copy of the definition in use."""
+    """Render a message as HTML.
+
+    A service may have no game.toml, so advice to edit that file links to a copy of the definition in use.
+    """
     link = Markup('<a href="/v1/definition" download title="Download the definition in use">game.toml</a>')
     return words.prose(message).replace("game.toml", link)
 

@@ -66,7 +66,10 @@ class PageRoute(APIRoute):
 
 
 def explain_unknown_addresses(app: FastAPI, pages: APIRouter) -> None:
-    """To browsers, outside the API. An address that differs from a page's by a slash or by case leads to the page."""
+    """Answer a browser's unknown addresses outside the API with a page.
+
+    An address that differs from a page's by a slash or by case leads to that page.
+    """
     routes = [route for route in pages.routes if isinstance(route, PageRoute)]
 
     async def answer(request: Request, error: Exception) -> Response:
@@ -98,7 +101,7 @@ def _no_such_setting(name: str, known: list[str]) -> str:
 
 
 def _blamed(error: Exception) -> Iterator[tuple[str, str]]:
-    """Each parameter that it names, with what to do."""
+    """Yield each parameter that the error names, with what to do."""
     if isinstance(error, RequestValidationError):
         for each in (each for each in error.errors() if each["loc"][1:]):
             name = each["loc"][1]

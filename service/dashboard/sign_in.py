@@ -23,7 +23,10 @@ class Login(BaseModel):
 
 
 def refusal_page(failure: RequestError, path: str) -> Response:
-    """The sign-in form stands in for any page, at that page's address. Assets need a key too, so it holds its own."""
+    """Return the page for a refused request.
+
+    The sign-in form stands in for any page, at that page's address. Assets need a key too, so the form holds its own.
+    """
     if failure.status != 401:
         return problem_page(failure, path)
     guarded = headers(policy("style.css", "sign-in.js")) | {"WWW-Authenticate": "Bearer"}
@@ -31,7 +34,7 @@ def refusal_page(failure: RequestError, path: str) -> Response:
 
 
 def describe_sign_in(openapi: dict[str, Any]) -> None:
-    """Any guarded GET answers with that page, if it is asked for HTML."""
+    """Add the sign-in page to OpenAPI. Any guarded GET answers with that page, if it is asked for HTML."""
     for operations in openapi["paths"].values():
         if (get := operations.get("get")) and get.get("security") != []:
             get["responses"]["401"]["content"]["text/html"] = {"schema": {"type": "string"}}
@@ -76,5 +79,5 @@ def _set_cookie(request: Request, response: Response, token: str) -> None:
 
 
 def _secure(request: Request) -> bool:
-    """Behind a proxy that ends TLS, the browser's own word for its origin is what tells."""
+    """Say whether the browser uses HTTPS. Behind a proxy that ends TLS, only its `Origin` header tells."""
     return request.scope["scheme"] == "https" or request.headers.get("origin", "").startswith("https://")

@@ -33,7 +33,7 @@ class SnapshotReader:
         return self._kept(latest.id) if latest else None
 
     def choice(self, asked: str | None) -> dict[str, Any]:
-        """What a page with the picker needs."""
+        """Return what a page needs to show the picker of snapshots."""
         archive, ranking = self._states.system.archive, read_ranking(self._states.latest.store)
         requests = {each.id: each for each in read_requests(archive)}
         request = requests.get(asked or "")
@@ -57,7 +57,10 @@ def _request_label(request: SnapshotRequest) -> str:
 
 
 def snapshot_labels(summaries: list[SnapshotSummary]) -> dict[str, str]:
-    """By id, and no two alike. All snapshots of imported history are as of one moment."""
+    """Return a distinct label for each snapshot, by id.
+
+    All snapshots of imported history are as of one moment, so their times cannot tell them apart.
+    """
     labels, seen = {}, Counter[str]()
     for each in summaries:
         taken = parse_time(each.taken_at)

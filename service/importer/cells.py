@@ -99,7 +99,9 @@ def from_json(value: Any) -> Any:
 
 
 def embedded(value: Any) -> Any:
-    """Like `from_json`, but also where the JSON was encoded twice, or the object is printed in a tool's own way."""
+    """Parse a cell as `from_json` does, and also where the JSON was encoded twice or the object is printed in a tool's
+    own way.
+    """
     if not isinstance(value, str) or value.lstrip()[:1] not in ("{", "[", '"', "@"):
         return value
     if value.startswith(('"{', '"[')):
@@ -232,7 +234,7 @@ class CellReader:
 
 
 def property_name(column: str) -> str:
-    """A header such as "SCORE" or "Play Time" becomes score or play_time. A name in camel case is kept."""
+    """Turn a header such as "SCORE" or "Play Time" into score or play_time. A name in camel case is kept."""
     column = unicodedata.normalize("NFC", column)
     return column if re.fullmatch(r"\w*[a-z][A-Z]\w*", column) else "_".join(column.lower().split())
 
@@ -289,7 +291,7 @@ class PropertyReader:
         return self._names[column]
 
     def keeps_spelling(self, column: Column) -> bool:
-        """Whether a column's decimals are labels, so that 1.10 is not 1.1. Its name, a rule or its cells say."""
+        """Say whether a column's decimals are labels, so that 1.10 is not 1.1. Its name, a rule or its cells decide."""
         if column not in self._spelled:
             _, folded = self.names(column) or ("", "")
             is_named = folded in self._labels or _A_STEP.fullmatch(words(column[-1])) is not None
@@ -297,7 +299,10 @@ class PropertyReader:
         return self._spelled[column]
 
     def _has_two_spellings(self, column: Column) -> bool:
-        """No tool writes one quantity as both 1.1 and 1.10, so a column with those and 1.9 is counting."""
+        """Say whether a column has both 1.1 and 1.10.
+
+        No tool writes one quantity as both 1.1 and 1.10, so a column with those and 1.9 is counting.
+        """
         cells = {cell for record in self._table.sample if type(cell := value_at(record, column)) is str}
         return any(cell.endswith(".10") and cell[:-1] in cells and f"{cell[:-2]}9" in cells for cell in cells)
 
@@ -333,7 +338,7 @@ class PropertyReader:
 
 
 def _untyped(value: Any) -> Any:
-    """A warehouse gives a map's value a field for each type, of which one is filled."""
+    """Unwrap a typed value. A warehouse gives a map's value a field for each type, of which one is filled."""
     if type(value) is dict and all(key.endswith("_value") for key in value):
         return next((item for item in value.values() if item is not None), None)
     return value

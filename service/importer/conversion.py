@@ -266,7 +266,10 @@ def player_ids(record: Fields, player: Sequence[Column], guest: Sequence[Column]
 
 @lru_cache(maxsize=256)
 def _role_of(column: Column) -> Role:
-    """A device's id and a `distinct_id` may be a guest's, though they are read as the player's."""
+    """Return the role of the ids in a column.
+
+    A device's id and a `distinct_id` may be a guest's, though they are read as the player's.
+    """
     return "unknown" if evident([*DEVICES, "distinctid"], [column]) else "account"
 
 

@@ -105,7 +105,7 @@ def workbook_tables(
 
 
 def _workbook_cell(cell: object) -> object:
-    """Excel keeps 15 digits of a number, so a longer one must not pass for an exact id."""
+    """Convert a workbook's cell. Excel keeps 15 digits of a number, so a longer one must not pass for an exact id."""
     if isinstance(cell, int) and abs(cell) >= 10**15:
         return float(cell)
     return "" if cell is None else cell
@@ -258,7 +258,10 @@ def _find_header(head: list[_Row], settings: Columns) -> tuple[tuple[int, ...], 
 
 
 def _distinct_names(cells: Sequence[Any]) -> list[str]:
-    """A first column without a name is a data frame's index, and keeps the empty name that hides it."""
+    """Give each column a distinct name.
+
+    A first column without a name is a data frame's index, and keeps the empty name that hides it.
+    """
     names: list[str] = []
     seen: set[str] = set()
     for index, cell in enumerate(cells):

@@ -62,7 +62,7 @@ class DurationReader:
         return 10 * sum(type(span) in (int, float) and 0 <= span <= DAY / SECOND for span in spans) >= 9 * len(spans)
 
     def overlaps(self, whose_and_when: WhoseAndWhen) -> bool:
-        """Whether most spans reach far back over the player's row before. Nobody plays two matches at once.
+        """Say whether most spans reach far back over the player's row before. Nobody plays two matches at once.
 
         A session's length so far, or its whole length on each of its rows, reaches back too, and rightly.
         """

@@ -177,7 +177,7 @@ class EventConverter(ColumnConverter):
         return None if place is None else float(place)
 
     def _add_cell(self, key: str, cell: Any, properties: Properties, content: Properties) -> None:
-        """A summary's type and its inner events are fields of their own, and no properties."""
+        """Add a cell to the event. A summary's type and its inner events are fields of their own, and no properties."""
         if key == "type" and cell in ("session", "event"):
             content |= {key: cell} if cell == "session" else {}
         elif key == "events" and (inner := _list_of_objects(cell)) is not None:

@@ -102,7 +102,10 @@ class ExportConverter:
         self._check_one_game()
 
     def _check_one_game(self) -> None:
-        """Two games in one table would be counted as one, unless `exclude` tells their players apart."""
+        """Check that the table holds one game.
+
+        Two games in one table would be counted as one, unless `exclude` tells their players apart.
+        """
         for column, found in self._mixed.items():
             if len(found) < 2 or fold(column) in self._excluded_by:
                 continue
@@ -208,7 +211,10 @@ class ExportConverter:
         return value_at(record, self._given[role][0]) if self._given[role] else row.get(getattr(self._vendor, role))
 
     def _check_times(self) -> None:
-        """A table whose times are all unreadable lacks a setting, which a rejection of each row would not name."""
+        """Refuse a table in which no time can be read.
+
+        A table whose times are all unreadable lacks a setting, which a rejection of each row would not name.
+        """
         rows = [(ExportRow(record), record) for record in self._table.sample[:200]]
         written = [time for row, record in rows if (time := self._written_time(row, record)) is not None]
         if written and not any(self._new_time_reader().read_all(written)):

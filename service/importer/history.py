@@ -132,7 +132,7 @@ class History:
 
     @property
     def size(self) -> int:
-        """The number of rows that can be stored."""
+        """Return the number of rows that can be stored."""
         return self.events + self.traits + self.links
 
     @property
@@ -141,7 +141,7 @@ class History:
 
     @cached_property
     def not_play(self) -> dict[str, int]:
-        """The number of events that are not play, by name, from the commonest down."""
+        """Return the number of events that are not play, by name, from the commonest down."""
         query = "SELECT name, play, count(*) FROM parts WHERE name IS NOT NULL GROUP BY ALL ORDER BY name"
         counts = Counter[str]()
         for name, is_play, events in self.db.execute(query).fetchall():
@@ -371,7 +371,10 @@ def _listed(names: list[str]) -> str:
 
 
 def _names_almost_alike(db: duckdb.DuckDBPyConnection) -> list[str]:
-    """Names are matched exactly, so one that was typed another way would quietly miss its rules."""
+    """Return a note for each group of names that are spelled almost alike.
+
+    Names are matched exactly, so one that was typed another way would quietly miss its rules.
+    """
     query = "SELECT DISTINCT name FROM parts WHERE name IS NOT NULL ORDER BY name LIMIT ?"
     alike: dict[str, list[str]] = {}
     for (name,) in db.execute(query, [_NAMES_COMPARED]).fetchall():

@@ -357,7 +357,9 @@ def _examples(rejections: Iterable[RejectedRow]) -> list[dict[str, Any]]:
 
 
 def _without_stragglers(days: Sequence[EventDay]) -> Sequence[EventDay]:
-    """Stragglers are under 1% of the events, at either end, and over 30 days from the rest."""
+    """Leave out the days of stragglers, which are under 1% of the events, at either end, and over 30 days from the
+    rest.
+    """
     total = sum(day.events for day in days)
     few = _STRAGGLER_SHARE * total
     start, stop, before = 0, len(days), 0

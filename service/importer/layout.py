@@ -58,7 +58,10 @@ _ENOUGH_ROWS = 20
 
 
 def is_player(value: Any) -> bool:
-    """Whether a cell names a player. A damaged id does: its row is rejected, and does not pass to another id."""
+    """Say whether a cell names a player.
+
+    A damaged id does, so that its row is rejected and does not pass to another id.
+    """
     try:
         return isinstance(value, str | int | float) and value == value and bool(check_player_id(value))
     except Rejected as rejected:
@@ -142,7 +145,7 @@ def find_joined(table: Table, now: int) -> tuple[Column | None, Columns]:
 
 
 def numbers_rows(table: Table, column: Column) -> bool:
-    """Whether the column counts the file's rows, and so may start again in the next file."""
+    """Say whether the column counts the file's rows, and so may start again in the next file."""
     texts = [str(value).strip().removesuffix(".0") for value in sampled(table, column)]
     if not texts or not all(text.isascii() and text.isdecimal() and len(text) < 10 for text in texts):
         return False
@@ -156,7 +159,10 @@ def _some(column: Column | None) -> tuple[Column, ...]:
 
 
 def _if_json(table: Table, key: str) -> Column | None:
-    """A key of Onemore's own events may come later in a JSON file, though the sample lacks it."""
+    """Return the key as a column if the file is JSON.
+
+    A key of Onemore's own events may come later in it, though the sample lacks it.
+    """
     return None if table.has_header else (key,)
 
 
@@ -174,7 +180,7 @@ def _given(table: Table, role: str, names: Sequence[str]) -> tuple[Column, ...]:
 
 
 def _late(table: Table, name: str) -> Column | None:
-    """A JSON key that the sample lacks may still come later in the file."""
+    """Look through the whole file for a JSON key that the sample lacks."""
     column = tuple(name.split("."))
     if table.has_header and len(column) == 1:
         return None
@@ -229,7 +235,10 @@ def _likely_players(table: Table, besides: list[Column]) -> list[Column]:
 
 
 def _could_be_ids(values: set[str], is_named_as_id: bool) -> bool:
-    """Codes of countries, flags and measurements repeat as players do, but do not look like their ids."""
+    """Say whether these values could be players' ids.
+
+    Codes of countries, flags and measurements repeat as players do, but do not look like their ids.
+    """
     if all(re.fullmatch(r"[A-Z]{2,3}|[a-z]{2}|(?i:true|false)", value) for value in values):
         return False
     has_fractions = any(re.fullmatch(r"-?\d+[.,]\d*[1-9]\d*", value) for value in values)
@@ -237,7 +246,10 @@ def _could_be_ids(values: set[str], is_named_as_id: bool) -> bool:
 
 
 def _event_id(table: Table, player: Sequence[Column], name: Column | None, time: TimeColumns) -> Column | None:
-    """A column called "id" may hold a level's or a device's, and would then make most events duplicates."""
+    """Find the column of events' ids.
+
+    A column called "id" may hold a level's or a device's, and would then make most events duplicates.
+    """
     column = evident(_IDS, own_columns(table), besides=player)
     if column is None:
         return _if_json(table, "id")

@@ -59,7 +59,7 @@ def _parquet_blocks(path: Path, name: str) -> Iterator[Block]:
 
 
 def _connect() -> duckdb.DuckDBPyConnection:
-    """This connection has no memory limit, because a row group has to be read whole."""
+    """Open a connection with no memory limit, because a row group has to be read whole."""
     db = duckdb.connect(config={"autoinstall_known_extensions": False, "threads": 1, "temp_directory": ""})
     db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     return db

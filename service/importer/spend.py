@@ -269,7 +269,10 @@ class _RowReader:
         return lambda _: 1
 
     def _day(self, cell: Any, text: str) -> int:
-        """A date is taken as it is written, in any zone, since a network reports by the days of its account."""
+        """Read a row's day.
+
+        A date is taken as it is written, in any zone, since a network reports by the days of its account.
+        """
         try:
             if written := _ISO_DAY.fullmatch(text):
                 self._has_months |= not written[3]

@@ -236,7 +236,10 @@ class Staging:
             self._write_part()
 
     def finish(self, received: int, names: Mapping[int, str]) -> None:
-        """`names` has the name for all the events of some files, by their numbers."""
+        """Write the last rows, and make the staged rows ready to be queried.
+
+        `names` has the name for all the events of some files, by their numbers.
+        """
         if not self._rows:
             self._append(0, 0, dict.fromkeys(_COLUMN_TYPES, ()))
         if self._batches:

@@ -106,7 +106,7 @@ class Table:
 
     @cached_property
     def sample(self) -> list[Fields]:
-        """The first rows, from which the roles of the columns are worked out."""
+        """Return the first rows, from which the roles of the columns are worked out."""
         sample: list[Fields] = []
         characters = 0
         for block in self.blocks():

@@ -106,7 +106,7 @@ class TimeFinder:
             raise times_too_early(self._table, columns, str(time_at(self._table.sample[min(instants)], columns)))
 
     def _is_too_early(self, columns: TimeColumns) -> bool:
-        """Whether all of the file's times are real ones from before 2000. An unset clock gives 1970."""
+        """Say whether all of the file's times are real ones from before 2000. An unset clock gives 1970."""
         instants = [instant for instant in self._instants(columns, 200).values() if instant]
         if not instants or not all(365 * DAY < instant < YEAR_2000 for instant in instants):
             return False
@@ -171,7 +171,10 @@ class TimeFinder:
         return not any(instant % DAY for instant in self._instants([column], 200, False).values() if instant)
 
     def _holds_clock(self, column: Column) -> bool:
-        """A stopwatch's 00:05:12 looks the same, but seldom reaches three hours."""
+        """Say whether a column holds times of day.
+
+        A stopwatch's 00:05:12 looks the same, but seldom reaches three hours.
+        """
         hours = [_CLOCK.match(str(value)) for value in sampled(self._table, column)]
         if 10 * hours.count(None) > len(hours) or _OF_A_LENGTH.search(name := fold(column[0])):
             return False
@@ -183,12 +186,12 @@ class TimeFinder:
         return [(row, first, second) for row, first in ones.items() if first and (second := others.get(row))]
 
     def _is_on_that_day(self, time: TimeColumns, date: TimeColumns) -> bool:
-        """Whether the times fall on the dates, which may be local ones."""
+        """Say whether the times fall on the dates, which may be local ones."""
         near = sum(-14 * HOUR < exact - day < DAY + 12 * HOUR for _, exact, day in self._pairs(time, date))
         return near >= 0.9 * len(self._table.sample)
 
     def _is_earlier(self, other: TimeColumns, named: TimeColumns, player: Sequence[Column], loaded: bool) -> bool:
-        """Whether `named` follows `other` as loading follows play. An install is earlier too, but never moves."""
+        """Say whether `named` follows `other` as loading follows play. An install is earlier too, but never moves."""
         pairs, sample = self._pairs(other, named), self._table.sample
         if sum(early <= late + 5 * MINUTE for _, early, late in pairs) < 0.9 * len(sample):
             return False

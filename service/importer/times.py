@@ -143,7 +143,10 @@ class TimeReader:
 
     @cached_property
     def _has_only_dates(self) -> bool:
-        """Whether the column begins with whole days alone. A spreadsheet stores a date as the time of its midnight."""
+        """Say whether the column begins with whole days alone.
+
+        A spreadsheet stores a date as the time of its midnight.
+        """
         values = filter(None, islice(self._column(), _FEW_TIMES))
         return all(_is_midnight(each) if isinstance(each, datetime) else str(each).isdecimal() for each in values)
 

@@ -131,7 +131,10 @@ class TraitsConverter(ColumnConverter):
 
 
 def _player_of_traits(table: Table) -> tuple[tuple[Column, ...], tuple[Column, ...]]:
-    """`[columns]` is written for the events, so it counts only where this table has that column too."""
+    """Find the columns of ids in a table of traits.
+
+    `[columns]` is written for the events, so it counts only where this table has that column too.
+    """
     given = tuple(name for name in table.settings.player_id if lookup(table, name))
     try:
         return find_player(replace(table, note=lambda _: None), Columns(player_id=given))

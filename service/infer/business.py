@@ -17,7 +17,7 @@ _ARMS = 10
 
 
 def find_arms(sample: PlayerSample) -> list[str]:
-    """Properties and traits that are named as a test's groups, and that split the players."""
+    """Return the properties and traits that are named as a test's groups, and that split the players."""
     found = []
     for name, rows in _attributes(sample, _ARM.search) + _attributes(sample, _may_be_arm):
         by_player = rows.groupby("player").value
@@ -29,7 +29,7 @@ def find_arms(sample: PlayerSample) -> list[str]:
 
 
 def find_versions(sample: PlayerSample) -> list[str]:
-    """One is enough: a version and a build say the same."""
+    """Return at most one property of versions, since a version and a build say the same."""
     named = _attributes(sample, _VERSION.fullmatch)
     return [name for name, rows in named if rows.groupby("player").value.first().nunique() >= 2][:1]
 

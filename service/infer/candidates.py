@@ -64,7 +64,9 @@ class RuleCandidates:
 def find_candidates(
     sample: PlayerSample, not_proposed: set[str], arms: list[str], churn_after: int, finished: dict[str, Any] | None
 ) -> RuleCandidates:
-    """`not_proposed` names the events and properties that the definition already uses for something else.
+    """Find the rules that could go into the definition.
+
+    `not_proposed` names the events and properties that the definition already uses for something else.
 
     The `arms` of tests are segments, so that the retention alarm watches each.
     """
@@ -115,12 +117,15 @@ def _activations(sample: PlayerSample, found: Survey, sessions: Sessions) -> tup
 
 
 def _overlap(one: Candidate, other: Candidate) -> bool:
-    """Two nodes that the same players reach cannot be told apart."""
+    """Say whether nearly the same players reach both nodes, which then cannot be told apart."""
     return len(np.intersect1d(one.players, other.players)) >= 0.9 * len(np.union1d(one.players, other.players))
 
 
 def _label_sessions(sample: PlayerSample, churn_after: int, finished: dict[str, Any] | None) -> Sessions:
-    """A session has no outcome if its player had finished, or if it is within `churn_after` of the sample's end."""
+    """Label the sample's sessions with their outcomes.
+
+    A session has no outcome if its player had finished, or if it is within `churn_after` of the sample's end.
+    """
     events = sample.events
     grouped = events.assign(finishes=_matches(sample, finished)).groupby(["player", "session"])
     table = grouped.agg(first=("time", "min"), end=("time", "max"), finishes=("finishes", "any")).reset_index()

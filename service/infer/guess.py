@@ -54,7 +54,10 @@ def propose_game(
     until: int | None = None,
     traits: Sequence[Path] = (),
 ) -> Proposal:
-    """`given` supplies `[columns]` and `[files]`, for files that cannot be read without. Raises BadInput."""
+    """Propose a definition for these files.
+
+    `given` supplies `[columns]` and `[files]`, for files that cannot be read without them. Raises BadInput.
+    """
     with read_history(paths, given or Game(), now, until=until, traits=traits) as history:
         return propose_from(history, paths, churn_after)
 
@@ -68,7 +71,7 @@ def propose_from(history: History, paths: Sequence[Path], churn_after: int | Non
 
 
 def reads_alike(history: History, given: Game, proposed: Game) -> bool:
-    """Whether files that were read with `given` need not be read again for the definition that they gave."""
+    """Say whether files that were read with `given` need not be read again for the definition that they gave."""
     for file in history.files:
         settings = settings_for(file.name, proposed)
         for key in ("order", "duration", "duration_unit"):
@@ -169,7 +172,7 @@ class _DefinitionWriter:
         return silence
 
     def _not_play(self) -> None:
-        """Also takes those events, and the bots, out of the sample."""
+        """Propose what is not play, and take those events and the bots out of the sample."""
         sample = self._sample
         if passive := list(self._history.not_play)[:_NAMES_SHOWN]:
             self._comment(f"These are not play, and need no entry in ignore: {_listed(passive)}.")
@@ -259,14 +262,17 @@ class _DefinitionWriter:
 
 
 def _span(history: History) -> int:
-    """How long the data runs, without the first and last hundredth of events, which may be stragglers."""
+    """Return how long the data runs, without the first and last hundredth of events, which may be stragglers."""
     shares = np.cumsum([day.events for day in history.days]) / history.events
     first, last = np.searchsorted(shares, [0.01, 0.99])
     return history.days[int(last)].last - history.days[int(first)].first
 
 
 def _printable(text: str) -> str:
-    """A comment has no escapes, and a newline in users' text would start a line of the definition."""
+    """Remove the characters that cannot stand in a comment.
+
+    A comment has no escapes, and a newline in users' text would start a line of the definition.
+    """
     return "".join(filter(str.isprintable, text))
 
 

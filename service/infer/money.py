@@ -70,7 +70,7 @@ class _Payment(NamedTuple):
     row: _Row
     amount: float
     currencies: tuple[str, ...]
-    """Those that the amount's own sign can stand for."""
+    """The currencies that the amount's own sign can stand for."""
 
 
 def find_value(history: History) -> Takings:
@@ -180,7 +180,10 @@ class _Proposal:
             self.table["refunds"] = {"event": _one_or_all(named)}
 
     def _reverse_purchases(self, key: str, kinds: list[Any]) -> bool:
-        """Whether the marked rows are refunds of other rows. A status of "refunded" may be on the purchase itself."""
+        """Say whether the marked rows are refunds of other rows.
+
+        A status of "refunded" may be on the purchase itself.
+        """
         is_marked = condition_test(tuple(kinds))
         marked = [each for each in self._paid if is_marked(each.row.properties.get(key))]
         if not all(words(str(kind)) in ("refunded", "voided") for kind in kinds):
@@ -206,7 +209,10 @@ class _Proposal:
             self.notes.append(f'Warning: "{key}" says that some purchases {why}, and they count. Check [value].')
 
     def _find_transaction(self) -> None:
-        """An id is one transaction's if its rows agree. An order's items, or renewals, may share one."""
+        """Find the property that identifies a transaction.
+
+        An id is one transaction's if its rows agree. An order's items, or renewals, may share one.
+        """
         for key in sorted(self._others, key=lambda key: "transaction" not in words(key)):
             if not _TRANSACTION.fullmatch(words(key)):
                 continue
@@ -271,7 +277,10 @@ def _may_be_money(key: str) -> bool:
 
 
 def _rank(key: str, is_export: bool) -> tuple[bool, ...]:
-    """A vendor's reader has settled `revenue`. Elsewhere, an amount that is converted already needs no rates."""
+    """Return the sort key of a property that may hold revenue.
+
+    A vendor's reader has settled `revenue`. Elsewhere, an amount that is converted already needs no rates.
+    """
     name = words(key)
     return not (is_export and key == "revenue"), "refund" in name, not currency_in_name(key), not _REVENUE.search(name)
 
@@ -303,7 +312,10 @@ def _is_real_currency(code: str) -> bool:
 
 
 def _is_a_total(payments: list[_Payment]) -> bool:
-    """What a player has spent so far, or in all, repeats on their rows and never falls."""
+    """Say whether the amounts are totals and not payments.
+
+    What a player has spent so far, or in all, repeats on their rows and never falls.
+    """
     by_player = [[each.amount for each in own] for _, own in groupby(payments, lambda each: each.row.player)]
     payers = [amounts for amounts in by_player if len(amounts) > 1 and any(amounts)]
     steps = [later - earlier for amounts in payers for earlier, later in pairwise(amounts) if earlier]

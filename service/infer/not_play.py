@@ -47,7 +47,10 @@ def find_messages(sample: PlayerSample) -> list[str]:
 
 
 def find_heartbeats(sample: PlayerSample) -> list[str]:
-    """None that is the only sign of play for most of those who send it: to ignore it would lose them."""
+    """Return the names of heartbeat events.
+
+    One that is the only sign of play for most of its senders is left out, since to ignore it would lose them.
+    """
     events, found = sample.events[~sample.events.inner], []
     for name in events.name.value_counts().index[:60]:
         own = events.name == name
@@ -58,7 +61,7 @@ def find_heartbeats(sample: PlayerSample) -> list[str]:
 
 
 def _runs_on_a_timer(events: pd.DataFrame, own: pd.Series) -> bool:
-    """It keeps one interval, both while the player does other things and while they do nothing."""
+    """Say whether an event keeps one interval, both while the player does other things and while they do nothing."""
     beats = events.assign(others=(~own).cumsum())[own].groupby("player")[["time", "others"]].diff().dropna()
     if len(beats) < 50 or not SECOND <= (period := beats.time.median()) <= 6 * HOUR:
         return False
@@ -69,7 +72,10 @@ def _runs_on_a_timer(events: pd.DataFrame, own: pd.Series) -> bool:
 
 
 def find_bots(history: History, sample: PlayerSample, ignored: Collection[str]) -> dict[str, str]:
-    """Each id, and what gives it away. They are few, so all events are looked at and not only the sample's."""
+    """Return each bot's id, and what gives it away.
+
+    Bots are few, so all events are looked at and not only the sample's.
+    """
     events = sample.events[~sample.events.inner]
     busiest = events.groupby([events.player, events.time // HOUR]).size().groupby("player").max()
     fastest = max(_FASTEST_HOUR, 10 * int(busiest.quantile(0.9, interpolation="lower")))

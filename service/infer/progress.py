@@ -67,7 +67,10 @@ def find_progress(sample: PlayerSample) -> Course | None:
 
 
 def find_ending(sample: PlayerSample, course: Course | None, silence: int) -> tuple[dict[str, Any], str] | None:
-    """`finished`, and it in words: an event named for the end, or a last step after which most players stop."""
+    """Return a rule for `finished` and its description.
+
+    It is an event that is named for the end, or a last step after which most players stop.
+    """
     for name in sample.events.name.unique():
         if not _ENDING.fullmatch(words(name)):
             continue
@@ -110,7 +113,10 @@ def _share_last(rows: pd.DataFrame) -> float:
 
 
 def _stepped(sample: PlayerSample) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Whatever may hold the step, the likeliest first. The last is the name of events such as lesson_1, lesson_2."""
+    """Yield whatever may hold the step, the likeliest first.
+
+    The last is the name of events such as lesson_1 and lesson_2.
+    """
     for pattern in (_LEVEL, _STEP):
         yield from ((name, sample.having(name)) for name in sample.properties if pattern.fullmatch(words(name)))
     names = pd.Series(sample.events.name.unique())
@@ -130,7 +136,7 @@ def _usual_order(rows: pd.DataFrame) -> list[Any]:
 
 
 def _is_in_order(rows: pd.DataFrame) -> bool:
-    """Whether players come to the steps one after another. Of rows with one time, the order is unknown."""
+    """Say whether players come to the steps one after another. The order of rows with one time is unknown."""
     arrivals = rows.sort_values(["player", "time", "place"]).drop_duplicates(["player", "place"])
     moves = arrivals.assign(rank=arrivals.place.rank(method="dense")).groupby("player")[["rank", "time"]].diff()
     moves = moves[moves.time > 0]
@@ -142,7 +148,7 @@ def _is_on(sample: PlayerSample, name: str, rows: pd.DataFrame) -> bool:
 
 
 def _attempts(sample: PlayerSample, rows: pd.DataFrame) -> Course:
-    """Which of these events are attempts, and which are wins. Many games put the level on every event."""
+    """Work out which of these events are attempts, and which are wins. Many games put the level on every event."""
     for name, values in sample.properties.items():
         condition: Any = None
         if _WON.fullmatch(words(name)) and values.dtype == float:

@@ -25,7 +25,7 @@ class PlayLength(NamedTuple):
 
 
 def has_only_dates(sample: PlayerSample) -> bool:
-    """Daylight saving makes two times of day of one."""
+    """Say whether all events have one time of day. Two are allowed, because daylight saving moves it."""
     times = sample.events.time
     return bool((times % DAY // MINUTE).nunique() <= 2 < (times // DAY).nunique())
 
@@ -37,7 +37,7 @@ def times_between_sessions(sample: PlayerSample) -> pd.Series:
 
 
 def find_order(sample: PlayerSample, columns: list[str]) -> str | None:
-    """A column that tells apart a player's rows with one time: named for that, or counting through each tie."""
+    """Find a column that orders a player's rows with one time. It is named for that, or counts through each tie."""
     tied = sample.events[~sample.events.inner].duplicated(["player", "time"], keep=False)
     for name in sorted(columns, key=lambda name: not _ORDER.fullmatch(words(name))) if tied.any() else ():
         rows = sample.having(name)
@@ -53,7 +53,7 @@ def find_order(sample: PlayerSample, columns: list[str]) -> str | None:
 
 
 def summary_sessions(sample: PlayerSample, order: str | None) -> dict[str, Any] | None:
-    """`[sessions]`, if the data has summaries, or has levels and next to no return visits to tell sessions by."""
+    """Propose `[sessions]` if the data has summaries, or has levels and too few return visits to go by."""
     events = sample.events
     if events.summary.any():
         sample.number_sessions(events.groupby("player").summary.shift(fill_value=True))
@@ -72,7 +72,7 @@ def gap_sessions(sample: PlayerSample, gap: int) -> dict[str, Any]:
 
 
 def find_duration(sample: PlayerSample, columns: list[str]) -> PlayLength | None:
-    """A column named as a span, whose spans fit between the player's rows. The sample takes it as the duration."""
+    """Find a column named as a span, whose spans fit between the player's rows. The sample takes it as the duration."""
     for name in sorted(columns, key=lambda name: not _PLAY.search(words(name))):
         unit, text = named_unit(name), words(name)
         if not (unit or _SPAN.search(text)) or _NOT_PLAY.search(text):
@@ -96,7 +96,10 @@ def find_duration(sample: PlayerSample, columns: list[str]) -> PlayLength | None
 
 
 def _fits(spans: pd.Series, gaps: pd.Series, named_as_play: bool) -> bool:
-    """Nobody plays two matches at once. Without a name to go by, longer spans must also make longer gaps."""
+    """Say whether the spans fit between the players' rows.
+
+    Nobody plays two matches at once. Without a name to go by, longer spans must also make longer gaps.
+    """
     near = gaps < spans.median() + HOUR
     if gaps.count() < 10 or not spans.median() > 0:
         return False

@@ -49,7 +49,7 @@ class IngestResult:
             self.receipt["accepted"] += 1
 
     def traits(self, index: int, player_id: str, value: bytes) -> None:
-        """`player_id` is a `qualified_id`."""
+        """Accept or reject a player's traits. `player_id` is a `qualified_id`."""
         if len(value) > limits.EVENT_BYTES:
             self.reject(index, Rejected("too_large", f"traits: over {limits.EVENT_BYTES:,} bytes."), value, player_id)
         else:
@@ -70,7 +70,7 @@ class Ingestor:
         self._threads = CapacityLimiter(64)
 
     async def take(self, request: Request, read: Callable[[bytes, IngestResult], None]) -> IngestResult:
-        """Returns once the log holds all that `read` has put in the delivery."""
+        """Read a request with `read`, and return once the log holds all that it accepted."""
         if self._states.latest.lag > limits.BACKLOG:
             raise RequestError(503, "overloaded", f"Over {limits.BACKLOG:,} records are waiting for the workers.")
         sent = b"".join([chunk async for chunk in request.stream()])
@@ -99,7 +99,7 @@ class Ingestor:
 
 
 def load(body: bytes) -> Any:
-    """JSON, with the bare NaN that some clients send. Raises ValueError, or RequestError if it is too large."""
+    """Parse JSON, with the bare NaN that some clients send. Raises ValueError, or RequestError if it is too large."""
     _check_values(body, 1)
     try:
         return json.loads(body)
@@ -108,7 +108,7 @@ def load(body: bytes) -> Any:
 
 
 def dump(value: Any) -> bytes:
-    """What is not text stays so, and validation rejects it."""
+    """Encode a value as JSON. Invalid Unicode is kept as it is, so that validation rejects it."""
     try:
         return json.dumps(value, ensure_ascii=False, separators=(",", ":")).encode(errors="surrogatepass")
     except RecursionError:
@@ -123,7 +123,10 @@ def check_count(events: Sized) -> None:
 
 
 def check_shared(value: Any, messages: int) -> None:
-    """What a batch says once for all of its messages counts once for each."""
+    """Refuse a batch whose shared fields are too large.
+
+    What it says once for all of its messages counts once for each.
+    """
     text = dump(value)
     if len(text) * messages > limits.UNPACKED_REQUEST_BYTES:
         raise RequestError(

@@ -25,7 +25,10 @@ def find_campaign(store: Store, campaign_id: str) -> StoredCampaign:
 
 
 def ranking_for(game_state: GameState, plan: CampaignPlan) -> Ranking | None:
-    """None for a plan with its own players. Raises RequestError or BadInput if the plan cannot be followed."""
+    """Return the ranking to choose from, or None for a plan with its own players.
+
+    Raises RequestError or BadInput if the plan cannot be followed.
+    """
     check_filters(game_state.store.game, plan, plan.sort)
     ranking = None
     if plan.player_ids is None and (ranking := read_ranking(game_state.store)) is None:

@@ -45,7 +45,10 @@ class AlarmReader:
         self._kept: tuple[object, list[ExplainedAlarm]] = None, []
 
     def read(self) -> ExplainedAlarms:
-        """Without the archive, an open alarm is still given, and says why it has no causes."""
+        """Return the alarms with their causes.
+
+        Without the archive, an open alarm is still given, and says why it has no causes.
+        """
         store = self._states.latest.store
         status, timeline = read_alarm_status(store), read_totals(store).archived_timeline(store.game)
         alarms = check_feed(status.alarms, timeline, store.game)

@@ -9,7 +9,10 @@ from service.queries.game_state import GameState
 
 
 def exported_players(game_state: GameState) -> Iterator[ExportedPlayer]:
-    """In no order. One model and one clock score them all, and each is read as they are when their turn comes."""
+    """Yield every player, in no order.
+
+    One model and one watermark score them all, and each is read as they are when their turn comes.
+    """
     store, scorer = game_state.store, game_state.scorer
     game, features = store.game, list(store.game.all_features())
     for _, player in all_players(store):

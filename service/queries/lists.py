@@ -34,7 +34,7 @@ class PlayerList:
     """What is needed, if the list was to be filtered or sorted by predictions that do not exist yet."""
 
     def page(self, size: int) -> tuple[list[Risk], str | None]:
-        """With the cursor of the next page, if there is one."""
+        """Return a page of players, and the cursor of the next page if there is one."""
         found = self._numbered(min(size + 1, CHUNK))
         players, following = [answer for _, answer in islice(found, size)], next(found, None)
         if following:
@@ -45,14 +45,17 @@ class PlayerList:
         return (answer for _, answer in self._numbered(CHUNK))
 
     def _numbered(self, step: int) -> Iterator[tuple[int, Risk]]:
-        """Players are read, and reasons worked out, only about as far as they are wanted."""
+        """Yield each player's place and answer.
+
+        Players are read, and reasons worked out, only about as far as they are wanted.
+        """
         for at in range(self.start, len(self.selection), step):
             for place, answer in enumerate(self._answers(self.selection.rows(at, at + step)), at):
                 if answer:
                     yield place, answer
 
     def _answers(self, rows: RankedRows) -> Iterator[Risk | None]:
-        """As of the ranking. None for a player who has been erased since."""
+        """Yield each row's answer as of the ranking, or None for a player who has been erased since."""
         ranking, scorer = self.ranking, self.game_state.scorer
         players = read_players(self.game_state.store, keys_of(rows))
         columns = rows[["last_seen", "erased", "value", "lifetime_value", "risk"]].tolist()
@@ -76,7 +79,7 @@ class PlayerList:
 def list_players(
     game_state: GameState, filters: Filters, sort: Sort = "risk", cursor: str | None = None
 ) -> PlayerList | None:
-    """None if there is no ranking yet, or the cursor's is no longer kept. Raises BadInput."""
+    """Return the list, or None if there is no ranking yet or the cursor's is no longer kept. Raises BadInput."""
     store = game_state.store
     check_filters(store.game, filters, sort)
     name, _, start = (cursor or "").partition("-")

@@ -20,7 +20,10 @@ _running = BoundedSemaphore(2)
 
 
 def player_events(system: System, player_id: str, limit: int, cursor: str | None = None) -> PlayerEvents:
-    """It is a small query, so it does not wait behind analysts' questions. Raises Unavailable or TooCostly."""
+    """Return a page of a player's events.
+
+    It is a small query, so it does not wait behind analysts' questions. Raises Unavailable or TooCostly.
+    """
     place = EventCursor(*map(int, cursor.split("-"))) if cursor else None
     if not _places.acquire(blocking=False):
         raise Unavailable("Too many players' events are being read at once. Ask again in a few seconds.")

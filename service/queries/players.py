@@ -66,7 +66,7 @@ def _details(game_state: GameState, player: Player, expected: float | None) -> P
 
 
 def _activated_in(player: Player) -> list[int]:
-    """As `Player.activated_in`, with the open sessions too."""
+    """Return what `Player.activated_in` holds, with the open sessions counted too."""
     numbered = list(enumerate(player.open, player.past.sessions + 1))
     return [
         settled or next((number for number, session in numbered if 0 < reached <= session.end), 0)
@@ -80,7 +80,10 @@ def _latest_studies(store: Store) -> _Studies:
 
 @lru_cache(maxsize=1)
 def _studies(store: Store, _snapshot_id: str | None) -> _Studies:
-    """The id is only the cache's key, so that each snapshot's studies are parsed once."""
+    """Return the latest snapshot's network and player types.
+
+    The id is only the cache's key, so that each snapshot's studies are parsed once.
+    """
     studies = read_player_studies(store)
     network, types = (studies.network, studies.player_types) if studies else (None, None)
     return network if isinstance(network, NetworkPart) else None, types if isinstance(types, TypesPart) else None

@@ -64,7 +64,10 @@ async def _read_choice(
         ),
     ] = None,
 ) -> PlayerChoice:
-    """Equal filters give equal choices, however they were ordered, so that they share a cached answer."""
+    """Read a question's filters.
+
+    Equal filters give equal choices, however they were ordered, so that they share a cached answer.
+    """
     segments, on, off = (tuple(sorted(set(each))) for each in (segment, activated, not_activated))
     return PlayerChoice(segments, on, off, since, until, split)
 

@@ -43,7 +43,7 @@ class Scorer:
         self._spending = model.spending if model else None
 
     def risk(self, player: Player, *, horizon: int = 0, explained: bool = True) -> Risk:
-        """As of the later of the clock and the player's last event."""
+        """Return a player's risk, as of the watermark or their last event, whichever is later."""
         rules, timeline = self._rules, self._timeline
         clock, past = timeline.clock_of(player), player.history(rules.churn_after, self._outages)
         as_of = max(clock, player.last_seen)
@@ -108,7 +108,7 @@ class Scorer:
         }
 
     def price(self, answer: Risk, value: float, lifetime_value: float) -> None:
-        """After `score`."""
+        """Add the player's value to an answer that `score` has filled in."""
         if self._rules.valuation:
             answer["value"], answer["lifetime_value"] = value, lifetime_value
             answer["value_at_risk"] = None if answer["risk"] is None else round(answer["risk"] * value, 6)

@@ -16,7 +16,7 @@ class Asset:
 
     @cached_property
     def url(self) -> str:
-        """It changes with the content, so a browser may keep the file for good."""
+        """Return the asset's address. It changes with the content, so a browser may keep the file for good."""
         return f"/static/{self.name}?v={hashlib.sha256(self.text.encode()).hexdigest()[:12]}"
 
     @cached_property
@@ -35,7 +35,7 @@ def asset(name: str) -> Asset:
 
 @cache
 def policy(*inline: str, connects: bool = True) -> str:
-    """The Content-Security-Policy of a page that loads its assets from here or, if any are named, holds them."""
+    """Return the Content-Security-Policy of a page that loads its assets from here or, if any are named, holds them."""
 
     def sources(suffix: str) -> str:
         return _hashes(asset(name).text for name in inline if name.endswith(suffix)) or "'self'"

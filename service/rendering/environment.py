@@ -67,7 +67,10 @@ _templates.globals |= {
 def templates_of(
     package: str, filters: Mapping[str, Callable[..., object]] | None = None, **shared: object
 ) -> Environment:
-    """The templates in that package, which may import those here. Each sees `shared`, and these further filters."""
+    """Return the templates in that package, which may import those here.
+
+    Each sees `shared`, and these further filters.
+    """
     templates = _templates.overlay(loader=ChoiceLoader([PackageLoader(package), PackageLoader("service.rendering")]))
     templates.globals = _templates.globals | shared
     templates.filters = {**_templates.filters, **(filters or {})}

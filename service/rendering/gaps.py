@@ -9,7 +9,10 @@ from service.rendering import words
 
 
 def present(status: Status) -> list[FeedGap]:
-    """Those that bear on the players who are active now. The open ones come first, and the whole game's before all."""
+    """Return the gaps that bear on the players who are active now.
+
+    The open ones come first, and the whole game's before all.
+    """
     since = parse_time(status.clock) - parse_span(status.game.churn_after) if status.clock else 0
     found = [gap for gap in status.gaps if gap.end is None or gap.provisional or parse_time(gap.end) > since]
     return sorted(found, key=lambda gap: (gap.end is None, gap.segment is None, gap.start), reverse=True)

@@ -17,7 +17,7 @@ _OPENING, _MANY = timedelta(7), 0.2
 
 
 class Retention(NamedTuple):
-    """Of the players who began in the `days` up to `last`."""
+    """The retention of the players who began in the `days` up to `last`."""
 
     returned: int
     players: int
@@ -33,7 +33,10 @@ class Retention(NamedTuple):
 
     @property
     def change(self) -> float | None:
-        """From as many days before. 0 if it could be chance, and None where it cannot be told."""
+        """Return the change from as many days before.
+
+        It is 0 if it could be chance, and None where it cannot be told.
+        """
         if not (before := self.before) or before.opening or min(self.players, before.players) < _FEWEST:
             return None
         pooled = (self.returned + before.returned) / (self.players + before.players)
@@ -44,11 +47,11 @@ class Retention(NamedTuple):
 class DailyPlayers(NamedTuple):
     day: ActivityDay
     change: float | None
-    """As a share of the same weekday before, if no gap touches either."""
+    """The change as a share of the same weekday before, if no gap touches either."""
 
 
 def daily_players(activity: Activity) -> DailyPlayers | None:
-    """On the last day that is over, or else on the first."""
+    """Return the players of the last day that is over, or else of the first day."""
     days = [day for day in activity.days if day.complete] or activity.days[:1]
     if not days:
         return None
@@ -57,7 +60,7 @@ def daily_players(activity: Activity) -> DailyPlayers | None:
 
 
 def spans_a_gap(activity: Activity, last: ActivityDay, days: int) -> bool:
-    """Whether a gap in the feed touches the so many days that end with that one."""
+    """Say whether a gap in the feed touches the `days` days that end with `last`."""
     return any(day.gap and 0 <= (last.day - day.day).days < days for day in activity.days)
 
 
@@ -111,7 +114,7 @@ def trend_of(rate: Retention) -> str:
 
 
 def alarm_sentences(alarms: Sequence[Alarm]) -> list[str]:
-    """Of those that are open. A fall in the whole game shows in its segments too, which are then only named."""
+    """Describe the open alarms. A fall in the whole game shows in its segments too, which are then only named."""
     ringing = [alarm for alarm in alarms if not alarm.ended]
     segments = [alarm.segment for alarm in ringing if alarm.segment]
     if whole := [alarm.message for alarm in ringing if not alarm.segment]:
@@ -120,7 +123,7 @@ def alarm_sentences(alarms: Sequence[Alarm]) -> list[str]:
 
 
 def wall_sentences(funnel: Funnel | Missing) -> list[str]:
-    """The walls that cost the most players first."""
+    """Describe the walls, beginning with those that cost the most players."""
     steps = [] if isinstance(funnel, Missing) else funnel.steps
     walls = sorted((s for s in steps if s.wall), key=lambda s: (s.expected_stop_rate or 0) * s.known - s.stopped)
     sentences = [
@@ -149,7 +152,10 @@ def _few(sentences: list[str], what: str) -> list[str]:
 
 
 def _usable(cohorts: Cohorts, column: str) -> tuple[list[Cohort], int]:
-    """Those with a count that no gap touches, and the days to pool: a week, or four where few players are new."""
+    """Return the cohorts with a count that no gap touches, and the days to pool.
+
+    That is a week, or four where few players are new.
+    """
     known = [each for each in cohorts.cohorts if getattr(each, column) is not None]
     usable = [each for each in known if column not in each.gaps and "players" not in each.gaps]
     week = sum(each.players for each in usable[-7:] if (usable[-1].cohort - each.cohort).days < 7)

@@ -17,7 +17,7 @@ _CLOSE_BAND = 0.05
 _MOMENTS_ALIKE = 2
 """About this many moments in one band come from the same silence, and so share their outcome."""
 _FEW_MOMENTS = 1_000
-"""Of the rarer outcome. One player gives several, so below this the scores still swing by a few hundredths."""
+"""A count of the rarer outcome. One player gives several, so below this the scores still swing by a few hundredths."""
 _SETTLED_SESSION = 5
 _GOOD_FIT = 1.5
 
@@ -53,7 +53,10 @@ def _ranking(record: HorizonRecord) -> str:
 
 
 def _leads_early(record: HorizonRecord) -> bool:
-    """Long silences flatter both scores, and can hide a lead at the time when a message can still help."""
+    """Say whether the model beats silence alone while a silence is short.
+
+    Long silences flatter both scores, and can hide a lead at the time when a message can still help.
+    """
     risk, alone = record.short_silence, record.short_silence_alone
     return bool(risk and alone and risk.auc >= max(alone.auc + _CLEAR_EARLY_AUC, _WEAK_AUC))
 
@@ -63,7 +66,10 @@ def _ranks_badly(record: HorizonRecord) -> bool:
 
 
 def _figures(record: HorizonRecord) -> str:
-    """A small mean error can hide a band of risk that is far off, so each band is judged too."""
+    """Describe how far the model's percentages can be trusted.
+
+    A small mean error can hide a band of risk that is far off, so each band is judged too.
+    """
     error, bands = record.calibration_error, record.calibration
     if error > _ROUGH:
         bias = sum((each.predicted - each.observed) * each.moments for each in bands) / record.moments
@@ -138,7 +144,7 @@ def comparison(changed: StudyComparison) -> str:
 
 
 def absent(snapshot: Snapshot) -> dict[str, str]:
-    """By the title of each section that has nothing to show, what it lacks."""
+    """Return what each section with nothing to show lacks, by its title."""
     parts = {
         "Activity": snapshot.activity,
         "Cohorts": snapshot.cohorts,

@@ -32,12 +32,12 @@ def counted(number: int, noun: str) -> str:
 
 
 def amount(number: float) -> str:
-    """To three significant digits, or whole."""
+    """Format a number to three significant digits, or whole."""
     return count(number) if abs(number) >= 100 else f"{round(number, 4):.3g}"
 
 
 def money(number: float) -> str:
-    """A value, whose unit only the studio knows."""
+    """Format an amount of money without its unit."""
     return count(number) if abs(number) >= 1000 or not number else f"{number:,.2f}"
 
 
@@ -46,7 +46,7 @@ def percent(share: float, digits: int = 0) -> str:
 
 
 def chance(probability: float) -> str:
-    """Never rounds to a certainty."""
+    """Format a probability so that it never rounds to a certainty."""
     return ">99%" if 0.99 < probability < 1 else "<1%" if 0 < probability < 0.01 else percent(probability)
 
 
@@ -72,19 +72,19 @@ def until(start: str, end: str) -> str:
 
 
 def is_recent(time: str | int, within: int = _RECENT) -> bool:
-    """Whether a figure as of then still describes the present."""
+    """Say whether a figure as of then still describes the present."""
     return abs(now() - parse_time(time)) < within
 
 
 def before(time: str, as_of: str) -> str:
-    """A reader counts "ago" from the present, so figures that stand still get a date."""
+    """Say how long ago a time was. A reader counts "ago" from the present, so figures that stand still get a date."""
     if not is_recent(as_of):
         return day(time)
     return "Just now" if parse_time(as_of) - parse_time(time) < MINUTE else f"{until(time, as_of)} ago"
 
 
 def span(written: str | int) -> str:
-    """Such as "7 days" for "7d"."""
+    """Write a span in words, such as "7 days" for "7d"."""
     words = describe_span(parse_span(written) if isinstance(written, str) else written)
     whole = re.fullmatch(r"(\d+) (d|h)", words)
     return counted(int(whole[1]), "day" if whole[2] == "d" else "hour") if whole else words
@@ -104,7 +104,7 @@ def population(who: Population) -> str:
 
 
 def prose(message: str) -> Markup:
-    """A message of the service, with its `commands` set as code."""
+    """Render a message of the service, with its `commands` set as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(message))))
 
 

@@ -36,7 +36,10 @@ def check_export_path(path: Path) -> None:
 
 
 def write_export(path: Path, game: Game, players: Iterable[ExportedPlayer]) -> int:
-    """Gives the number of players. The file appears whole or not at all, so a failure leaves an earlier one intact."""
+    """Write the players to a file, and return their number.
+
+    The file appears whole or not at all, so a failure leaves an earlier one intact.
+    """
     written = 0
 
     def counted() -> Iterator[ExportedPlayer]:
@@ -60,7 +63,10 @@ def write_export(path: Path, game: Game, players: Iterable[ExportedPlayer]) -> i
 
 
 def _columns(game: Game) -> dict[str, str]:
-    """With their SQL types. The prefixes keep the game's own names apart from ours and from each other."""
+    """Return the export's columns with their SQL types.
+
+    The prefixes keep the game's own names apart from ours and from each other.
+    """
     return (
         _FIELDS
         | {f"segment_{name}": "VARCHAR" for name in game.segments}
@@ -76,7 +82,10 @@ def _cells(player: Mapping[str, Any]) -> list[object]:
 
 
 def _write_parquet(path: Path, columns: dict[str, str], rows: Iterable[Sequence[object]]) -> None:
-    """By way of JSON Lines on disk, which DuckDB streams. Keys are places, since it folds the case of names."""
+    """Write Parquet by way of JSON Lines on disk, which DuckDB streams.
+
+    The keys are positions, since DuckDB folds the case of names.
+    """
     import duckdb
 
     lines, places = path.with_suffix(".jsonl"), [f"c{place}" for place in range(len(columns))]

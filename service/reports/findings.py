@@ -36,7 +36,7 @@ def findings(snapshot: Snapshot) -> list[str]:
 
 
 def findings_by_topic(snapshot: Snapshot, *, with_counts: bool = True) -> dict[str, list[str]]:
-    """Topics with nothing to say are left out."""
+    """Return a snapshot's findings by topic. Topics with nothing to say are left out."""
     counts = {
         "Feed": gaps.sentences(snapshot.gaps),
         "Alarms": [*headlines.alarm_sentences(snapshot.alarms), *_causes(snapshot)],

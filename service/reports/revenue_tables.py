@@ -30,7 +30,7 @@ def ltv_rows(found: revenue.LifetimeValue, table: LtvTable) -> CsvRows:
 
 
 def returns_rows(found: revenue.LifetimeValue | Missing) -> CsvRows:
-    """A part that is missing gives the header alone."""
+    """Return the return on spend as CSV rows. A part that is missing gives the header alone."""
     returns, split = ((), False) if isinstance(found, Missing) else (found.returns, bool(found.split_by))
     return _without_curve(revenue.ReturnOnSpend, returns, split=split)
 

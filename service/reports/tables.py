@@ -39,7 +39,7 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[=@]|\s*[+-](?!\d*\.?\d*\Z)")
 
 
 def as_csv(rows: Iterable[Sequence[object]]) -> Iterator[str]:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    """Yield the rows as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     rows = iter(rows)
     while chunk := list(islice(rows, 1000)):
         text = io.StringIO()
@@ -78,7 +78,7 @@ def reasons_cell(reasons: Iterable[Reason]) -> str:
 
 
 def count_rows(table: str, holder: ResponseModel) -> CsvRows:
-    """One of `COUNT_TABLES`. A part that is missing gives the header alone."""
+    """Return one of `COUNT_TABLES` as CSV rows. A part that is missing gives the header alone."""
     row_type, field = COUNT_TABLES[table]
     rows = () if isinstance(holder, Missing) else getattr(holder, field)
     return model_rows(row_type, rows, split=bool(getattr(holder, "split_by", None)))

@@ -62,7 +62,7 @@ def make_app(
     cors_origins: Collection[str] = (),
     destinations: DestinationSettings = NO_DESTINATIONS,
 ) -> FastAPI:
-    """Unless it is `whole`, it has only the probes and metrics."""
+    """Make the web application. Unless it is `whole`, it has only the probes and metrics."""
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

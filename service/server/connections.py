@@ -18,7 +18,7 @@ _GRACE = 0.25
 
 
 def connection_cap() -> int:
-    """Raises this process's limit on open files as far as it helps and is allowed."""
+    """Raise this process's limit on open files as far as is useful and allowed, and return the connection cap."""
     if sys.platform == "win32":
         return 400  # Its event loop watches at most 512 sockets.
     import resource
@@ -42,12 +42,15 @@ class Connections:
         self._cap = cap
         self._open: set[Connection] = set()
         self.waiting: dict[Connection, None] = {}
-        """Those whose client has the next move, the longest waiting first."""
+        """The connections that are waiting for their client, with the longest wait first."""
 
     async def accept(
         self, listener: socket.socket, tls: ssl.SSLContext | None, protocol: Callable[["Connection"], asyncio.Protocol]
     ) -> None:
-        """The event loop's own server accepts all that come, until no file is left for anything else."""
+        """Accept connections up to the cap.
+
+        The event loop's own server would accept all that come, until no file was left for anything else.
+        """
         loop, starting = asyncio.get_running_loop(), set()
         listener.setblocking(False)
 
@@ -78,7 +81,10 @@ class Connections:
         self.waiting.pop(connection, None)
 
     async def _make_room(self) -> None:
-        """A request that is being worked on is never dropped. If all are, newcomers wait in the kernel's queue."""
+        """Drop idle connections until there is room for another.
+
+        A request that is being worked on is never dropped. If all are, newcomers wait in the kernel's queue.
+        """
         while len(self._open) >= self._cap:
             oldest = next(iter(self.waiting), None)
             if oldest and time.monotonic() - oldest.since > _GRACE:
@@ -87,7 +93,7 @@ class Connections:
 
 
 class Connection:
-    """From its acceptance, so that a TLS handshake counts towards the time for the first request's head."""
+    """A connection, timed from its acceptance so that a TLS handshake counts towards the first request's headers."""
 
     def __init__(self, connections: Connections, accepted: socket.socket) -> None:
         self.socket, self._connections = accepted, connections
@@ -96,14 +102,14 @@ class Connection:
         self.wait(limits.HEADER_SECONDS)
 
     def wait(self, seconds: float) -> None:
-        """The client has the next move."""
+        """Start the timeout within which the client must send or read something."""
         self.work()
         self.since = time.monotonic()
         self.deadline = self.since + seconds
         self._connections.waiting[self] = None
 
     def work(self) -> None:
-        """We have it."""
+        """Suspend the idle timeout while the request is handled."""
         self._connections.waiting.pop(self, None)
 
     def expire(self) -> None:
@@ -115,7 +121,10 @@ class Connection:
             self.drop("timeout")
 
     def drop(self, reason: str) -> None:
-        """The event loop then sees the end of the stream, at whatever stage it is, and closes the file."""
+        """Shut the socket down.
+
+        The event loop then sees the end of the stream, at whatever stage it is, and closes the file.
+        """
         DROPPED_CONNECTIONS.labels(reason).inc()
         self.work()
         with suppress(OSError):

@@ -28,7 +28,10 @@ logger = logging.getLogger("onemore")
 
 @contextmanager
 def listening(host: str, port: int, *, keyless: bool) -> Iterator[socket.socket]:
-    """Comes first, so that a port that is taken is reported before anything is started."""
+    """Open the listening socket.
+
+    This comes first, so that a port that is taken is reported before anything is started.
+    """
     if keyless and not is_loopback(host):
         raise BadInput(
             f"Without keys, Onemore listens on loopback only. To serve on {host}, leave out --no-keys, or set "
@@ -70,7 +73,7 @@ def serve(
     destinations: DestinationSettings = NO_DESTINATIONS,
     tls: ssl.SSLContext | None = None,
 ) -> None:
-    """Returns after SIGINT or SIGTERM, and raises what any role has failed with."""
+    """Run the roles until SIGINT or SIGTERM, and raise what any of them has failed with."""
     store = system.namespace.current()
     fields = {"version": version("onemore"), "game": store.game.name, "shards": store.shards, "roles": " ".join(roles)}
     text = "Starting Onemore %(version)s: game %(game)s, shards %(shards)d, roles %(roles)s."

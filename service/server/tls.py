@@ -7,7 +7,7 @@ from schemas.errors import BadInput
 
 
 def tls_context(cert: Path | None, key: Path | None) -> ssl.SSLContext | None:
-    """None for plain HTTP. The certificate's file may hold the key too. Raises BadInput."""
+    """Return the TLS settings, or None for plain HTTP. The certificate's file may hold the key too. Raises BadInput."""
     if not cert:
         if key:
             raise BadInput("--tls-key goes with --tls-cert. Name the certificate too.")

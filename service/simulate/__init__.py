@@ -13,5 +13,5 @@ def definition(game: Simulated) -> Path:
 
 
 def events(game: Simulated, players: int, start: int, end: int, seed: int) -> Iterator[dict[str, Any]]:
-    """In time order, of players who sign up evenly between the two times."""
+    """Yield, in time order, the events of players who sign up evenly between the two times."""
     return import_module(f"{__name__}.{game}").events(players, start, end, seed)  # type: ignore[no-any-return]

@@ -56,7 +56,7 @@ class Crm(ThreadingHTTPServer):
         return HTTPStatus.NO_CONTENT
 
     def start_trigger(self, system: System, moment: int) -> None:
-        """Makes it as of a moment in the history, and does what the dispatcher would have done then."""
+        """Create the trigger as of a moment in the history, and do what the dispatcher would have done then."""
         gate, name = Gate(system.namespace, lambda: system.archive, lambda: moment), PLAN.destination
         gate.note(LogEnd(moment, system.log.offset_ranges()))
         if hold := gate.look().hold:

@@ -24,7 +24,7 @@ def game() -> Game:
 def events(
     players: int, start: int, end: int, seed: int, *, diversity_and_wins: bool = True
 ) -> Iterator[dict[str, Any]]:
-    """Every match from `start` until before `end`, in time order, of `players` who sign up between the two.
+    """Yield every match from `start` until before `end`, in time order, of `players` who sign up between the two.
 
     With `diversity_and_wins=False`, neither play diversity nor winning has any effect on retention.
     """
@@ -38,7 +38,7 @@ def events(
 
 
 def _summaries_before(limit: int, waiting: list[tuple[int, int, int, SignUps]]) -> Iterator[dict[str, Any]]:
-    """`waiting` is a heap that holds each player's next match."""
+    """Yield the summaries of the matches before `limit`. `waiting` is a heap that holds each player's next match."""
     while waiting and waiting[0][0] < limit:
         time, first_player, match, cohort = heapq.heappop(waiting)
         if match + 1 < len(cohort.time) and cohort.number[match + 1] > 1:

@@ -115,7 +115,7 @@ class SignUps:
 
 
 def cohorts(players: int, start: int, end: int, seed: int, *, diversity_and_wins: bool) -> Iterator[SignUps]:
-    """Every match that ends before `end`, of players whose first matches are spread evenly from `start` to `end`."""
+    """Yield the matches that end before `end`, of players whose first ones are spread evenly from `start` on."""
     if players < 0 or end <= start:
         raise ValueError("players must not be negative, and end must be after start")
     signups = np.sort(np.random.default_rng([seed, 0]).integers(start, end, players))
@@ -140,7 +140,7 @@ def cohorts(players: int, start: int, end: int, seed: int, *, diversity_and_wins
 def _careers(
     random: np.random.Generator, habits: PlayerColumns, joined: NDArray[np.int64], end: int, diversity_and_wins: bool
 ) -> NDArray[np.int64]:
-    """Rows of player, match number, time, mode and won, with a column for each match."""
+    """Return rows of player, match number, time, mode and won, with a column for each match."""
     count = len(joined)
     causes = {name: weight for name, weight in CAUSES.items() if diversity_and_wins or name != "offense_diversity"}
     keenness = np.sum([weight * habits[name] for name, weight in causes.items()], axis=0)
@@ -170,7 +170,7 @@ def _careers(
 
 
 def _plays(random: np.random.Generator, levels: PlayerColumns) -> PlayerColumns:
-    """`levels` holds each habit of each match's player as a percentile, from 0 to 1."""
+    """Draw the plays of each match. `levels` holds each habit of each match's player as a percentile, from 0 to 1."""
     level = {name: values[:, None] for name, values in levels.items()}
     shape = (len(levels["skill"]), PLAYS)
 

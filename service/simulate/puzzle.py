@@ -60,7 +60,10 @@ PLAYERS_AT_ONCE = 512
 
 
 def events(players: int, start: int, end: int, seed: int, *, doubling: bool = False) -> Iterator[Properties]:
-    """The events from `start` up to `end`, lazily and in time order. Sign-ups are flat, or double every 14 days."""
+    """Yield the events from `start` up to `end`, lazily and in time order.
+
+    Sign-ups are flat, or double every 14 days.
+    """
     rng = np.random.default_rng(seed)
 
     def lives() -> Iterator[Life]:
@@ -76,13 +79,16 @@ def events(players: int, start: int, end: int, seed: int, *, doubling: bool = Fa
 def journeys(
     players: int, seed: int, network: Network = TRUTH, *, aptitude: Floats | float = 0, restlessness: Floats | float = 0
 ) -> Journeys:
-    """Whole lives as arrays, with no events. `aptitude` and `restlessness` make players differ, as in `play`."""
+    """Return whole lives as arrays, with no events. `aptitude` and `restlessness` make players differ, as in `play`."""
     limits = np.full(players, _MOST_SESSIONS)
     return play(network, limits, np.random.default_rng(seed), aptitude=aptitude, restlessness=restlessness)
 
 
 def activation_events(session: int, activated_in: list[int], dice: random.Random) -> Iterator[tuple[str, Properties]]:
-    """Of the nodes that switch on in this session and, now and then, of the interface that is known already."""
+    """Yield the events of the nodes that switch on in this session.
+
+    Now and then it adds one of the interface that is known already.
+    """
     for node, (first, (*_, shown)) in enumerate(zip(activated_in, _NODES.values(), strict=True)):
         if first == session or (node < INTERFACE_NODES and 0 < first < session and dice.random() < 0.1):
             yield shown

@@ -19,7 +19,10 @@ _DOUBLING = 14 * DAY
 
 
 def in_time_order(lives: Iterable[Life], end: int) -> Iterator[Properties]:
-    """The events before `end` of lives that come in order of their beginning. Each is read only as its time comes."""
+    """Merge lives, which come in order of their beginning, into their events before `end`.
+
+    Each is read only as its time comes.
+    """
     waiting: list[tuple[int, int, Properties, Life]] = []
 
     def until(moment: int) -> Iterator[Properties]:
@@ -37,7 +40,7 @@ def in_time_order(lives: Iterable[Life], end: int) -> Iterator[Properties]:
 
 
 def sign_ups(players: int, start: int, end: int, rng: np.random.Generator, *, doubling: bool = False) -> Ints:
-    """In order. They are flat from day to day, or double every 14 days."""
+    """Return the times of sign-ups, in order. They are flat from day to day, or double every 14 days."""
     edges = np.linspace(start, end, 2 + max(end - start, 0) // HOUR)
     middles = (edges[1:] + edges[:-1]) / 2
     rate = _busyness(middles) * (2 ** ((middles - end) / _DOUBLING) if doubling else 1)
@@ -46,7 +49,7 @@ def sign_ups(players: int, start: int, end: int, rng: np.random.Generator, *, do
 
 
 def next_visit(left: int, usual_gap: float, dice: random.Random) -> int:
-    """Between an hour and six days later."""
+    """Draw the time of the next visit, which is between an hour and six days later."""
     while True:
         gap = int(usual_gap * dice.lognormvariate(0, 0.7))
         if HOUR <= gap < 6 * DAY - 2 * MINUTE and dice.random() < _busyness(left + gap):
@@ -54,5 +57,5 @@ def next_visit(left: int, usual_gap: float, dice: random.Random) -> int:
 
 
 def _busyness(moment: Any) -> Any:
-    """The daily rhythm, from 0.2 at 07:00 UTC to 1 at 19:00."""
+    """Return the daily rhythm, from 0.2 at 07:00 UTC to 1 at 19:00."""
     return 0.6 + 0.4 * np.cos(2 * math.pi * (moment - 19 * HOUR) / DAY)

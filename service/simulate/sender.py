@@ -29,7 +29,7 @@ class _Timed(NamedTuple):
 
 
 class Sender:
-    """With `follow`, players go on signing up at the same rate for a year."""
+    """A sender of simulated events. With `follow`, players go on signing up at the same rate for a year."""
 
     def __init__(self, game: Simulated, players: int, days: int, seed: int, end: int, *, follow: bool) -> None:
         future = FUTURE_DAYS * follow
@@ -51,12 +51,15 @@ class Sender:
         return load_events(system, events, progress=progress)
 
     def send_due(self, system: System) -> bool:
-        """A step for `Loops`."""
+        """Send the events that are due, as a step of `Loops`."""
         self.send_until(system, now())
         return False
 
     def send_until(self, system: System, moment: int) -> None:
-        """With no ticks. Every event has an id, so those of an append that failed are simply sent again."""
+        """Send the events up to a moment, with no ticks.
+
+        Every event has an id, so those of an append that failed are simply sent again.
+        """
         shards = system.namespace.current().shards
         self._due += [
             Entry(owning_shard(each.player_id, shards), msgspec.json.encode(each.event), each.player_id)
@@ -66,7 +69,7 @@ class Sender:
         self._due = []
 
     def nudge(self, player_id: str, moment: int, offer: str | None) -> None:
-        """A player of `showcase` got a message, and may answer it with a session."""
+        """Give a message to a player of `showcase`, who may answer it with a session."""
         for event in showcase.answer(player_id, moment, offer, self._seed, self._dice):
             bisect.insort(self._answers, _item(event), key=attrgetter("time"))
 

@@ -56,7 +56,7 @@ class _Profile(NamedTuple):
 
 
 def events(players: int, start: int, end: int, seed: int) -> Iterator[Properties]:
-    """The events from `start` up to `end`, lazily and in time order."""
+    """Yield the events from `start` up to `end`, lazily and in time order."""
     rng = np.random.default_rng(seed)
 
     def lives() -> Iterator[Life]:
@@ -76,7 +76,7 @@ def events(players: int, start: int, end: int, seed: int) -> Iterator[Properties
 
 
 def spend(players: int, start: int, end: int, seed: int) -> list[Spend]:
-    """What the paid channels cost on each whole day from `start` to `end`, for so many sign-ups in all."""
+    """Return what the paid channels cost on each whole day from `start` to `end`, for so many sign-ups in all."""
     dice, entries = random.Random(seed), []
     for day in range(-(-start // DAY), end // DAY):
         for channel, cost in _INSTALL_COSTS.items():
@@ -89,7 +89,7 @@ def spend(players: int, start: int, end: int, seed: int) -> list[Spend]:
 
 
 def answer(player_id: str, moment: int, offer: str | None, seed: int, dice: random.Random) -> Iterator[Properties]:
-    """What a message at `moment` brings: nothing, or within minutes a session of puzzles that are no level.
+    """Yield what a message at `moment` brings: nothing, or within minutes a session of puzzles that are no level.
 
     A message with any other offer than the planted ones, or with none, works as a plain reminder.
     """
@@ -121,7 +121,10 @@ def _profile(number: int, seed: int) -> _Profile:
 
 
 def _restlessness(profile: _Profile) -> float:
-    """Added to the log-odds of quitting. Pace alone would leave the early effects at the noise floor of this game."""
+    """Return the term that is added to the log-odds of quitting.
+
+    Pace alone would leave the early effects at the noise floor of this game.
+    """
     arm = _ARM_RESTLESSNESS if profile.device["arm"] == WORSE_ARM else 0
     return arm + 0.2 + 0.45 * profile.slowness - 0.75 * profile.skill  # A few attempts tell skill only roughly.
 

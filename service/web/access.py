@@ -62,7 +62,7 @@ class Keys:
 
     @property
     def readers(self) -> list[str]:
-        """The keys that may read, and so may sign in."""
+        """Return the keys that may read, and so may sign in."""
         return [*self.read, *self.campaign, *self.admin]
 
     def check(self, given: str, access: Access) -> None:
@@ -173,7 +173,10 @@ def _refuse_other_machines(headers: dict[bytes, bytes]) -> None:
 
 
 def _refuse_other_origins(method: str, headers: dict[bytes, bytes]) -> None:
-    """A browser says who is asking. Another site may link to a page here, and do nothing else."""
+    """Refuse a request that a browser makes for another site.
+
+    Such a site may link to a page here, and do nothing else.
+    """
     site, origin = headers.get(b"sec-fetch-site"), headers.get(b"origin")
     if site is None:
         foreign = origin is not None and origin.partition(b"://")[2] != headers.get(b"host")

@@ -14,7 +14,7 @@ _DEFAULT_PORT = re.compile(r"(http://.*):80|(https://.*):443")
 
 
 def parse_origin(text: str) -> str:
-    """As a browser writes it in `Origin`, or `*` for any. Raises BadInput."""
+    """Return an origin as a browser writes it in `Origin`, or `*` for any. Raises BadInput."""
     origin = text.strip().lower().removesuffix("/")
     if origin != "*" and not _ORIGIN.fullmatch(origin):
         raise BadInput(

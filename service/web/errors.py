@@ -41,7 +41,7 @@ class RequestError(Exception):
 
 
 def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    """Describes these failures in OpenAPI."""
+    """Describe these failures in OpenAPI."""
     return {status: {"model": Error, "description": _MEANINGS[status]} for status in statuses}
 
 

@@ -82,7 +82,10 @@ class Requirements:
         self._matchers = {method: re.compile(f"({')|('.join(each)})").match for method, each in patterns.items()}
 
     def of(self, method: str, path: str) -> Requirement | None:
-        """None for a route that names no key. To hear that a route does not exist takes its neighbours' key."""
+        """Return the key that a route needs, or None if it names none.
+
+        To hear that a route does not exist takes its neighbours' key.
+        """
         if (match := self._matchers.get(method)) and (found := match(path)) and found.lastindex:
             return self._by_method[method][found.lastindex - 1]
         return "ingest" if is_ingest_path(path) else "read"

@@ -28,20 +28,20 @@ logging.getLogger("kafka").setLevel(max(logging.INFO, logging.getLogger("kafka")
 
 
 class Admin:
-    """Safe to share between threads."""
+    """A Kafka admin client that is safe to share between threads."""
 
     def __init__(self, options: Options, deadline: float) -> None:
         self.client = _connect(KafkaAdminClient, options, deadline)
         self._manager = self.client._manager
 
     def describe(self, topic: str, deadline: float) -> Any:
-        """The topic's part of a Metadata response."""
+        """Return the topic's part of a Metadata response."""
         topics = [MetadataRequest.MetadataRequestTopic(name=topic)]
         request = MetadataRequest(topics=topics, allow_auto_topic_creation=False)
         return self._call(deadline, self._manager.send, request).topics[0]
 
     def count_brokers(self, deadline: float) -> int:
-        """Those that are running."""
+        """Count the brokers that are running."""
         request = MetadataRequest(topics=[], allow_auto_topic_creation=False)
         return len(self._call(deadline, self._manager.send, request).brokers)
 
@@ -60,7 +60,7 @@ class Admin:
 
 
 class Producer:
-    """Safe to share between threads."""
+    """A Kafka producer that is safe to share between threads."""
 
     def __init__(self, options: Options, topic: str, deadline: float) -> None:
         self._client = _connect(
@@ -133,17 +133,23 @@ class Consumer:
         self._client.assign([TopicPartition(self._topic, partition) for partition in partitions])
 
     def expect(self, partitions: int) -> None:
-        """The topic has this many partitions. A group's leader rebalances when it learns of new ones."""
+        """Refresh the metadata if it shows fewer partitions than this.
+
+        A group's leader rebalances when it learns of new ones.
+        """
         if len(self._manager.cluster.partitions_for_topic(self._topic) or ()) < partitions:
             self._manager.call_soon(self._manager.cluster.request_update)
 
     def must_join(self) -> bool:
-        """Also tells the group that this member is still at work."""
+        """Say whether this member must join the group.
+
+        The call also tells the group that the member is still at work.
+        """
         self._coordinator.poll_heartbeat()
         return self._join is not None or bool(self._coordinator.need_rejoin())
 
     def join(self, deadline: float) -> frozenset[int] | None:
-        """This member's partitions, or None if the join goes on past the deadline."""
+        """Join the group and return this member's partitions, or None if the join goes on past the deadline."""
         if self._join is None:
             self._join = self._manager.call_soon(self._rejoin)
         with suppress(KafkaError):
@@ -159,7 +165,10 @@ class Consumer:
         self._client.seek(TopicPartition(self._topic, partition), int(position))
 
     def fetch(self, deadline: float) -> list[Batch]:
-        """All that has arrived. Were part of a partition left, the next request would wait on the others without it."""
+        """Return all the batches that have arrived.
+
+        If part of a partition were left, the next request would wait on the other partitions without it.
+        """
         self._fetcher.maybe_validate_positions()
         self._fetcher.validate_offsets_if_needed()
         self._fetcher.PartitionRecords = partial(_FetchedPartition, Allowance())
@@ -217,8 +226,11 @@ class _FetchedPartition:
 
 def _connect(client_type: Any, options: Options, deadline: float, **particular: Any) -> Any:
     def bootstrapped(**config: Any) -> Any:
-        """Left to itself, a client that cannot connect leaks its I/O thread, keeps trying a wrong password, and says
-        only that time ran out."""
+        """Return a client that has connected, or raise the reason why it could not.
+
+        Left to itself, a client that cannot connect leaks its I/O thread, keeps trying a wrong password, and says only
+        that time ran out.
+        """
         network = KafkaNetClient(**config)
         manager = network._manager
         causes: list[BaseException] = []
@@ -253,7 +265,10 @@ def _connect(client_type: Any, options: Options, deadline: float, **particular: 
 
 
 def _hear_out(connection: Any, transport: Any) -> None:
-    """A broker hangs up as it refuses a password, and kafka-python drops bytes that it reads along with a hang-up."""
+    """Make the connection read a broker's last bytes before it handles a hang-up.
+
+    A broker hangs up as it refuses a password, and kafka-python drops bytes that it reads along with a hang-up.
+    """
     receive = transport._sock_recv
 
     def bytes_first() -> tuple[bytes, Exception | None]:

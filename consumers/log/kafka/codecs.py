@@ -28,7 +28,10 @@ class TooLarge(Exception):
 
 
 def decompress(codec: int, data: bytes, limit: int) -> bytes:
-    """Raises TooLarge as soon as there are more than `limit` bytes, and the codec's own error for malformed data."""
+    """Decompress a batch.
+
+    Raises TooLarge as soon as there are more than `limit` bytes, and the codec's own error for malformed data.
+    """
     if codec == _NONE:
         return data
     parts, size = [], 0
@@ -47,7 +50,10 @@ def _stream_parts(codec: int, data: bytes) -> Iterator[bytes]:
 
 
 def _snappy_blocks(data: bytes, limit: int) -> Iterator[bytes]:
-    """A block states its unpacked size, and that much memory is taken before any of it is read."""
+    """Yield the unpacked blocks, refusing any that is larger than `limit`.
+
+    A block states its unpacked size, and that much memory is taken before any of it is read.
+    """
     for block in _xerial_blocks(data) if data.startswith(_XERIAL_MAGIC) else [data]:
         if snappy.decompress_raw_len(block) > limit:
             raise TooLarge
@@ -55,7 +61,10 @@ def _snappy_blocks(data: bytes, limit: int) -> Iterator[bytes]:
 
 
 def _xerial_blocks(data: bytes) -> Iterator[bytes]:
-    """Java's client writes a header and then blocks, each after its length. librdkafka writes one bare block."""
+    """Yield the blocks of the framed Snappy format.
+
+    Java's client writes a header and then blocks, each after its length. librdkafka writes one bare block.
+    """
     at = _XERIAL_HEADER_BYTES
     while at < len(data):
         start = at + 4

@@ -12,7 +12,7 @@ from schemas.errors import OnemoreError
 
 
 class Publisher:
-    """Used by one thread at a time. A missing topic is created, with the brokers' number of partitions."""
+    """A topic's writer, for one thread at a time. It creates a missing topic with the brokers' number of partitions."""
 
     def __init__(self, servers: str, topic: str) -> None:
         settings = KafkaSettings.from_environment()
@@ -21,7 +21,10 @@ class Publisher:
         self._producer: Producer | None = None
 
     def publish(self, records: Sequence[tuple[str | None, bytes, Mapping[str, str]]]) -> None:
-        """Each is a key, a value and headers. Waits until all are durable. After OnemoreError, any may be written."""
+        """Write records, each of which is a key, a value and headers, and wait until all are durable.
+
+        After OnemoreError, any of them may have been written.
+        """
         deadline = time.monotonic() + self._settings.write_seconds
         try:
             if self._producer is None:

@@ -92,7 +92,7 @@ class KafkaReader:
             self._consumer.prefetch()
 
     def _take(self, limit: int) -> list[Batch]:
-        """Few large batches, since each costs the worker a commit. A partition that is cut short goes last."""
+        """Take a few large batches, since each costs the worker a commit. A partition that is cut short goes last."""
         batches = []
         while self._ahead and limit > 0:
             partition, records, position = batch = self._ahead.popleft()

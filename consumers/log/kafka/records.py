@@ -48,7 +48,7 @@ class Fetched(NamedTuple):
 
 
 def headers(entry: Entry) -> list[tuple[str, bytes]]:
-    """Empty for a plain event, which then looks just as a backend's does."""
+    """Return an entry's Kafka headers. A plain event has none, so it looks just as a backend's does."""
     found = [] if entry.kind == "event" else [(KIND_HEADER, entry.kind.encode())]
     if origin := entry.origin:
         found.append((ORIGIN_HEADER, _STEP_ORIGIN.pack(*origin) if origin.lineage else _ORIGIN.pack(*origin[:-1])))
@@ -58,7 +58,8 @@ def headers(entry: Entry) -> list[tuple[str, bytes]]:
 def decode(
     data: bytes, start: int, aborted: Iterable[tuple[int, int]], source: str, allowance: Allowance | None = None
 ) -> Fetched:
-    """The committed records from offset `start` in one partition's part of a fetch, whose last batch may be cut off.
+    """Decode the committed records from offset `start` in one partition's part of a fetch, whose last batch may be cut
+    off.
 
     `aborted` gives the first offset and the producer id of each aborted transaction. A batch that the broker has
     damaged or has not dated ends the result, and is an error once it comes first, because its records may be sound. A
@@ -104,7 +105,9 @@ def decode(
 
 
 def _unpack(data: bytes, count: int, base: int, last: int, received: int) -> list[Record]:
-    """Numbers are zigzag varints. Those of one or two bytes are read in line, to save a call.
+    """Decode the records of a batch.
+
+    Numbers are zigzag varints. Those of one or two bytes are read in line, to save a call.
 
     The length of a null, -1, is stored as 1, so the shift reads it as 0.
     """
@@ -172,7 +175,7 @@ def _read_headers(data: bytes, at: int, record: Record) -> int:
 
 
 def _rejection(offset: int, received: int, count: int, code: str, message: str) -> Record:
-    """Stands in for a whole batch, in the form of the rejections that ingest writes to the log."""
+    """Return a record that stands in for a whole batch, in the form of the rejections that ingest writes to the log."""
     value = {"code": code, "message": message, "count": min(max(count, 1), 2**30)}
     return Record(offset, received, json.dumps(value).encode(), "rejection")
 

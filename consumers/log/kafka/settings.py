@@ -88,7 +88,10 @@ class KafkaSettings(BaseSettings):
 
     @model_validator(mode="after")
     def _nothing_is_ignored(self) -> Self:
-        """Whoever sets a password or a certificate believes that it protects the connection."""
+        """Refuse security settings that would have no effect.
+
+        Whoever sets a password or a certificate believes that it protects the connection.
+        """
         protocol = f"{_PREFIX}SECURITY_PROTOCOL is {self.security_protocol}"
         if "SASL" in self.security_protocol:
             if not (self.username and self.password):
@@ -107,11 +110,11 @@ class KafkaSettings(BaseSettings):
 
     @property
     def write_seconds(self) -> float:
-        """How long a write may take: one request, and time to find a new leader and try again."""
+        """Return how long a write may take: one request, and time to find a new leader and try again."""
         return self.request_seconds + 3
 
     def new_topic(self, partitions: int, brokers: int, configs: dict[str, str]) -> dict[str, Any]:
-        """What to ask of a cluster of so many brokers for a topic, with these `configs` beside our own."""
+        """Return the settings of a new topic on a cluster of so many brokers, with these `configs` beside our own."""
         replicas = self.replication or max(min(brokers, _REPLICAS), 1)
         own = {"min.insync.replicas": min(replicas, _IN_SYNC), "retention.ms": -1}
         if self.retention is not None:
@@ -121,7 +124,7 @@ class KafkaSettings(BaseSettings):
         return {"num_partitions": partitions, "replication_factor": replicas, "configs": configs}
 
     def client_options(self) -> dict[str, Any]:
-        """Options for any kafka-python client. They hold the password in the clear."""
+        """Return the options for any kafka-python client. They hold the password in the clear."""
         options: dict[str, Any] = {
             "security_protocol": self.security_protocol,
             "request_timeout_ms": self.request_timeout // 1000,

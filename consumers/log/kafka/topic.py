@@ -41,7 +41,7 @@ _REMEDIES: dict[type[Exception], str] = {
 
 
 class Topic:
-    """Safe to share between threads."""
+    """A game's Kafka topic. It is safe to share between threads."""
 
     def __init__(self, servers: str, game: str, partitions: int | None, private: str, settings: KafkaSettings) -> None:
         self.name = f"onemore.{game}.events"
@@ -67,7 +67,7 @@ class Topic:
                 raise
 
     def partitions(self) -> int:
-        """How many there are now. Raises `OnemoreError` if this is no longer the topic that was opened."""
+        """Return the number of partitions. Raises `OnemoreError` if this is no longer the topic that was opened."""
         with self.explained():
             found = self._describe(_NEWS_SPREADS)
         if found is None or str(found.topic_id) != self.identity:
@@ -104,7 +104,7 @@ class Topic:
             ) from error
 
     def _describe(self, wait: float) -> Any:
-        """The topic's metadata, or None if it is still unknown after `wait` seconds."""
+        """Return the topic's metadata, or None if it is still unknown after `wait` seconds."""
         patience = time.monotonic() + wait
         while True:
             found = self._persist(lambda deadline: self._admin.describe(self.name, deadline))
@@ -132,7 +132,10 @@ class Topic:
         return str(found.topic_id)
 
     def _check_configuration(self) -> None:
-        """A user who may not describe configurations is told of none; the reader still refuses CreateTime records."""
+        """Refuse a topic whose configuration would do harm.
+
+        A user who may not describe configurations is told of none, but the reader still refuses CreateTime records.
+        """
         resource = ConfigResource(ConfigResourceType.TOPIC, self.name, [*_NEEDED, _MESSAGE_LIMIT])
         configs = self._admin.client.describe_configs([resource], config_filter="all")["topic"][self.name]
         for name, (needed, harm) in _NEEDED.items():

@@ -28,7 +28,7 @@ class Attempt(NamedTuple):
     error: str | None = None
     """None if the message was delivered."""
     status: int | None = None
-    """Of the HTTP answer, if there was one."""
+    """The status of the HTTP answer, if there was one."""
     retry_after: float = 0
     """The delay in seconds that the receiver asked for, up to `limits.RETRY_AFTER_SECONDS`."""
     gone: bool = False
@@ -40,7 +40,7 @@ def hash_address(address: str) -> str:
 
 
 class Destination(Protocol):
-    """Used from one event loop."""
+    """A receiver of messages, for use from one event loop."""
 
     batch: int
     """The most messages in one `send`."""
@@ -50,6 +50,9 @@ class Destination(Protocol):
     """A hash of the address. Unlike the address, it may be stored."""
 
     async def send(self, messages: Sequence[OutgoingMessage]) -> Attempt:
-        """Returns within a time limit. A failure is returned, not raised, and the messages may have arrived."""
+        """Send the messages within a time limit.
+
+        A failure is returned, not raised, and the messages may still have arrived.
+        """
 
     async def close(self) -> None: ...

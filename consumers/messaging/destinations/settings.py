@@ -20,7 +20,7 @@ _EVENTS_TOPIC = re.compile(r"onemore\..+\.events")
 @dataclass(frozen=True, repr=False)
 class DestinationSettings:
     addresses: dict[str, str] = field(default_factory=dict)
-    """By name."""
+    """The address of each destination, by its name."""
     secrets: dict[str, str] = field(default_factory=dict)
     """The signing secrets, by the name of their environment variable."""
     kafka: str | None = None
@@ -30,7 +30,7 @@ class DestinationSettings:
     def parse(
         cls, options: Sequence[str], environment: Mapping[str, str], kafka: str | None, alarms_to: str | None
     ) -> Self:
-        """Each option is NAME=ADDRESS. Raises BadInput, in words that repeat no address and no secret."""
+        """Parse options of the form NAME=ADDRESS. Raises BadInput, in words that repeat no address and no secret."""
         addresses: dict[str, str] = {}
         for option in options:
             name, _, address = (part.strip() for part in option.partition("="))
@@ -65,7 +65,7 @@ class DestinationSettings:
         return "kafka" if self.addresses[name].startswith(_KAFKA) else "webhook"
 
     def open(self, name: str) -> Destination:
-        """It connects at its first message."""
+        """Return the destination, which connects at its first message."""
         address, signer = self.addresses[name], self._signer(name)
         if self.kafka and self.kind(name) == "kafka":
             from consumers.messaging.destinations.topic import TopicDestination
@@ -76,7 +76,7 @@ class DestinationSettings:
         return WebhookDestination(address, signer)
 
     def _signer(self, name: str) -> Signer:
-        """A destination is signed for with its own secret if it has one, and otherwise with the shared one."""
+        """Return a signer with the destination's own secret if it has one, and otherwise with the shared one."""
         variable = _own_variable(name) if _own_variable(name) in self.secrets else SECRET_VARIABLE
         return Signer(self.secrets.get(variable, ""), variable)
 

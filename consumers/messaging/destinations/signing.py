@@ -35,7 +35,7 @@ class Signer:
         self._keys = [Webhook(secret) for secret in secrets.split()]
 
     def headers(self, message: OutgoingMessage) -> dict[str, str]:
-        """Of an attempt that is made now."""
+        """Return the headers of an attempt that is made now."""
         moment = datetime.now(UTC)
         headers = {"webhook-id": message.id, "webhook-timestamp": str(int(moment.timestamp()))}
         if self._keys:

@@ -69,7 +69,10 @@ def _answered(status: int, retry_after: str, secret_variable: str) -> Attempt:
 
 
 def _seconds(retry_after: str) -> float:
-    """The header is a number of seconds or a date. One that is neither asks for nothing."""
+    """Return the delay that a Retry-After header asks for, as seconds or as a date.
+
+    A header that is neither asks for none.
+    """
     seconds = 0.0
     with suppress(ValueError, OverflowError):
         date = parsedate_tz(retry_after)
@@ -78,7 +81,7 @@ def _seconds(retry_after: str) -> float:
 
 
 def _explain(error: aiohttp.ClientError) -> str:
-    """In our own words, since aiohttp's quote the address."""
+    """Explain the error in our own words, since aiohttp's messages quote the address."""
     match error:
         case aiohttp.ClientConnectorDNSError():
             return "The receiver's host name was not found."

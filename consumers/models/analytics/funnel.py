@@ -19,7 +19,7 @@ class StepCounts(NamedTuple):
 
     reached: int = 0
     settled: int = 0
-    """Those who reached it long enough ago to have churned since."""
+    """The number of players who reached the step long enough ago to have churned since."""
     attempts: int = 0
     won: int = 0
     furthest: int = 0

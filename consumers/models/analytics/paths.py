@@ -26,13 +26,16 @@ class Paths(NamedTuple):
 
     slots: Ints
     times: Ints
-    """Of shape (players, steps), and `NOT_REACHED` from the first step that the path lacks."""
+    """The time of each step, with shape (players, steps). It is `NOT_REACHED` from the first step that a path lacks."""
     last_starts: Ints
     """When each player last did the first step."""
 
 
 def best_paths(steps: Sequence[Step], events: Mapping[Step, Ints], span: int, within: int | None) -> Paths:
-    """`events` has the sorted positions of each step's events, and every time is from 0 to `span`."""
+    """Find each player's best path through the steps.
+
+    `events` has the sorted positions of each step's events, and every time is from 0 to `span`.
+    """
     starts = events[steps[0]]
     slots, first, counts = np.unique(starts // span, return_index=True, return_counts=True)
     last_starts = starts[first + counts - 1] % span

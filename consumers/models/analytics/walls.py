@@ -28,7 +28,7 @@ FEWEST = 10
 _EACH_SIDE, _ONE_SIDE, _BESIDE = 3, 4, 2
 _SIDE_LEVEL = 0.01
 _SLOPE_PRECISION = 1 / 5**2
-"""Of a weak prior on b, which keeps the fit finite where the neighbours cannot tell a slope."""
+"""The precision of a weak prior on b, which keeps the fit finite where the neighbours cannot tell a slope."""
 _NEWTON_STEPS = 12
 
 

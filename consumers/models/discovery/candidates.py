@@ -29,7 +29,7 @@ class Candidate(NamedTuple):
 
     name: str
     rule: dict[str, Any]
-    """As it is written under `[activations]`."""
+    """The rule as it is written under `[activations]`."""
     players: Ints
     """The numbers of the players who reached it."""
     sessions: Ints

@@ -25,12 +25,14 @@ def is_identifier(name: str, values: pd.Series) -> bool:
 
 
 def _never_repeats(values: pd.Series) -> bool:
-    """Though so many measurements in so small a range would, some twenty times."""
+    """Say whether no value repeats, though so many measurements in so small a range would do so twenty times."""
     return bool(values.is_unique and len(values) ** 2 > 40 * (values.max() - values.min() + 1))
 
 
 def _is_jagged(values: pd.Series) -> bool:
-    """Neighbouring quantities are about equally common. With names, how common one is says nothing of the next.
+    """Say whether the counts of neighbouring values are unrelated.
+
+    Neighbouring quantities are about equally common, but how common one name is says nothing of the next.
 
     Prices and rewards are jagged too, but are mostly round.
     """

@@ -39,7 +39,10 @@ def marks_the_end(matches: pd.DataFrame) -> bool:
 
 
 def _tells_the_stay(rows: pd.DataFrame) -> bool:
-    """As a column joined from a table of players does, when it was filled in after the fact."""
+    """Say whether a property reveals how long players stayed.
+
+    A column that was joined from a table of players does so, if it was filled in after the fact.
+    """
     players = rows.groupby("player").agg(value=("value", "last"), sessions=("sessions", "last"), last=("time", "max"))
     if players.value.nunique() < 2 or len(players) < 20:
         return False

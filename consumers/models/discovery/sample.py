@@ -147,7 +147,7 @@ def build_sample(
 
 
 def _series(indexes: list[int], values: list[Any]) -> pd.Series:
-    """Floats where nearly all values are numbers, and otherwise the values as they are."""
+    """Return the values as floats if nearly all are numbers, and otherwise as they are."""
     texts = {value for value in values if isinstance(value, str)}
     if padded := {text for text in texts if plain(text) != text}:
         # Beside 1.1, a level 1.10 shows that the values are labels. By itself it may be a price.

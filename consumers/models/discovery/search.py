@@ -20,7 +20,7 @@ from consumers.models.binomial import Binomial, sigmoid
 from consumers.models.discovery.sessions import Sessions
 
 SMALLEST_WEIGHT = 0.3
-"""As for an edge of the network."""
+"""The smallest weight that is reported, which is the same as for an edge of the network."""
 FEWEST_SESSIONS = 200
 FEWEST_WITH_RULE = 10
 MOST_SUGGESTIONS = 8

@@ -77,7 +77,7 @@ class Exposed:
 
     @property
     def established(self) -> Bools:
-        """Which players had begun before the day of their exposure."""
+        """Say which players had begun before the day of their exposure."""
         return (self.age > 0) | self.veteran
 
     def take(self, rows: Bools) -> Self:

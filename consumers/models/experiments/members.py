@@ -28,7 +28,7 @@ class MemberOutcome(Struct, gc=False):
     """These three are as at entry."""
     returned: bool
     value: float | None
-    """In the window. None in a game without `[value]`."""
+    """What the member paid in the window. It is None in a game without `[value]`."""
     unseen: float = 0.0
     """The share of their window that gaps in the feed covered."""
     variant: str | None = None

@@ -87,7 +87,10 @@ def compare_offers(
 
 
 def _contest(compare: _Compare, arms: list[int]) -> _Contest | None:
-    """There is no contest if some variant cannot be compared with the leader, since it might be the best."""
+    """Compare the leading variant with each of the others.
+
+    There is no contest if some variant cannot be compared with the leader, since it might be the best.
+    """
     leader = arms[0]
     for arm in arms[1:]:
         if (found := compare(arm, leader)) and found.difference.value > 0:

@@ -260,7 +260,7 @@ class _Readout:
 
     @cached_property
     def _began_together(self) -> bool:
-        """Whether every group was exposed on the same days as the baseline, on average."""
+        """Say whether every group was exposed on the same days as the baseline, on average."""
         days = self.players.day - self.players.day.min()
         means = np.bincount(self.groups, days) / self.sizes
         errors = days.std() * np.sqrt(1 / np.array(self.sizes) + 1 / self.sizes[self.baseline])

@@ -61,7 +61,7 @@ class Arm(NamedTuple):
 
     players: int
     mean: float
-    """As observed."""
+    """The mean as it was observed."""
     adjusted_mean: float
     observed_variance: float
     variance: float

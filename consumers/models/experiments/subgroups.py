@@ -76,7 +76,7 @@ def describe_breakdowns(families: list[Breakdown], treated: Bools, returned: Boo
 
 
 def _detectable_difference(treated: Bools, returned: Bools, alpha: float) -> float:
-    """By how much the lift of one third must differ from the rest's to be found four times in five."""
+    """Return by how much the lift of one third must differ from the rest's to be found four times in five."""
     from scipy.special import chdtri, chndtrinc
 
     # The noncentrality at which a χ² with two degrees of freedom passes its critical value with that chance.
@@ -110,7 +110,10 @@ def _compare(by: str, groups: Subgroups, level: float, treated: Bools, outcomes:
 
 
 def _variance_of_mean(outcomes: Floats) -> float:
-    """As if with one more return and one more absence, so that a group in which nobody returned is not certain."""
+    """Return the variance of the mean, as if there were one more return and one more absence.
+
+    A group in which nobody returned is then not certain.
+    """
     return float((outcomes.var() * len(outcomes) + 1) / (len(outcomes) * (len(outcomes) + 1)))
 
 
@@ -130,7 +133,7 @@ def _thirds(risks: Floats) -> Subgroups:
 
 
 def _values(name: str, texts: NDArray[np.object_], treated: Bools) -> Subgroups:
-    """The commonest values, and all the rest as one."""
+    """Return a subgroup for each of the commonest values, and one for all the rest."""
     common = {f"{name}:{text}": texts == text for text, _ in Counter(texts).most_common(_SEGMENT_VALUES) if text}
     groups = {label: each for label, each in common.items() if _is_large(each, treated)}
     return groups | {f"any other {name}": ~np.any([np.zeros(len(texts), bool), *groups.values()], axis=0)}

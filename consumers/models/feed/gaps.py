@@ -237,7 +237,10 @@ class GapSearch:
         self._expect()
 
     def _instant(self, start: int) -> int:
-        """Where the whole feed falls silent, the gap begins with its last event."""
+        """Return the time at which a gap that starts in this hour begins.
+
+        Where the whole feed falls silent, the gap begins with its last event.
+        """
         last_play = self._series.last_play
         if self._audience == EVERYONE:
             for hour in range(max(start, 1), min(start + 3, len(last_play))):

@@ -41,7 +41,10 @@ class Survey:
         return LastMinutes(self._whole[0], self._whole[1].expectation, ongoing)
 
     def _search(self, attendance: Attendance, grid: Grid, standing: list[Gap], declared: list[Gap]) -> list[Gap]:
-        """The whole game comes first, since its gaps explain those of every value."""
+        """Search the whole game and each watched value for gaps.
+
+        The whole game comes first, since its gaps explain those of every value.
+        """
         audiences = {audience: Series(attendance[audience], grid) for audience in sorted(attendance)}
         gaps, searches, too_late = list(standing), {}, self._timeline.too_late_until
         measured = {(gap.start, gap.end, gap.segment, gap.value): gap for gap in self._timeline.gaps if gap.final}

@@ -66,7 +66,9 @@ class _Sweep:
 
     @property
     def direction(self) -> Direction:
-        """`mixed` unless the mean curve clearly goes one way, and no regressor's curve contradicts it.
+        """Return the direction of the effect.
+
+        It is `mixed` unless the mean curve clearly goes one way, and no regressor's curve contradicts it.
 
         The mean curve may give back a third of its move. One steep curve can carry the mean by itself, so each curve is
         also judged on its own scale, unless it is nearly flat. The ends hold few players, and are left out.
@@ -145,7 +147,7 @@ def _fault(column: Floats) -> str | None:
 
 
 def _scale(features: Floats, study: Study) -> tuple[Floats, Floats, Floats]:
-    """The features in [0, 1], and what 0 and 1 stand for."""
+    """Scale the features to [0, 1], and return them with the values that 0 and 1 stand for."""
     low, high = np.nanmin(features, axis=0), np.nanmax(features, axis=0)
     if study == "early":
         inner_low = np.nanquantile(features, TAIL, axis=0, method="higher")
@@ -191,7 +193,10 @@ def _rank(
 
 
 def _standard_errors(x: Floats, y: Floats, study: Study, random: np.random.Generator) -> Floats:
-    """Halves of one sample overlap, so they vary √2 times less than halves of different samples would."""
+    """Estimate the standard error of each impact from fits on random halves.
+
+    Halves of one sample overlap, so they vary √2 times less than halves of different samples would.
+    """
     impacts = []
     for _ in range(REFITS):
         train, test = np.array_split(random.permutation(len(y)), 2)
@@ -203,7 +208,10 @@ def _standard_errors(x: Floats, y: Floats, study: Study, random: np.random.Gener
 def _sweep(
     models: dict[Regressor, Predictor], held_out: Floats, k: int, column: Floats, study: Study, most: int
 ) -> _Sweep:
-    """Players who lack the feature are left alone: nobody has a win ratio in a mode that they never played."""
+    """Predict the outcome as feature `k` moves through its range.
+
+    Players who lack the feature are left alone: nobody has a win ratio in a mode that they never played.
+    """
     values = np.nanquantile(column, GRID, method="nearest") if study == "early" else GRID
     distinct, place = np.unique(values, return_inverse=True)
     players = held_out[np.argsort(np.isnan(held_out[:, k]), kind="stable")[:most]]
@@ -217,7 +225,7 @@ def _sweep(
 
 
 def _confirmed(sweeps: list[_Sweep], held_out: Floats, labels: Floats) -> Bools:
-    """Whether players whom each curve favours really did play more, by Benjamini–Hochberg over one-sided tests.
+    """Say whether players whom each curve favours really did play more, by Benjamini–Hochberg over one-sided tests.
 
     The floor alone would not do: among features without any effect, the largest beats every copy half of the time.
     """

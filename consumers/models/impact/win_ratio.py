@@ -150,7 +150,7 @@ def _mode_part(
 
 
 def _best_range(regulars: _Regulars, false_alarms: float) -> tuple[int, int] | None:
-    """The run of tenths whose players most clearly outrank the rest in sessions, if that survives Bonferroni.
+    """Return the run of tenths whose players most clearly outrank the rest in sessions, if that survives Bonferroni.
 
     Players are ranked among those with the same usage of the mode: fewer matches in it make for more extreme ratios.
     """

@@ -94,7 +94,10 @@ def study_network(game: Game, transitions: Transitions) -> NetworkPart | Missing
 
 
 def _endings(game: Game, transitions: Transitions, with_quitting: Bools) -> set[int]:
-    """Of the nodes that go with quitting, those that come after the others, and after which most players stop."""
+    """Return the nodes that go with quitting because they end the game.
+
+    They come after the others, and most players stop after them.
+    """
     ended = transitions.endings(by_tenure=False)
     on = unpack(ended.states, len(game.activations))
     endings = set()
@@ -112,14 +115,14 @@ def _endings(game: Game, transitions: Transitions, with_quitting: Bools) -> set[
 
 
 def _implied(game: Game) -> Bools:
-    """The edges (K + 1, K) between two activations of which one follows from the other."""
+    """Mark the edges (K + 1, K) between two activations of which one follows from the other."""
     rules = list(game.activations.values())
     nested = np.array([[implies(strict, loose) for loose in rules] for strict in rules])
     return np.vstack([nested | nested.T, np.zeros(len(rules), np.bool_)])
 
 
 def _found(weights: Floats, errors: Floats, implied: Bools) -> Bools:
-    """Which of the edges (K + 1, K) are large enough and pass Benjamini–Hochberg, taken as one family."""
+    """Mark the edges (K + 1, K) that are large enough and pass Benjamini–Hochberg, taken as one family."""
     edges = ~implied  # Each activation implies itself.
     found = edges & (np.abs(weights) >= SMALLEST_WEIGHT)
     found[edges] &= benjamini_hochberg(2 * ndtr(-np.abs(weights / errors)[edges]))
@@ -127,7 +130,9 @@ def _found(weights: Floats, errors: Floats, implied: Bools) -> Bools:
 
 
 def _cross_validate(transitions: Transitions, network: Network) -> tuple[Floats, FoldCheck]:
-    """The spread (K + 1, 1 + K) of the parameters over fits that leave out one fold, and their loss on that fold."""
+    """Return the spread (K + 1, 1 + K) of the parameters over fits that leave out one fold, and their loss on that
+    fold.
+    """
     count = network.nodes
     fits, loss, baseline = [], np.zeros(count + 2), np.zeros(count + 2)
     totals = [(problem.trials.sum(), problem.hits.sum()) for problem in regressions(transitions, count)]
@@ -150,5 +155,5 @@ def _cross_validate(transitions: Transitions, network: Network) -> tuple[Floats,
 
 
 def _rate(trials: float, hits: float) -> Binomial:
-    """A node with a bias and nothing else."""
+    """Return the regression of a node that has a bias and nothing else."""
     return Binomial(np.ones((1, 1)), np.array([trials]), np.array([hits]))

@@ -64,7 +64,7 @@ def _stretches(sessions: Ints, activated_in: Ints) -> tuple[Floats, Ints, Floats
 
 
 def _newton(players: int, player: Ints, logit: Floats, lever: Floats, trials: Ints, hits: Floats) -> Floats:
-    """For each player, the (rate, slope) of hits ~ Binomial(trials, sigmoid(logit + rate + slope·lever)), as (2, N).
+    """Fit each player's (rate, slope) in hits ~ Binomial(trials, sigmoid(logit + rate + slope·lever)), as (2, N).
 
     A step that could move a logit by d is scaled by log(1 + d) / d. For the logistic loss that always descends,
     so no player needs a line search.

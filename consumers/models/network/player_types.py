@@ -112,13 +112,16 @@ def _differ_in_kind(centres: Floats) -> bool:
 
 
 def _offsets_by_chance(game: Game, network: Network, sessions: Ints, rng: np.random.Generator) -> Floats:
-    """The offsets of players who play as many sessions as the real ones, and all follow the game's network."""
+    """Simulate the offsets of players who play as many sessions as the real ones, and all follow the game's network."""
     alike = play(network, np.minimum(sessions, MOST_SESSIONS), rng, restlessness=-np.inf)
     return fit_offsets(game, network, alike.sessions, alike.activated_in)
 
 
 def _silhouettes(offsets: Floats, rng: np.random.Generator) -> Floats:
-    """For each of `TYPE_COUNTS`; 0 where there are too few different players for that many types."""
+    """Return the silhouette for each of `TYPE_COUNTS`.
+
+    It is 0 where there are too few different players for that many types.
+    """
     distances, different = pairwise_distances(offsets), _different(offsets)
     return np.array(
         [
@@ -181,7 +184,10 @@ def _timeline(name: str, kind: Kind, sessions: Ints, first: Ints) -> Timeline:
 
 
 def _name(centre: Offsets) -> str:
-    """Such as "Quick with the interface, slow with milestones". Only the rates count, as the slopes are noisy."""
+    """Name a type, as in "Quick with the interface, slow with milestones".
+
+    Only the rates count, as the slopes are noisy.
+    """
     rates = {noun: getattr(centre, kind) or 0.0 for kind, noun in _NOUNS.items()}
     phrases = []
     for pace, sign in ("quick", 1), ("slow", -1):

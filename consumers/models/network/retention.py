@@ -76,7 +76,7 @@ def kaplan_meier(run: Ints, lapsed: Bools, longest: int) -> tuple[Floats, Ints]:
 
 
 def _survival(network: Network, length: int, rng: np.random.Generator) -> Floats:
-    """The share (2, length) who reach each session, by the plain fit of quit and by the fit with tenure.
+    """Return the share (2, length) who reach each session, by the plain fit of quit and by the fit with tenure.
 
     Simulated players never quit; each carries the probability of having stayed so far. That has the same mean as
     letting them drop out, and keeps all of them in the tail, where the curve is thinnest.

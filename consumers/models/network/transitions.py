@@ -153,7 +153,7 @@ class Transitions:
         return Endings(states[row], level, sessions[row, level], quits[row, level])
 
     def _table(self, first: int, width: int) -> tuple[Ints, Floats]:
-        """Some columns as a dense table, summed over folds, with a row for each state that has a count in them."""
+        """Return some columns as a dense table, summed over folds, with a row for each state that they count."""
         column = (self.keys & _COLUMN_MASK) - first
         wanted = (column >= 0) & (column < width)
         states = self.keys[wanted] >> _STATE_SHIFT

@@ -41,7 +41,7 @@ class Tail(NamedTuple):
 
     @property
     def error(self) -> Floats:
-        """The standard error of `rate`, which allows for neither law being the true one."""
+        """Return the standard error of `rate`, which allows for neither law being the true one."""
         return np.hypot(self.rate * self.slope_error, 0.75 * (self.power - self.exponential))
 
 

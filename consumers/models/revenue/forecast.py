@@ -84,13 +84,13 @@ class Series:
 
     @cached_property
     def totals(self) -> Floats:
-        """(days,). It is zero before the latest K days."""
+        """Return each day's total, with shape (days,). It is zero before the latest K days."""
         latest = self.by_age.sum(axis=1) + self.others
         return np.concatenate([np.zeros(self.today - len(latest)), latest])
 
     @cached_property
     def actuals(self) -> Floats:
-        """(days,). The totals as they were, with giant payments in full."""
+        """Return the totals as they were, with giant payments in full. The shape is (days,)."""
         return np.asarray(self.totals + self.excess)
 
     def sound_days(self, cut_off: int) -> Ints:
@@ -99,7 +99,10 @@ class Series:
         return days[~self.blind[days]]
 
     def arrivals(self, cut_off: int) -> Floats:
-        """(_HORIZON,). Return the new players of each day from the cut-off on, at the recent rate of its weekday."""
+        """Return the new players of each day from the cut-off on, at the recent rate of its weekday.
+
+        The shape is (_HORIZON,).
+        """
         days = self.sound_days(cut_off)
         days = days[~self.doubtful[days]] if not self.doubtful[days].all() else days
         new = self.new[days].astype(np.float64)
@@ -118,7 +121,10 @@ class Series:
         return np.asarray(level * weekday[np.arange(cut_off, cut_off + _HORIZON) % WEEK])
 
     def predict(self, cut_off: int) -> Floats:
-        """(_HORIZON,). Return the total of each day from the cut-off on, from nothing but the days before it."""
+        """Return the total of each day from the cut-off on, from nothing but the days before it.
+
+        The shape is (_HORIZON,).
+        """
         days, ahead = self.sound_days(cut_off), np.arange(cut_off, cut_off + _HORIZON)
         rows = days - (self.today - len(self.others))
         ages = np.arange(cut_off + _HORIZON)
@@ -159,7 +165,7 @@ class Series:
         return np.asarray(law * ratio[bands])
 
     def naive(self, cut_off: int) -> Floats:
-        """(_HORIZON,). Repeat the latest sound day of each weekday."""
+        """Repeat the latest sound day of each weekday. The shape is (_HORIZON,)."""
         days = self.sound_days(cut_off)
         latest = np.full(WEEK, self.actuals[days[-WEEK:]].mean())
         for day in days:
@@ -272,7 +278,10 @@ def _local_level(values: Floats) -> Floats:
 
 
 def _weekdays(days: Ints, actual: Floats, expected: Floats, dispersion: float) -> Floats:
-    """(WEEK,). Return each weekday's factor on `expected`, shrunk towards 1 as far as it could be noise."""
+    """Return each weekday's factor on `expected`, shrunk towards 1 as far as it could be noise.
+
+    The shape is (WEEK,).
+    """
     is_known = expected > 0
     if np.count_nonzero(is_known) <= WEEK:
         return np.ones(WEEK)

@@ -30,7 +30,7 @@ class Hindsight:
 
     @cached_property
     def drift(self) -> float:
-        """The standard deviation, in logs, that the past errors add to the model's own."""
+        """Return the standard deviation, in logs, that the past errors add to the model's own."""
         return _drift(self._past, self._ledger, self._days)
 
     def record(self) -> ProjectionRecord | Missing:
@@ -74,7 +74,9 @@ class Hindsight:
 
     @cached_property
     def _possible(self) -> dict[int, int]:
-        """For each weekly cut-off at which there would have been a projection, the most days that it reached."""
+        """Return the most days that a projection would have reached, for each weekly cut-off at which there would have
+        been one.
+        """
         ledger, first = self._ledger, self._ledger.first_payments
         first = first[~ledger.doubtful[ledger.cohort[first]]]
         cohort, paid_on = ledger.cohort[first], ledger.cohort[first] + ledger.age[first]
@@ -92,7 +94,7 @@ class Hindsight:
 
     @cached_property
     def _age(self) -> int:
-        """The age that was asked for or, if too few projections to it can be scored, a lower one."""
+        """Return the age that was asked for or, if too few projections to it can be scored, a lower one."""
         ages = [self._days, *(age for age in _SHORTER_AGES if age < self._days)]
         ages = [age for age in ages if age > _YOUNG] or [_SHORTER_AGES[-1]]
         counts = {age: sum(self._can_score(day, age) for day in self._possible) for age in ages}
@@ -100,7 +102,7 @@ class Hindsight:
 
     @cached_property
     def _past(self) -> list[Projection]:
-        """The fits at the latest cut-offs that can be scored, and at a few since, from the earliest on."""
+        """Return the fits at the latest cut-offs that can be scored, and at a few since, from the earliest on."""
         scored = [day for day in self._possible if self._can_score(day, self._age)][-_CUT_OFFS:]
         since = [day for day in self._possible if day > max(scored, default=0)][::-2][:4]
         ledgers = (self._ledger.at(day) for day in sorted({*scored, *since}))

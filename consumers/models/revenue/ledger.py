@@ -26,7 +26,7 @@ class Caps(NamedTuple):
     """The most that one payer's day counts for in a projection. What has been observed is never capped."""
 
     for_others: float
-    """In what is expected of other cohorts. It is set by the largest payers, however often each has paid."""
+    """The cap on what is expected of other cohorts. It is set by the largest payers, however often each has paid."""
     for_own_cohort: float
     """It is set by the largest days, so a giant who keeps paying is expected to go on."""
 
@@ -90,47 +90,47 @@ class Ledger:
 
     @cached_property
     def ages(self) -> Ints:
-        """(C,). How many days each cohort has completed."""
+        """Return how many days each cohort has completed. The shape is (C,)."""
         return np.minimum(self.today - np.arange(len(self.players)), COHORT_DAYS)
 
     @cached_property
     def value(self) -> Floats:
-        """(C, COHORT_DAYS). Each cohort's revenue at each age, today's included."""
+        """Return each cohort's revenue at each age, today's included. The shape is (C, COHORT_DAYS)."""
         cells = np.bincount(self.cohort * COHORT_DAYS + self.age, self.amount, len(self.players) * COHORT_DAYS)
         return cells.reshape(-1, COHORT_DAYS).astype(np.float64, copy=False)
 
     @cached_property
     def cumulative(self) -> Floats:
-        """(C, COHORT_DAYS). Each cohort's revenue so far, up to the end of each age."""
+        """Return each cohort's revenue so far, up to the end of each age. The shape is (C, COHORT_DAYS)."""
         return np.cumsum(self.value, axis=1)
 
     @cached_property
     def hidden(self) -> Bools:
-        """(C, COHORT_DAYS). The cells of `value` that fall on a blind day which is over."""
+        """Return the cells of `value` that fall on a blind day which is over. The shape is (C, COHORT_DAYS)."""
         days = np.concatenate([self.blind[:-1], np.zeros(COHORT_DAYS, np.bool_)])
         return np.lib.stride_tricks.sliding_window_view(days, COHORT_DAYS)
 
     @cached_property
     def sound(self) -> Bools:
-        """(C, COHORT_DAYS). The cells of `value` whose day is over and was not blind."""
+        """Return the cells of `value` whose day is over and was not blind. The shape is (C, COHORT_DAYS)."""
         days = np.concatenate([~self.blind[:-1], np.zeros(COHORT_DAYS, np.bool_)])
         return np.lib.stride_tricks.sliding_window_view(days, COHORT_DAYS)
 
     @cached_property
     def first_payments(self) -> Ints:
-        """The row of each player's first day with a positive amount."""
+        """Return the row of each player's first day with a positive amount."""
         paid = np.flatnonzero(self.amount > 0)
         is_first: Bools = np.diff(self.payer[paid], prepend=-1) != 0
         return paid[is_first]
 
     def payers(self, days: int = COHORT_DAYS) -> Ints:
-        """(C,). How many of each cohort have paid in their first so many days."""
+        """Return how many of each cohort have paid in their first so many days. The shape is (C,)."""
         first = self.first_payments[self.age[self.first_payments] < days]
         return np.bincount(self.cohort[first], minlength=len(self.players))
 
     @cached_property
     def teaching_payers(self) -> int:
-        """The payers that can be learned from."""
+        """Count the payers that can be learned from."""
         return int(self.payers()[~self.doubtful].sum())
 
     def age_reached_by(self, payers: int = OLDEST_PAYERS) -> int:
@@ -140,7 +140,10 @@ class Ledger:
 
     @cached_property
     def concentration(self) -> Floats:
-        """(C,). Σx² / Σx over each cohort's payers, where x is all that one has paid. A whale raises it."""
+        """Return Σx² / Σx over each cohort's payers, where x is all that one has paid.
+
+        A whale raises it. The shape is (C,).
+        """
         starts = np.flatnonzero(np.diff(self.payer, prepend=-1))
         totals = np.maximum(np.add.reduceat(self.amount, starts), 0) if len(starts) else np.zeros(0)
         squares, sums = (np.bincount(self.cohort[starts], x, len(self.players)) for x in (totals**2, totals))

@@ -190,7 +190,7 @@ class Projection:
 
     @cached_property
     def cumulative(self) -> Floats:
-        """(C, COHORT_DAYS). What each cohort will have paid by the end of each age."""
+        """Return what each cohort will have paid by the end of each age. The shape is (C, COHORT_DAYS)."""
         ahead = np.arange(COHORT_DAYS) >= self.ledger.ages[:, None]
         remaining = np.cumsum(np.outer(self._weights, self.curve.rate) * ahead, axis=1) - self._brought_today[:, None]
         return np.asarray(self.ledger.cumulative + self._hidden + np.maximum(remaining, 0))
@@ -202,17 +202,20 @@ class Projection:
 
     @cached_property
     def _expected(self) -> Floats:
-        """(C,). What the curve gives for each cohort's sound days."""
+        """Return what the curve gives for each cohort's sound days. The shape is (C,)."""
         return np.asarray(self.ledger.players * np.maximum(self.ledger.sound @ self.curve.rate, 0), np.float64)
 
     @cached_property
     def _repeatable(self) -> Ledger:
-        """The payments that their payers may be expected to repeat."""
+        """Return the payments that their payers may be expected to repeat."""
         return self.ledger.capped(self.curve.caps.for_own_cohort)
 
     @cached_property
     def _repeating(self) -> Floats:
-        """(C,). The part of each cohort's level that stands for its present payers, who pay as they have done."""
+        """Return the part of each cohort's level that stands for its present payers, who pay as they have done.
+
+        The shape is (C,).
+        """
         own, expected = _paid_on_sound_days(self._repeatable), self._expected
         return np.where(expected > 0, self._repeats * own / np.maximum(expected, 1e-12), 0)
 
@@ -230,19 +233,25 @@ class Projection:
 
     @cached_property
     def _lumpiness(self) -> Floats:
-        """(C,). A factor on the dispersion, which is larger where a cohort's future rests on one whale."""
+        """Return a factor on the dispersion, which is larger where a cohort's future rests on one whale.
+
+        The shape is (C,).
+        """
         ledger, share = self._repeatable, self._repeating / np.maximum(self._level, 1e-12)
         own = ledger.concentration / self.curve.spans.dispersion[ledger.ages]
         return np.asarray(1 - share + share * np.sqrt(own))
 
     @cached_property
     def _weights(self) -> Floats:
-        """(C,). What each cohort is expected to pay at an age, as a multiple of the curve."""
+        """Return what each cohort is expected to pay at an age, as a multiple of the curve. The shape is (C,)."""
         return self.ledger.players * self._level
 
     @cached_property
     def _hidden(self) -> Floats:
-        """(C, COHORT_DAYS). What each cohort is thought to have paid unseen, by the end of each age."""
+        """Return what each cohort is thought to have paid unseen, by the end of each age.
+
+        The shape is (C, COHORT_DAYS).
+        """
         ledger = self.ledger
         if not ledger.blind.any():
             return np.broadcast_to(0.0, ledger.value.shape)
@@ -251,7 +260,7 @@ class Projection:
 
     @cached_property
     def _brought_today(self) -> Floats:
-        """(C,). How much of what today was expected to bring is in `observed` already."""
+        """Return how much of what today was expected to bring is in `observed` already. The shape is (C,)."""
         ages = np.minimum(self.ledger.ages, COHORT_DAYS - 1)
         expected = np.maximum(self._weights * self.curve.rate[ages], 0)
         return np.clip(self.ledger.value[np.arange(len(ages)), ages], 0, expected) * (self.ledger.ages < COHORT_DAYS)

@@ -63,7 +63,10 @@ def merge(stored: Sequence[Spend], arriving: Sequence[Spend], is_stray: Callable
 
 
 def _refuse_strangers(stored: Sequence[Spend], arriving: Sequence[Spend]) -> None:
-    """Tables with no column in common may divide the same money in two ways, or be two budgets. The sums tell."""
+    """Refuse spend that may or may not repeat what is stored.
+
+    Tables with no column in common may divide the same money in two ways, or be two budgets. Their sums tell which.
+    """
     days = {entry.day for entry in stored}
     before, after = (sum(each.cost for each in entries if each.day in days) for entries in (stored, arriving))
     if abs(before - after) > 0.02 * abs(before):
@@ -117,7 +120,7 @@ class Attribution:
     def __init__(
         self, entries: Iterable[Spend], audience: Audience, period: Period, players: Sequence[Ints], value: ValueRule
     ) -> None:
-        """`players` has each group's new players on each day of `period.history`."""
+        """Divide the spend among the groups. `players` has each group's new players on each day of `period.history`."""
         self._audience, self._period, self._currency = audience, period, value.currency
         self._unmatched: dict[tuple[UnmatchedCause, str | None, str | None], list[float]] = defaultdict(list)
         self.costs: list[Floats] = [np.zeros(len(period.history)) for _ in players]

@@ -130,7 +130,10 @@ class GroupTables:
         return float(self.ledger.cumulative[cohorts, self.days - 1].sum()) if is_over else None
 
     def _projected(self, rows: Ints, days: int) -> Floats | None:
-        """(3, rows). Return each row's projected revenue and its interval, unless that would reach too far."""
+        """Return each row's projected revenue and its interval, unless that would reach too far.
+
+        The shape is (3, rows).
+        """
         if not self.projection or days > self.projection.curve.reach:
             return None
         estimate = self.projection.estimate(rows, days)

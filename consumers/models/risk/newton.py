@@ -17,7 +17,7 @@ from consumers.models.binomial import sigmoid
 
 _STEPS = 8
 _LONGEST_STEP, _LAST_STEP = 3.0, 0.1
-"""In the log-odds of any row."""
+"""Both steps are measured in the log-odds of any row."""
 
 
 class Prior(NamedTuple):

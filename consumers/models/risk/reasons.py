@@ -30,7 +30,7 @@ class Wording:
         self.activations = [_sentences(name, rule) for name, rule in game.activations.items()]
         """For each: what is said while it is off, and while it is on."""
         self.long_break: float = 2 * game.churn_after
-        """After one, the break says more than the mean gap does."""
+        """After a break of this length, the break says more than the mean gap does."""
         features = {"score": score_feature(game), "wins": win_feature(game)}
         self._measures = {code: _spaced(feature[0]) for code, feature in features.items() if feature}
 

@@ -13,7 +13,7 @@ from schemas.times import DAY
 SORTS = ("value_at_risk", "value", "risk")
 _DAYS = 90
 _BINS, _LOWEST, _PER_UNIT = 400, -15.0, 10
-"""Of the log of an amount, or of the odds of a risk."""
+"""These define the bins of the log of an amount, or of the odds of a risk."""
 
 
 class ValueTrack(Struct):

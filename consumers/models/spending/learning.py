@@ -124,7 +124,7 @@ class _Lessons(NamedTuple):
     weights: Floats
 
     def distinct_players(self) -> int:
-        """A player's moments are side by side."""
+        """Count the players, relying on each player's moments being side by side."""
         return int(np.count_nonzero(np.diff(self.players, prepend=-1)))
 
     def of(self, *, payers: bool) -> "_Lessons":
@@ -235,7 +235,10 @@ def _learn_payers(state: SpendingState, terms: Terms, lessons: _Lessons) -> None
 
 
 def _learn_non_payers(state: SpendingState, terms: Terms, lessons: _Lessons, largest: float) -> None:
-    """No new payer counts for more than `largest`, or one giant order would raise the value of every other player."""
+    """Learn from the players who had not yet paid.
+
+    No new payer counts for more than `largest`, or one giant order would raise the value of every other player.
+    """
     state.followed_non_payers = max(state.followed_non_payers, lessons.distinct_players())
     inputs = state.non_payer_ranges.widen_and_clip(terms.of_non_payer(lessons.situations, ARRAYS), terms.nodes)
     paid, weights = lessons.spent.paid, lessons.weights

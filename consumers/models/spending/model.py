@@ -65,7 +65,7 @@ class Situation(Struct, gc=False):
 
 
 class Forecasts(NamedTuple):
-    """For N players. Both are NaN for a player of whom nothing can be said."""
+    """The forecasts for N players. Both are NaN for a player of whom nothing can be said."""
 
     pay_probability: Floats
     expected_value: Floats

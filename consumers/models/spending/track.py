@@ -126,7 +126,7 @@ def _ranked(outcomes: Floats, weights: Floats, model: Floats, naive: Floats) -> 
 
 
 def _as_auc(ranked: Ranked) -> Ranked:
-    """For an outcome of 0 or 1, the normalised Gini coefficient is 2 · AUC − 1."""
+    """Convert Gini coefficients to AUC. For an outcome of 0 or 1, the normalised Gini coefficient is 2 · AUC − 1."""
     return Ranked(ranked.cases, (1 + ranked.model) / 2, (1 + ranked.naive) / 2)
 
 

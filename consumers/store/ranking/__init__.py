@@ -51,7 +51,7 @@ _KEPT_SCORINGS = 4
 
 
 class Ranking(Struct, frozen=True, dict=True):
-    """As of one moment. The sums are over the active players."""
+    """The ranking as of one moment. The sums are over the active players."""
 
     scoring: Scoring
     recent: list[RowLog]
@@ -59,7 +59,7 @@ class Ranking(Struct, frozen=True, dict=True):
     players: int
     churned: int
     joined: int
-    """Those among the players whose first session was within `churn_after`."""
+    """The number of those players whose first session was within `churn_after`."""
     value: float
     value_at_risk: float
     spread: list[tuple[int, float]]
@@ -81,12 +81,15 @@ class Ranking(Struct, frozen=True, dict=True):
 
     @property
     def model(self) -> ServingModel | None:
-        """Without one, the risk of every active player is NaN."""
+        """Return the model that scored the ranking. Without one, the risk of every active player is NaN."""
         return self.scoring.model
 
 
 def read_ranking(store: Store, ranking: str | None = None) -> Ranking | None:
-    """The one with this id if it is kept or still the latest, or else the latest. None if there is no such ranking."""
+    """Return the ranking with this id, or the latest if no id is given.
+
+    Return None if there is none, or if that one is neither kept nor still the latest.
+    """
     if ranking:
         if kept := store.server.call("GET", store.ranking_keys.kept(ranking)):
             return msgspec.msgpack.decode(kept, type=Ranking)
@@ -121,7 +124,7 @@ def keep_ranking(store: Store, ranking: Ranking) -> None:
 def select(
     store: Store, ranking: Ranking, filters: Filters, sort: Sort = "risk", since: Ranking | None = None
 ) -> Selection:
-    """Those who pass the filters. It may leave out those whose rows were the same in `since`."""
+    """Select the players who pass the filters. It may leave out those whose rows were the same in `since`."""
     game, parts, scoring = store.game, [], ranking.scoring
     horizon, predicts = filters.horizon or game.churn_after, uses_forecasts(filters, sort)
     for shard, (reader, log) in enumerate(zip(_readers(store), ranking.recent, strict=True)):
@@ -188,7 +191,10 @@ class _ShardReader:
         return known[: log.rows]
 
     def forecasts(self, log: RowLog, scoring: Scoring) -> Forecasts:
-        """Workers do not store these, since most games seldom ask for them."""
+        """Return the forecasts of spending for a log's rows.
+
+        Workers do not store these, since most games seldom ask for them.
+        """
         key = log.id, scoring.id
         known = self._forecasts.pop(key, np.zeros((2, 0)))
         if (done := known.shape[1]) < log.rows:

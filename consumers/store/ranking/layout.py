@@ -41,7 +41,7 @@ class Scoring(Struct, frozen=True, dict=True):
 
     @cached_property
     def id(self) -> ScoringId:
-        """An older one sorts first."""
+        """Return the scoring's id. An older scoring's sorts first."""
         model, gaps = self.model, [(gap.start, gap.end, gap.segment, gap.value) for gap in self.timeline.gaps]
         refitted = model.spending.time if model and model.spending else 0
         rest = xxh3_64_intdigest(msgspec.msgpack.encode((gaps, refitted)))
@@ -97,7 +97,7 @@ class ShardHeader(Struct):
 
 
 class StoredRisks(Struct):
-    """Those of a recent log's first rows, as 32-bit floats. They spare each reader the scoring."""
+    """The risks of a recent log's first rows, as 32-bit floats. They spare each reader the scoring."""
 
     log: str
     scoring: ScoringId
@@ -113,7 +113,7 @@ class LogCopy:
         self._chunks = self._rows = 0
 
     def rows(self, log: RowLog) -> RankedRows:
-        """Fetches what it lacks, in steps between which Redis answers others."""
+        """Return the log's rows. Missing ones are fetched in steps, between which Redis answers other clients."""
         self._make_room(log.rows)
         while self._chunks < log.chunks:
             # Rows are replaced as players change, so later chunks are mostly small.
@@ -139,7 +139,10 @@ class LogCopy:
 
 
 def packed(rows: RankedRows) -> Iterator[bytes]:
-    """In chunks, each by column and by byte, since the same byte of one column repeats and so compresses."""
+    """Yield the rows as compressed chunks.
+
+    Each is laid out by column and by byte, since the same byte of one column repeats and so compresses.
+    """
     for start in range(0, len(rows), CHUNK):
         yield lz4.block.compress(rows[start : start + CHUNK].view(np.uint8).reshape(-1, rows.itemsize).T.tobytes())
 
@@ -151,7 +154,7 @@ def not_replaced(recent: RankedRows) -> Bools:
 
 
 def latest_rows(rows: RankedRows) -> RankedRows:
-    """Each player's last, in the order of their short digests."""
+    """Return each player's last row, in the order of their short digests."""
     _, from_end = np.unique(short_digests(rows["player"])[::-1], return_index=True)
     return rows.take(len(rows) - 1 - from_end)
 

@@ -61,7 +61,10 @@ class RunningSums:
         ]
 
     def _named(self, codes: list[Counter[int]], rows: RankedRows, counted: Bools) -> list[dict[str, int]]:
-        """Rows hold a segment's value only as a code, so its text is read from a player who has it."""
+        """Return the counts of each segment's commonest values, by their text.
+
+        Rows hold a segment's value only as a code, so its text is read from a player who has it.
+        """
         commonest = [[each for each in counter.most_common(_SEGMENT_VALUES) if each[1]] for counter in codes]
         for column, pairs in zip(rows["segments"].T, commonest, strict=True):
             if unnamed := [code for code, _ in pairs if code not in self._texts]:
@@ -73,7 +76,10 @@ class RunningSums:
 
 
 def _count_codes(counters: list[Counter[int]], segments: Ints, sign: int) -> None:
-    """`segments` has a row for each player, and a column for each counter."""
+    """Add the players' segment codes to the counters, or subtract them.
+
+    `segments` has a row for each player, and a column for each counter.
+    """
     for counter, column in zip(counters, segments.T, strict=True):
         codes, counts = np.unique(column, return_counts=True)
         counter.update(dict(zip(codes.tolist(), (sign * counts).tolist(), strict=True)))

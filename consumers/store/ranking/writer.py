@@ -64,7 +64,10 @@ def have_changed(store: Store, shards: Iterable[int]) -> list[bool]:
 
 
 def rank_once(store: Store, shard: int) -> None:
-    """With all that has been committed by now. A writer that gets in first three times has seen to that as well."""
+    """Rank a shard with all that has been committed by now.
+
+    If another writer gets in first three times, it has done the same work.
+    """
     for _ in range(3):
         with suppress(Conflict):
             part = ShardRanking(store, shard)
@@ -74,7 +77,7 @@ def rank_once(store: Store, shard: int) -> None:
 
 
 class ShardRanking:
-    """After any exception it may be ahead of the store: drop it, and make another."""
+    """The writer of a shard's ranking. After any exception it may be ahead of the store, and must be replaced."""
 
     _rows: RankedRows
     """The recent log."""
@@ -91,14 +94,17 @@ class ShardRanking:
         self.scoring: Scoring | None = None
         scored = store.server.call("GET", self._keys.scoring)
         self._outages = msgspec.msgpack.decode(scored, type=Scoring).timeline.outages() if scored else ()
-        """Those that the stored rows leave out."""
+        """The outages that the stored rows leave out."""
         self._commands: list[Command] = []
         self._sums = RunningSums(store, 0)
         self._index(LogCopy(store, shard, self._header.recent.id))
         self._risks = np.ones(len(self._rows))
 
     def update(self, scoring: Scoring) -> tuple[int, bool]:
-        """Gives how many players were read, and whether they were all who had changed. Raises Conflict."""
+        """Take in the changed players.
+
+        Return how many were read, and whether they were all who had changed. Raises Conflict.
+        """
         digests, packed_state, whole = take_changed(self._store.server, self._keys)
         state = msgspec.msgpack.decode(packed_state, type=ShardState) if packed_state else ShardState(0)
         rereading = list(dict.fromkeys([*digests, *self._outdated(scoring.timeline.outages())]))
@@ -134,7 +140,7 @@ class ShardRanking:
         return list(self._rows["player"][self._latest & (self._rows["end"] > since)].tolist())
 
     def _read(self, digests: Sequence[bytes]) -> RankedRows:
-        """A blank row for one who is in no list."""
+        """Read these players' rows. A player who is in no list gets a blank row."""
         rules, parts, unlisted = self._store.rules, [], []
         for at in range(0, len(digests), CHUNK):
             places, listed = [(self._shard, digest) for digest in digests[at : at + CHUNK]], []
@@ -147,7 +153,10 @@ class ShardRanking:
         return np.concatenate([*parts, blank_rows(unlisted, len(rules.segments))])
 
     def _differing(self, rows: RankedRows) -> RankedRows:
-        """Each with the place of the row that it replaces. A link without play, for one, changes no row."""
+        """Return the rows that have changed, each with the place of the row that it replaces.
+
+        A link without play, for example, changes no row.
+        """
         rows["replaces"] = places = self._places(short_digests(rows["player"]))
         known, cells = places >= 0, f"V{rows.itemsize}"
         before = self._rows.take(places[known])
@@ -221,7 +230,10 @@ class ShardRanking:
         self._appended = dict(zip(digests[log.compacted :].tolist(), range(log.compacted, log.rows), strict=True))
 
     def _surely_churned(self, ends: Ints | int, timeline: GameTimeline) -> Bools:
-        """Whichever gaps cover them. If it holds for one session's end, it does for all earlier ones."""
+        """Say which sessions ended so long ago that their players have churned, whichever gaps cover them.
+
+        If that holds for one session's end, it does for all earlier ones.
+        """
         rows = np.zeros(np.size(ends), [("end", "<i8"), ("last_seen", "<i8")])
         rows["end"] = rows["last_seen"] = ends
         gaps = tuple(replace(gap, segment=WHOLE_GAME) for gap in timeline.gaps)
@@ -232,7 +244,10 @@ class ShardRanking:
         return log.longer(len(rows))
 
     def _rewrite(self, old: RowLog, rows: RankedRows) -> RowLog:
-        """Ahead of the commit, in steps. It expires until then, so a process that is killed leaves nothing behind."""
+        """Write a new log in steps, ahead of the commit.
+
+        It expires until then, so a process that is killed leaves nothing behind.
+        """
         server, keys, new = self._store.server, self._keys, RowLog.new(len(rows))
         for chunk in packed(rows):
             key = keys.ranked_rows(new.id)

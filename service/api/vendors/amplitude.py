@@ -101,7 +101,7 @@ def _form(raw: bytes) -> dict[str, str]:
 
 
 def _events(form: dict[str, str]) -> Any:
-    """A byte that is not UTF-8 spoils only the event that holds it."""
+    """Parse the events of a form. A byte that is not UTF-8 spoils only the event that holds it."""
     try:
         return load(form.get("e", "").encode(errors="surrogatepass"))
     except ValueError:

@@ -24,7 +24,7 @@ _KEY_FIELDS = ("writeKey", "api_key")
 
 
 def header_key(request: Request) -> str:
-    """The bearer token, or the user of Basic authentication."""
+    """Return the bearer token, or the user of Basic authentication."""
     authorization = request.headers.get("authorization", "")
     scheme, _, credentials = authorization.partition(" ")
     if scheme.lower() != "basic":
@@ -36,7 +36,7 @@ def header_key(request: Request) -> str:
 
 
 def authorised_json(request: Request, raw: bytes, keys: Keys) -> dict[str, Any]:
-    """The body, once the key in a header, or else in the body, has passed."""
+    """Return the body, once the key in a header, or else in the body, has passed."""
     if given := header_key(request):
         keys.check(given, "ingest")
     try:
@@ -61,7 +61,7 @@ def batch_of(messages: object, field: str) -> list[Any]:
 def deliver(
     messages: list[Any], convert: Callable[[object, int, SentAt], list[Call]], sent_at: Any, result: IngestResult
 ) -> int:
-    """Gives the number of messages of which something was kept."""
+    """Convert the messages into `result`, and return the number of which something was kept."""
     check_shared(sent_at, len(messages))
     kept = 0
     for index, message in enumerate(messages):
@@ -83,7 +83,7 @@ def deliver(
 
 
 def _player(message: Any) -> str | None:
-    """Whom a rejected message is about, so that erasing the player also finds it."""
+    """Return the player whom a rejected message is about, so that erasing the player also finds it."""
     for name in _PLAYER_FIELDS if isinstance(message, dict) else ():
         with suppress(Rejected, UnicodeError):
             if type(message.get(name)) in (str, int):
@@ -92,7 +92,7 @@ def _player(message: Any) -> str | None:
 
 
 def json_body(texts: str, times: str, objects: str, batch: str | None) -> dict[str, Any]:
-    """For OpenAPI, the main fields that are read. A message that does not fit is rejected by itself."""
+    """Describe the main fields of a body in OpenAPI. A message that does not fit is rejected by itself."""
     kinds = {texts: "string", times: ["string", "number"], objects: "object"}
     schema = {"type": "object", "properties": {name: {"type": kinds[each]} for each in kinds for name in each.split()}}
     if batch:

@@ -77,7 +77,10 @@ def _messages(sent: dict[str, Any]) -> list[Any]:
 
 
 def _merged(shared: Any, own: Any, depth: int) -> Any:
-    """The message's own values win. What is read of a context lies no deeper than `context.app.version`."""
+    """Merge a batch's shared fields into a message's.
+
+    The message's own values win. What is read of a context lies no deeper than `context.app.version`.
+    """
     if depth and isinstance(shared, dict) and isinstance(own, dict):
         return own | {
             key: value if own.get(key) in (None, []) else _merged(value, own[key], depth - 1)

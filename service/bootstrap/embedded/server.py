@@ -24,7 +24,7 @@ _NO_SERVER = (
 
 
 def find_server() -> str:
-    """The path of a server program. Raises OnemoreError."""
+    """Return the path of a server program. Raises OnemoreError if there is none."""
     if sys.platform == "win32":
         raise OnemoreError(_NO_SERVER)
     for found in map(shutil.which, ("valkey-server", "redis-server")):
@@ -43,7 +43,10 @@ def find_server() -> str:
 
 @contextmanager
 def embedded_redis(folder: Path) -> Iterator[str]:
-    """Gives its URL. The server stops when the last process that uses it has left, however it left."""
+    """Run the data folder's server, and yield its URL.
+
+    The server stops when the last process that uses it has left, however it left.
+    """
     program = find_server()
     import fcntl
 
@@ -98,7 +101,7 @@ def is_in_use(folder: Path) -> bool:
 
 
 def _major_version(program: str) -> int:
-    """0 if it does not run."""
+    """Return the program's major version, or 0 if it does not run."""
     with suppress(OSError, subprocess.TimeoutExpired):
         said = subprocess.run([program, "--version"], capture_output=True, timeout=10, check=False).stdout
         if found := re.search(rb"v=(\d+)", said):

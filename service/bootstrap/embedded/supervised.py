@@ -41,7 +41,7 @@ class SupervisedServer:
                 self.revive()
 
     def wait_if_last(self) -> None:
-        """So that the folder is whole when the command returns."""
+        """Wait for the server to stop if nobody else uses it, so that the folder is whole when the command returns."""
         while not _has_users(self._folder):
             if not supervisor.is_free(self._folder / "server.lock"):
                 self.revive()

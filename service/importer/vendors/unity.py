@@ -30,7 +30,10 @@ def _convert(row: ExportRow, now: int) -> list[Call]:
 
 
 def _money(row: ExportRow) -> Properties:
-    """Unity converts a purchase to cents of a dollar. `revenueValidated` is 0 if unchecked, and 1 if it passed."""
+    """Read a row's money.
+
+    Unity converts a purchase to cents of a dollar. `revenueValidated` is 0 if unchecked, and 1 if it passed.
+    """
     money = from_cents(row.get("event_json.convertedProductAmount converted_product_amount"), "USD")
     if money and as_amount(row.get("event_json.revenueValidated revenue_validated")) not in (None, 0, 1):
         return {"invalid_receipt": True}

@@ -22,7 +22,7 @@ def plain_key(path: str) -> str:
 
 
 def has(table: Table, *wanted: str) -> bool:
-    """Whether the table has, for each argument, one of its paths, which spaces separate."""
+    """Say whether the table has, for each argument, one of its paths, which spaces separate."""
     keys = set(map(plain_key, table.columns))
 
     def found(path: str) -> bool:

@@ -27,14 +27,14 @@ class Axis:
     """The densest first."""
     scale: Callable[[float], float] = float
     names: Sequence[str] = ()
-    """Of rows or columns at 0, 1, 2…, which are all written."""
+    """The names of the rows or columns at 0, 1, 2…, which are all written."""
 
     def share(self, value: float) -> float:
-        """0 at `low` and 1 at `high`."""
+        """Return a value's position, which is 0 at `low` and 1 at `high`."""
         return (self.scale(value) - self.scale(self.low)) / (self.scale(self.high) - self.scale(self.low))
 
     def ticks(self, pixels: int, room: Callable[[str], float]) -> list[AxisTick]:
-        """The densest choice that leaves each label its room, on an axis of that length."""
+        """Return the densest choice of ticks that leaves each label its room, on an axis of that length."""
         choices = [[tick for tick in each if -1e-9 <= self.share(tick.value) <= 1 + 1e-9] for each in self.tick_choices]
         # One label gives no scale, so the choices are thinned, the sparsest first, before it comes to that.
         several = [ticks for ticks in choices if len(ticks) > 1]
@@ -49,7 +49,7 @@ class Axis:
 
 
 def plain(value: float) -> str:
-    """With no prefixes such as m and k, which read as units."""
+    """Format a number without prefixes such as m and k, which read as units."""
     return f"{value:,.10g}".replace("-", "−") if abs(value) < 1e10 else f"{value:,.0f}"
 
 
@@ -94,7 +94,7 @@ def around_zero(title: str, values: Iterable[float]) -> Axis:
 
 
 def shares(title: str) -> Axis:
-    """From none to all."""
+    """Return an axis from 0% to 100%."""
     choices = [[AxisTick(at / parts, percentage(at / parts)) for at in range(parts + 1)] for parts in (10, 4, 2)]
     return Axis(title, 0, 1, choices)
 
@@ -112,7 +112,7 @@ def logarithmic_from_zero(title: str, high: float) -> Axis:
 
 
 def rows(title: str, names: Sequence[str]) -> Axis:
-    """From the top down."""
+    """Return an axis with a row for each name, from the top down."""
     return Axis(title, len(names) - 0.5, -0.5, names=names)
 
 
@@ -121,14 +121,14 @@ def columns(title: str, names: Sequence[str]) -> Axis:
 
 
 def steps(title: str, names: Sequence[str]) -> Axis:
-    """A place for each name at 0, 1, 2…, of which as many are written as fit."""
+    """Return an axis with a place for each name at 0, 1, 2…, of which as many are written as fit."""
     ticks = [AxisTick(at, name) for at, name in enumerate(shortened(names, 14))]
     strides = [step * 10**power for power in range(5) for step in (1, 2, 5)]
     return Axis(title, -0.6, len(names) - 0.4, [ticks[::n] for n in strides if len(names) <= n * _MOST_TICKS])
 
 
 def days(title: str, first: date, last: date) -> Axis:
-    """A day lies at its ordinal."""
+    """Return an axis of dates, on which a day lies at its ordinal."""
     low, high = first.toordinal(), last.toordinal()
     choices = [[AxisTick(day.toordinal(), label) for day, label in each] for each in _calendar(low, high)]
     return Axis(title, low - 0.6, high + 0.6, choices)

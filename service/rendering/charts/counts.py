@@ -166,7 +166,7 @@ def reach(funnel: Funnel) -> Chart:
 
 
 def _latest(activity: Activity, days: int | None) -> list[ActivityDay]:
-    """A day that is not over would look like a fall."""
+    """Return the latest days that are over. A day that is not over would look like a fall."""
     over = [day for day in activity.days if day.complete] or activity.days
     return over[-days:] if days else over
 

@@ -63,11 +63,14 @@ class Chart:
 
     @staticmethod
     def pixels(labels: Sequence[Label]) -> int:
-        """The width of the longest."""
+        """Return the width of the longest label."""
         return round(_LETTER_PIXELS * max((len(label.text) for label in labels), default=0))
 
     def tips(self) -> list[Tip]:
-        """In the order of the arrow keys. Values that are picked together share a tip, with no line twice."""
+        """Return the tooltips in the order of the arrow keys.
+
+        Values that are picked together share one, with no line twice.
+        """
         field, found = self.field, dict[tuple[float, float], Tip]()
         for x, y, text in (hover for mark in self.marks for hover in mark.hovers(field)):
             left, top = field.left(x), min(max(field.top(y), 0), 100)

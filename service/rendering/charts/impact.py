@@ -74,7 +74,7 @@ def _direction(feature: FeatureImpact) -> Key:
 
 
 def effects(study: ImpactStudy) -> list[Chart]:
-    """Of the features above the noise, filled up to a row of three. They share one scale."""
+    """Chart the effects of the features above the noise, filled up to a row of three. They share one scale."""
     clear = sum(each.above_noise for each in study.features)
     features = sorted(study.features, key=lambda each: not each.above_noise)[: _CURVES if clear > 3 else 3]
     lines = {each.name: _effect_lines(each) for each in features}
@@ -189,6 +189,9 @@ def changes(comparison: StudyComparison) -> Chart:
 
 
 def _signed(standing: Standing, other: Standing) -> float:
-    """An effect with no single direction stays on the other's side, since it has not turned round."""
+    """Return an impact with the sign of its direction.
+
+    An effect with no single direction stays on the other's side, since it has not turned round.
+    """
     direction = other.direction if standing.direction == "mixed" else standing.direction
     return -standing.impact if direction == "-" else standing.impact

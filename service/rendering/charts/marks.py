@@ -229,7 +229,7 @@ def interval(key: Key, row: int, value: float, low: float, high: float, text: st
 
 
 def blend(stops: Sequence[tuple[float, str]], value: float) -> str:
-    """The colour at that value, between the stops on either side."""
+    """Return the colour at that value, between the stops on either side."""
     value = min(max(value, stops[0][0]), stops[-1][0])
     (low, start), (high, end) = next(pair for pair in pairwise(stops) if value <= pair[1][0])
     channels = zip(bytes.fromhex(start[1:]), bytes.fromhex(end[1:]), strict=True)

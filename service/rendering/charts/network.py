@@ -183,7 +183,10 @@ def type_retention(part: TypesPart) -> Chart:
 
 
 def timeline(group: PlayerType, part: TypesPart) -> Chart:
-    """Rows are in the same order for all groups: what most players have soonest comes first."""
+    """Chart when a group's players reach each activation.
+
+    Rows are in the same order for all groups: what most players have soonest comes first.
+    """
     pace = {
         nodes[0].node: sum(sum(each.by_session) for each in nodes)
         for nodes in zip(*(each.timeline for each in part.types), strict=True)

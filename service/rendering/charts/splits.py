@@ -21,7 +21,10 @@ _MOST_POINTS = 400
 
 
 def activity(table: Activity, column: str, title: str) -> Chart | None:
-    """A period that is not over, or is cut short, would look like a fall. So it is left out."""
+    """Chart one column of the activity for each group.
+
+    A period that is not over, or is cut short, is left out because it would look like a fall.
+    """
     groups = by_split(row for row in table.days if row.complete and row.days == _length(row.day, table.by))
     lines = []
     for split, key in _keys(groups).items():
