@@ -67,9 +67,16 @@ class SupervisedServer:
 
 
 def _has_users(folder: Path) -> bool:
+    """Say whether any process holds a shared lock on `users.lock`.
+
+    The supervisor takes that lock alone as soon as the last user has left, and keeps it until the server has stopped.
+    It may do so between the two tests, so the test that tells it from a user must come second.
+    """
+    if supervisor.is_free(folder / "users.lock"):
+        return False
     with (folder / "users.lock").open("a") as users:
         try:
             fcntl.flock(users, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
-            return False  # Only a supervisor that is stopping the server holds it alone.
-    return not supervisor.is_free(folder / "users.lock")
+            return False
+    return True

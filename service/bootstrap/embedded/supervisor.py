@@ -64,6 +64,8 @@ def keep(program: str) -> int:
                 connection.sendall(b"SHUTDOWN FORCE\r\n")
                 connection.recv(100)
             time.sleep(0.02)
+        if server:
+            server.wait()  # A process that is ending may release its lock before it has closed its other files.
         supervisor.close()
     return 0
 
