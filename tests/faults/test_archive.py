@@ -96,6 +96,10 @@ def test_events_wait_in_the_log_while_the_archive_is_full_read_only_or_unreachab
         assert failures(service, "unreachable")
         assert_serves_while_events_wait(rig, service)
         assert service.stop() == 0
+        # A write that was under way as the archive went can leave folders behind, since libraries create missing ones.
+        if (disk / "archive").exists():
+            assert not list((disk / "archive").rglob("*.json")), "a commit was made outside the archive"
+            shutil.rmtree(disk / "archive")
 
         # A process that starts now must not begin another archive in the missing one's place.
         service = rig.start()
