@@ -84,6 +84,7 @@ def upgrade(system: System, given: Game | None, *, force: bool) -> None:
             old = OldStore(server, identity, partitions)
             with archive.connect() as db:
                 _Upgrade(system, store, archive, old, _find_plan(system, archive, old, force=force), db).run()
+        _publish_results(system)
         _remove_old_state(system, archive)
         logger.info("The store has been upgraded.", extra={"event": "upgraded"})
 
@@ -335,13 +336,17 @@ class _Upgrade:
             return not set(names_not_play(reading.db, game, "events")) <= set(game.ignore)
 
 
+def _publish_results(system: System) -> None:
+    """Put the studies and the experiments' results into Redis, which would otherwise lack them until a trainer ran."""
+    store = system.namespace.refresh()
+    snapshots.publish_player_studies(store, system.archive)
+    measure_all(store, system.archive)
+
+
 def _remove_old_state(system: System, archive: Archive) -> None:
     server, keys, log = system.namespace.server, system.namespace.keys, system.log
     live, plan = read_identity(server, system.wiring.game), _read_plan(archive)
     assert live
-    store = system.namespace.refresh()
-    snapshots.publish_player_studies(store, system.archive)
-    measure_all(store, system.archive)  # Otherwise a trigger would be without its result until a trainer has run.
     if plan and isinstance(log, EmbeddedLog):
         # An erasure could not find every old record of a player, because the log filed guests differently then.
         while log.trim({partition: offsets.end for partition, offsets in plan.ranges.items()}, YEAR_5000):

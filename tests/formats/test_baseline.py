@@ -26,8 +26,7 @@ LATER = [event(f"p{3 + hour % 70}", 40 + hour / 24, "attempt", id=hour, moves=ho
 
 
 @pytest.fixture
-def make_store(redis, tmp_path, game_name, monkeypatch):
-    monkeypatch.setattr("consumers.jobs.rebuild.HANDOVER", 0)
+def make_store(redis, tmp_path, game_name):
     return lambda name="", broker=None: OldKafkaStore(tmp_path / f"store{name}", game_name + name, redis, broker)
 
 

@@ -22,11 +22,6 @@ from tests.support.processes import Redis
 TRIGGER = "/v1/triggers/winback"
 
 
-@pytest.fixture(autouse=True)
-def _no_handover(monkeypatch):
-    monkeypatch.setattr("consumers.jobs.rebuild.HANDOVER", 0)
-
-
 def test_a_trigger_keeps_its_members_results_and_deliveries(serve, tmp_path):
     answers = thaw("messages-format-2", tmp_path)
     # The interval of the lift in value was too wide, and the message quotes it.

@@ -39,11 +39,6 @@ with open_system(Settings(None, Path("onemore-data"))):
 """
 
 
-@pytest.fixture(autouse=True)
-def _no_handover(monkeypatch):
-    monkeypatch.setattr("consumers.jobs.rebuild.HANDOVER", 0)
-
-
 def events_by_player(system):
     return {name: each.events for name, each in players_of(system.namespace.refresh()).items() if each.events}
 

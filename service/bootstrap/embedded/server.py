@@ -90,14 +90,10 @@ def is_in_use(folder: Path) -> bool:
     """Say whether any process has joined the server of this folder."""
     if not (folder / "users.lock").exists():
         return False
-    import fcntl
+    from service.bootstrap.embedded.supervisor import try_lock
 
     with (folder / "users.lock").open() as users:
-        try:
-            fcntl.flock(users, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-    return False
+        return not try_lock(users)
 
 
 def _major_version(program: str) -> int:

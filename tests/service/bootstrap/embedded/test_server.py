@@ -18,7 +18,6 @@ from tests.support.needs import eventually, program
 
 USER = """
 import sys, pathlib
-from service.bootstrap.embedded import supervised, supervisor
 from service.bootstrap.embedded.server import embedded_redis
 with embedded_redis(pathlib.Path(sys.argv[1])) as url:
     print(url, flush=True)

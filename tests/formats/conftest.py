@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def _no_handover(monkeypatch):
+    monkeypatch.setattr("consumers.jobs.rebuild.HANDOVER", 0)
