@@ -72,7 +72,7 @@ class GroupSummary(ResponseModel):
 
     @property
     def finding(self) -> str:
-        """Return the message without its notes."""
+        """Return the finding alone, which is `message` without the `notes` on the data that follow it."""
         return self.message.removesuffix(" ".join(self.notes)).strip()
 
 

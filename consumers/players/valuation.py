@@ -225,5 +225,5 @@ def purchases_of(history: ValueHistory | None) -> Purchases:
 
 
 def _held(amount: int) -> int:
-    """Clamp a sum that would outgrow 64 bits."""
+    """Limit a sum of money to ±2⁶², so that it still fits in a 64-bit integer."""
     return max(-_CEILING, min(_CEILING, amount))

@@ -93,7 +93,7 @@ class Disposition(NamedTuple):
     next_try: int = 0
     """The wall-clock time of the next attempt, if the message is still pending."""
     error: str | None = None
-    """The error of a failed attempt."""
+    """Why the latest attempt to deliver the message failed, in words for the operator."""
     reason: str | None = None
     """The reason for ending the message without an attempt."""
 

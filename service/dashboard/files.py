@@ -15,7 +15,7 @@ _SERVED = {"style.css": "text/css"} | dict.fromkeys(("charts.js", "dashboard.js"
 
 
 def text_of(*media_types: str) -> dict[str, Any]:
-    """Describe a reply of text in OpenAPI."""
+    """Return the OpenAPI description of a response whose body is text in one of these media types."""
     return {"content": {each: {"schema": {"type": "string"}} for each in media_types}}
 
 

@@ -41,7 +41,7 @@ class RequestError(Exception):
 
 
 def errors(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    """Describe these failures in OpenAPI."""
+    """Return the OpenAPI descriptions of these HTTP error statuses, for a route's `responses`."""
     return {status: {"model": Error, "description": _MEANINGS[status]} for status in statuses}
 
 

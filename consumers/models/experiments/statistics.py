@@ -61,7 +61,7 @@ class Arm(NamedTuple):
 
     players: int
     mean: float
-    """The mean as it was observed."""
+    """The plain mean of the outcomes, before any adjustment for what was known of the players."""
     adjusted_mean: float
     observed_variance: float
     variance: float

@@ -17,7 +17,7 @@ from consumers.models.binomial import sigmoid
 
 _STEPS = 8
 _LONGEST_STEP, _LAST_STEP = 3.0, 0.1
-"""Both steps are measured in the log-odds of any row."""
+"""No Newton step moves a row's log-odds by more than the first. A step shorter than the second ends the fit."""
 
 
 class Prior(NamedTuple):

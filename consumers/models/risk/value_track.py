@@ -13,7 +13,7 @@ from schemas.times import DAY
 SORTS = ("value_at_risk", "value", "risk")
 _DAYS = 90
 _BINS, _LOWEST, _PER_UNIT = 400, -15.0, 10
-"""These define the bins of the log of an amount, or of the odds of a risk."""
+"""The number of bins, their lower end and the bins per unit, for the log of an amount, or of the odds of a risk."""
 
 
 class ValueTrack(Struct):

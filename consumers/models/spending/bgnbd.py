@@ -26,7 +26,7 @@ _PRIOR_PRECISION = 0.25
 """A wide normal prior on the logs of the parameters. It keeps them finite where nobody repeats, or nobody stops."""
 _ITERATIONS, _HALVINGS = 60, 12
 _SMALLEST_GAIN = 0.01
-"""The gain is measured in log-likelihood."""
+"""The fit ends when its next step is expected to raise the log-posterior by less than this."""
 _LARGEST_LOG_ODDS = 30.0
 
 

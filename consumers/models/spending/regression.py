@@ -21,7 +21,7 @@ from consumers.models.binomial import sigmoid
 
 _ITERATIONS = 25
 _LONGEST_STEP, _LAST_STEP = 3.0, 0.1
-"""Both steps are measured in the log-odds of any row."""
+"""No Newton step moves a row's log-odds by more than the first. A step shorter than the second ends the fit."""
 _BIAS_PRECISION, _WEIGHT_PRECISION = 0.05, 1.0
 _BATCH_PRECISION = 16.0
 """A season or a sale is taken to move the odds by about a quarter."""

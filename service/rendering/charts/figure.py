@@ -63,7 +63,7 @@ class Chart:
 
     @staticmethod
     def pixels(labels: Sequence[Label]) -> int:
-        """Return the width of the longest label."""
+        """Estimate the width of the longest label in pixels, from its number of characters."""
         return round(_LETTER_PIXELS * max((len(label.text) for label in labels), default=0))
 
     def tips(self) -> list[Tip]:
